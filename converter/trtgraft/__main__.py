@@ -1,0 +1,5 @@
+"""`python -m trtgraft`."""
+
+from trtgraft.cli import main
+
+main()

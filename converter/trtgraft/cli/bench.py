@@ -1,0 +1,22 @@
+"""`trtgraft bench`."""
+
+from typing import Annotated
+
+import typer
+
+from trtgraft.cli import flags
+from trtgraft.cli.execute import execute
+
+
+def bench(
+    engine: flags.Engine,
+    runs: Annotated[int, typer.Option(min=1, help="How many runs to time.")] = 100,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    inputs: flags.Inputs = None,
+    report: flags.Report = None,
+    tensorrt: flags.TensorRT = None,
+    timeout: flags.Timeout = None,
+) -> None:
+    """Time an engine on the GPU."""
+    execute("bench", locals(), engine=engine, runs=runs)

@@ -1,0 +1,39 @@
+"""`trtgraft convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trtgraft.api import default_plan
+from trtgraft.cli import flags
+from trtgraft.cli.execute import execute
+
+
+def convert(
+    model: flags.Model,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="The plan to write. Default: MODEL.engine."),
+    ] = None,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    min_shapes: flags.MinShapes = None,
+    opt_shapes: flags.OptShapes = None,
+    max_shapes: flags.MaxShapes = None,
+    inputs: flags.Inputs = None,
+    precision: flags.Precision = None,
+    lower: flags.Lower = None,
+    random: flags.Random = None,
+    require: flags.Require = None,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    validate: flags.Validate = True,
+    keep_failed: flags.KeepFailed = False,
+    report: flags.Report = None,
+    save_onnx: flags.SaveOnnx = None,
+    tensorrt: flags.TensorRT = None,
+    timeout: flags.Timeout = None,
+) -> None:
+    """Rewrite a model, build its engine and validate it."""
+    execute("convert", locals(), model=model, output=output or default_plan(model))

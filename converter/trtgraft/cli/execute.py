@@ -1,0 +1,29 @@
+"""Run a command's job, show the outcome, and exit with its status."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import typer
+
+from trtgraft.api import perform, work_folder
+from trtgraft.core.errors import Error
+from trtgraft.core.job import Job
+from trtgraft.core.options import Keywords, Options
+
+
+def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
+    """`flags` are the command's parameters; those that are options have their keyword's name."""
+    from trtgraft.report.terminal import print_error, print_report, showing_progress
+
+    try:
+        options = Options.parse({name: flags.get(name) for name in Keywords.__annotations__})
+        with work_folder() as folder, showing_progress():
+            report, refusal = perform(Job(command, options, **fields), folder)
+    except Error as error:
+        print_error(str(error))
+        raise typer.Exit(error.exit_status) from None
+    if refusal is None or command in ("inspect", "doctor"):
+        print_report(report, with_summary=refusal is None)
+    if refusal:
+        print_error(str(refusal))
+    raise typer.Exit(report.exit_status)

@@ -1,0 +1,84 @@
+"""The flags that commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+_SHAPE_FLAGS = {
+    "shapes": ("--shapes", "--input-shapes"),
+    **{
+        corner: (f"--{corner}-shapes", f"--{corner}Shapes", f"--trt-{corner}-shapes")
+        for corner in ("min", "opt", "max")
+    },
+}
+
+
+def join_listed_shapes(arguments: list[str]) -> list[str]:
+    """Polygraphy writes `--trt-min-shapes x:[1,3] y:[1,4]`. Make the values one argument."""
+    flags = {flag for spellings in _SHAPE_FLAGS.values() for flag in spellings}
+    joined: list[str] = []
+    for argument in arguments:
+        follows_shapes = len(joined) > 1 and joined[-2] in flags
+        if follows_shapes and re.fullmatch(r"[^-].*:(\[.*\]|[0-9xX]+)", argument):
+            joined[-1] += f",{argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def _shapes(kind: str, help: str) -> Any:
+    return Option(*_SHAPE_FLAGS[kind], metavar="NAME:SHAPE,...", help=help)
+
+
+Many = list[str] | None
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
+Engine = Annotated[Path, Argument(metavar="ENGINE", help="A TensorRT plan file.")]
+Dims = Annotated[
+    Many,
+    Option(
+        "--dim", metavar="NAME=MIN:OPT:MAX", help="The range, or one size, of a named dimension."
+    ),
+]
+Shapes = Annotated[Many, _shapes("shapes", "Fixed input shapes: x:1x3x8 or x:[1,3,8].")]
+MinShapes = Annotated[Many, _shapes("min", "The smallest input shapes.")]
+OptShapes = Annotated[Many, _shapes("opt", "The input shapes to tune for.")]
+MaxShapes = Annotated[Many, _shapes("max", "The largest input shapes.")]
+Inputs = Annotated[
+    Many,
+    Option(
+        "--inputs",
+        metavar="PATH",
+        help="Data: .npz, .npy, Polygraphy JSON, a test_data_set_N, or a folder of them.",
+    ),
+]
+Precision = Annotated[
+    str | None, Option(metavar="tf32|fp32", help="tf32 is TensorRT's default; fp32 is strict.")
+]
+Lower = Annotated[
+    Many, Option(metavar="[OP=]auto|native", help="How operators are lowered. Default: auto.")
+]
+Random = Annotated[
+    str | None,
+    Option(
+        metavar="seeded|stock", help="stock keeps TensorRT's fill layer, which repeats its noise."
+    ),
+]
+Require = Annotated[
+    str | None, Option(metavar="graph|build|engine", help="The least evidence that is a pass.")
+]
+Atol = Annotated[float | None, Option(help="The absolute error allowed.")]
+Rtol = Annotated[float | None, Option(help="The error allowed, as a share of max |reference|.")]
+Validate = Annotated[bool, Option("--validate/--no-validate", help="Compare with ONNX Runtime.")]
+KeepFailed = Annotated[bool, Option("--keep-failed", help="Write the result even if it fails.")]
+Report = Annotated[Path | None, Option(metavar="FILE.json", help="Write the report as JSON.")]
+SaveOnnx = Annotated[Path | None, Option(metavar="FILE.onnx", help="Write the rewritten model.")]
+TensorRT = Annotated[
+    str | None, Option(metavar="auto|rtx|tensorrt", help="Which installed TensorRT to use.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="Give up after this long. Default: 3600; 0: never."),
+]

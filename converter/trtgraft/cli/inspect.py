@@ -1,0 +1,34 @@
+"""`trtgraft inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trtgraft.cli import flags
+from trtgraft.cli.execute import execute
+from trtgraft.core.manifest import manifest_path
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="MODEL|ENGINE", help="An ONNX file or a plan.")],
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    min_shapes: flags.MinShapes = None,
+    opt_shapes: flags.OptShapes = None,
+    max_shapes: flags.MaxShapes = None,
+    inputs: flags.Inputs = None,
+    lower: flags.Lower = None,
+    random: flags.Random = None,
+    report: flags.Report = None,
+    tensorrt: flags.TensorRT = None,
+    timeout: flags.Timeout = None,
+) -> None:
+    """List a model's blockers and decisions, or describe an engine."""
+    execute("inspect", locals(), **{"engine" if _is_engine(path) else "model": path})
+
+
+def _is_engine(path: Path) -> bool:
+    if path.suffix.lower() == ".onnx" or not path.name:
+        return False
+    return path.suffix.lower() in (".engine", ".plan", ".trt") or manifest_path(path).exists()

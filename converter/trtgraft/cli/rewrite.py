@@ -1,0 +1,34 @@
+"""`trtgraft rewrite`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trtgraft.cli import flags
+from trtgraft.cli.execute import execute
+
+
+def rewrite(
+    model: flags.Model,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The ONNX file to write.")],
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    min_shapes: flags.MinShapes = None,
+    opt_shapes: flags.OptShapes = None,
+    max_shapes: flags.MaxShapes = None,
+    inputs: flags.Inputs = None,
+    precision: flags.Precision = None,
+    lower: flags.Lower = None,
+    random: flags.Random = None,
+    require: flags.Require = None,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    validate: flags.Validate = True,
+    keep_failed: flags.KeepFailed = False,
+    report: flags.Report = None,
+    tensorrt: flags.TensorRT = None,
+    timeout: flags.Timeout = None,
+) -> None:
+    """Rewrite a model and check the graph, without building."""
+    execute("rewrite", locals(), model=model, output=output)

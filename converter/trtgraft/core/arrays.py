@@ -1,0 +1,64 @@
+"""Checking a caller's arrays against a model's inputs."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.interface import TensorSpec
+from trtgraft.core.shapes import format_shape
+
+Array = NDArray[Any]
+Feeds = dict[str, Array]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+def check_names(given: Collection[str], specs: Sequence[TensorSpec]) -> None:
+    expected = [spec.name for spec in specs]
+    for name in given:
+        if name not in expected:
+            raise InputError(f"The model has no input {name!r}. {suggest(name, expected)}")
+    if missing := [name for name in expected if name not in given]:
+        raise InputError(f"No data for {', '.join(map(repr, missing))}. Give every input.")
+
+
+def check_shape(shape: Sequence[int], spec: TensorSpec) -> None:
+    if spec.shape is not None and (
+        len(shape) != len(spec.shape)
+        or any(isinstance(w, int) and w != got for w, got in zip(spec.shape, shape, strict=True))
+    ):
+        raise InputError(
+            f"Input {spec.name!r} has shape {format_shape(shape)}, but the model takes "
+            f"{format_shape(spec.shape)}. Reshape the data."
+        )
+
+
+def conform(data: Any, spec: TensorSpec) -> Array:
+    """`data` in the input's own type. Floats may be rounded; anything else must be exact."""
+    try:
+        array, dtype = np.asarray(data), np.dtype(spec.dtype)
+    except (TypeError, ValueError) as problem:
+        raise InputError(f"Input {spec.name!r} is not an array of numbers: {problem}") from None
+    check_shape(array.shape, spec)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.name == f"void{8 * dtype.itemsize}" and dtype.kind == "V":
+        return array.view(dtype)  # .npy files forget that raw bytes were bfloat16
+    if array.dtype.kind in "biu" or is_float(array.dtype):
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+            kept = np.isfinite(converted) == np.isfinite(array)
+            if np.all(kept if is_float(dtype) else converted == array):
+                return converted
+    raise InputError(
+        f"Input {spec.name!r} holds {array.dtype} values that {spec.dtype}, the model's type, "
+        f"cannot represent. Save it as {spec.dtype}."
+    )

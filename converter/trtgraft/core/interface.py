@@ -1,0 +1,49 @@
+"""A model's inputs and outputs, and how its engine's may differ."""
+
+from dataclasses import dataclass
+
+from trtgraft.core.shapes import Shape, format_shape
+
+RNG_INPUT = "trtgraft_rng"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. A dimension is a size, a name, or None where it has neither."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+    @property
+    def static_shape(self) -> Shape | None:
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else None
+
+    @property
+    def is_static(self) -> bool:
+        return self.static_shape is not None
+
+    @property
+    def could_be_a_shape(self) -> bool:
+        short = self.is_static and len(self.shape or ()) <= 1 and self.shape != (0,)
+        return short and self.dtype in ("int32", "int64")
+
+    @property
+    def type_text(self) -> str:
+        return (
+            f"{self.dtype} {'of unknown rank' if self.shape is None else format_shape(self.shape)}"
+        )
+
+
+@dataclass(frozen=True)
+class InterfaceChange:
+    """One difference between the engine's tensors and the model's."""
+
+    tensor: str
+    kind: str  # added, retyped or renamed
+    to: str  # the engine's type, or its name
+
+    def __str__(self) -> str:
+        verb = {"added": "is a new input,", "retyped": "is carried as", "renamed": "is named"}
+        return f"{self.tensor} {verb[self.kind]} {self.to}"

@@ -1,0 +1,112 @@
+"""The JSON file beside a plan: what the engine is, and what it needs."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from trtgraft.core.errors import InputError, first_line
+from trtgraft.core.files import replacing, sha256_of
+from trtgraft.core.interface import InterfaceChange, TensorSpec
+from trtgraft.core.shapes import CORNERS, Profile, ShapeRange
+from trtgraft.core.target import Target
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    trtgraft: str
+    model_sha256: str
+    plan_sha256: str
+    target: Target
+    precision: str
+    random: str | None  # seeded or stock; None for a model that draws nothing
+    fixed_seed: bool  # every random node has a `seed`, so the noise starts the same on each load
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    profiles: tuple[Profile, ...]
+    interface_changes: tuple[InterfaceChange, ...]
+    environment: dict[str, str]
+
+    @property
+    def settings(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.environment.items())
+
+    def to_json(self) -> str:
+        return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
+
+
+def manifest_path(plan: Path) -> Path:
+    return plan.with_name(plan.name + ".json")
+
+
+def _pending_path(plan: Path) -> Path:
+    """Where a new manifest waits while its plan is moved into place."""
+    return plan.with_name(plan.name + ".json.new")
+
+
+def publish_engine(source: Path, manifest: Manifest, plan: Path) -> None:
+    """Whenever this is cut short, the plan on disk still has a manifest that matches it."""
+    with replacing(plan) as draft:
+        shutil.move(source, draft)
+        with replacing(_pending_path(plan)) as pending:
+            pending.write_text(manifest.to_json(), encoding="utf-8")
+    _pending_path(plan).replace(manifest_path(plan))
+
+
+def read_manifest(plan: Path) -> Manifest | None:
+    """The manifest of `plan`, or None for an engine that has none, such as trtexec's."""
+    if not plan.is_file():
+        raise InputError(f"There is no engine at {plan}. Make one with `trtgraft convert`.")
+    paths = [path for path in (manifest_path(plan), _pending_path(plan)) if path.is_file()]
+    if not paths:
+        return None
+    digest = sha256_of(plan)
+    for manifest in map(_read, paths):
+        if manifest.plan_sha256 == digest:
+            return manifest
+    raise InputError(
+        f"{paths[0]} describes another plan than {plan}: one of them is damaged or was replaced. "
+        "Convert again, or delete the manifest to use the plan alone."
+    )
+
+
+def _read(path: Path) -> Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["schema"] > SCHEMA:
+            raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
+        return Manifest(
+            trtgraft=fields["trtgraft"],
+            model_sha256=fields["model_sha256"],
+            plan_sha256=fields["plan_sha256"],
+            target=Target(**fields["target"]),
+            precision=fields["precision"],
+            random=fields["random"],
+            fixed_seed=fields["fixed_seed"],
+            inputs=tuple(map(_spec, fields["inputs"])),
+            outputs=tuple(map(_spec, fields["outputs"])),
+            profiles=tuple(map(_profile, fields["profiles"])),
+            interface_changes=tuple(InterfaceChange(**c) for c in fields["interface_changes"]),
+            environment=dict(fields["environment"]),
+        )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
+        raise InputError(
+            f"{path} is not a trtgraft manifest ({first_line(problem)}). "
+            "Convert again, or delete it to use the plan alone."
+        ) from None
+
+
+def _spec(fields: dict[str, Any]) -> TensorSpec:
+    shape = fields["shape"]
+    return TensorSpec(fields["name"], fields["dtype"], None if shape is None else tuple(shape))
+
+
+def _profile(fields: dict[str, Any]) -> Profile:
+    profile = {}
+    for name, span in fields.items():
+        low, usual, high = (tuple(span[corner]) for corner in CORNERS)
+        profile[name] = ShapeRange(low, usual, high, span["of_values"])
+    return profile

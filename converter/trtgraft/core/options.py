@@ -1,0 +1,126 @@
+"""The options that the command line and the Python API share."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
+
+LEVELS = ("graph", "build", "engine")
+DEFAULT_TIMEOUT = 3600.0
+
+StrPath = str | os.PathLike[str]
+_ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
+
+_CHOICES = {
+    "precision": ("tf32", "fp32"),
+    "random": ("seeded", "stock"),
+    "require": LEVELS,
+    "tensorrt": ("auto", "rtx", "tensorrt"),
+}
+_LOWERINGS = ("auto", "native")
+
+
+class Keywords(TypedDict, total=False):
+    """The options as a caller writes them; docs/reference.md explains each."""
+
+    inputs: StrPath | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]] | None
+    dims: _ShapesArgument
+    shapes: _ShapesArgument
+    min_shapes: _ShapesArgument
+    opt_shapes: _ShapesArgument
+    max_shapes: _ShapesArgument
+    precision: str | None
+    lower: str | Sequence[str] | Mapping[str, str] | None
+    random: str | None
+    require: str | None
+    atol: float | None
+    rtol: float | None
+    validate: bool
+    keep_failed: bool
+    report: StrPath | None
+    save_onnx: StrPath | None
+    tensorrt: str | None
+    timeout: float | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options, parsed and checked."""
+
+    inputs: tuple[str | dict[str, Any], ...] = ()
+    dims: dict[str, Shape] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    min_shapes: dict[str, Shape] = field(default_factory=dict)
+    opt_shapes: dict[str, Shape] = field(default_factory=dict)
+    max_shapes: dict[str, Shape] = field(default_factory=dict)
+    precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
+    random: str = "seeded"
+    require: str | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    validate: bool = True
+    keep_failed: bool = False
+    report: str | None = None
+    save_onnx: str | None = None
+    tensorrt: str = "auto"
+    timeout: float = DEFAULT_TIMEOUT
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> "Options":
+        known = Keywords.__annotations__
+        for name in keywords.keys() - known.keys():
+            raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        _check_lowering(given.pop("lower", "auto"))
+        options = cls(**{name: _parse(name, value) for name, value in given.items()})
+        if options.require and not options.validate:
+            raise InputError(
+                "--require asks for evidence and --no-validate gathers none. Drop one."
+            )
+        return options
+
+
+def _parse(name: str, value: Any) -> Any:
+    flag = "--" + name.replace("_", "-")
+    if name in _CHOICES:
+        return _choice(flag, value, _CHOICES[name])
+    if name == "dims":
+        return parse_dims(value)
+    if name.endswith("shapes"):
+        return parse_shapes(value, flag)
+    if name == "inputs":
+        sources = value if isinstance(value, list | tuple) else [value]
+        return tuple(dict(s) if isinstance(s, Mapping) else path_of(s, flag) for s in sources)
+    if name in ("report", "save_onnx"):
+        return path_of(value, flag)
+    if name in ("atol", "rtol", "timeout"):
+        if not isinstance(value, int | float) or not math.isfinite(value) or value < 0:
+            raise InputError(f"{flag} must be a finite number, 0 or more, not {value!r}.")
+        return float(value)
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def path_of(value: Any, role: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{role} must be a path, not a {type(value).__name__}.")
+    return os.fspath(value)
+
+
+def _choice(flag: str, value: Any, choices: tuple[str, ...]) -> str:
+    if str(value).lower() not in choices:
+        raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+    return str(value).lower()
+
+
+def _check_lowering(given: Any) -> None:
+    """Every lowering is native, so there is a spelling to check but no choice to keep."""
+    if isinstance(given, Mapping):
+        given = list(given.values())
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        _choice("--lower", str(entry).rpartition("=")[2], _LOWERINGS)

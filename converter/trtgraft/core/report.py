@@ -1,0 +1,84 @@
+"""What a job did and what it proved. Every output format is made from one Report."""
+
+from dataclasses import dataclass, field
+
+from trtgraft.core.errors import Error
+from trtgraft.core.interface import InterfaceChange
+from trtgraft.core.shapes import Profile
+from trtgraft.core.target import Target
+
+PASSED, INCONCLUSIVE, FAILED = "passed", "inconclusive", "failed"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What became of one node, and why."""
+
+    node: str
+    op: str
+    rule: str
+    action: str  # kept, rewritten or refused
+    why: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One output against the reference, for one set of inputs at one level."""
+
+    output: str
+    verdict: str
+    max_error: float | None = None
+    limit: float | None = None
+    signal: float | None = None  # max |reference|
+    weak: bool = False
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One set of inputs, run at one level."""
+
+    level: str
+    case: str
+    generated: bool
+    shapes: dict[str, tuple[int, ...]]
+    reference: str
+    outputs: tuple[Comparison, ...]
+
+
+@dataclass
+class Report:
+    """`passed` is None where nothing was validated. `level` is the furthest level that ran."""
+
+    command: str
+    model: str
+    passed: bool | None = None
+    level: str | None = None
+    exit_status: int = 0
+    summary: str = ""
+    target: Target | None = None
+    gpu: str | None = None
+    precision: str | None = None
+    profile: Profile = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)
+    interface_changes: list[InterfaceChange] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, str | float] = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
+
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
+    def refuse(self, error: Error) -> None:
+        self.passed, self.exit_status, self.summary = False, error.exit_status, str(error)
+
+    def conclude(self, level: str) -> str:
+        """Take the verdict from the checks of the furthest level that compared anything."""
+        self.level = level
+        compared = "engine" if level == "engine" else "graph"
+        verdicts = {o.verdict for c in self.checks if c.level == compared for o in c.outputs}
+        verdict = FAILED if FAILED in verdicts else PASSED if verdicts == {PASSED} else INCONCLUSIVE
+        self.passed = verdict == PASSED
+        self.exit_status = {PASSED: 0, FAILED: 1, INCONCLUSIVE: 5}[verdict]
+        return verdict

@@ -1,0 +1,35 @@
+"""What the rewrites may know about the TensorRT that will build the engine."""
+
+from dataclasses import dataclass
+
+RTX = "tensorrt-rtx"
+STANDARD = "tensorrt"
+
+MERGES_CUMSUMS = "merges-cumsums"
+
+# Wrong answers, which no probe of the parser shows: (fault, flavour, first release, first fixed).
+_KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], ...] = (
+    # github.com/NVIDIA/TensorRT/issues/4513 and /4551. Seen up to 10.11; neither names a fix.
+    (MERGES_CUMSUMS, STANDARD, (10, 8), None),
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    flavour: str
+    version: str
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.version.split(".")[:2])
+
+    def has_fault(self, fault: str) -> bool:
+        return any(
+            (name, flavour) == (fault, self.flavour)
+            and first <= self.release
+            and (fixed is None or self.release < fixed)
+            for name, flavour, first, fixed in _KNOWN_FAULTS
+        )
+
+    def __str__(self) -> str:
+        return f"{'TensorRT-RTX' if self.flavour == RTX else 'TensorRT'} {self.version}"

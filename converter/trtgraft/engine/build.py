@@ -1,0 +1,128 @@
+"""Parse and build, with TensorRT's own parser and builder."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trtgraft.core.errors import ConversionError, InputError, first_line
+from trtgraft.core.interface import InterfaceChange
+from trtgraft.core.progress import announce, current_listener
+from trtgraft.core.report import Decision
+from trtgraft.core.shapes import Profile
+from trtgraft.engine.flavour import TensorRT, adapt_config, check_can_build, polygraphy_for
+
+_BUILDING = "building the engine"
+
+
+class Network:
+    """A model as the parser sees it. It can be built if there are no `blockers`."""
+
+    def __init__(self, trt: TensorRT, model: Path) -> None:
+        announce("parsing the model with TensorRT")
+        check_can_build(trt)
+        self._trt = trt
+        self._polygraphy = polygraphy_for(trt)
+        self._builder, self._network = self._polygraphy.create_network(strongly_typed=True)
+        self._parser = trt.api.OnnxParser(self._network, trt.logger)  # owns the weights
+        parsed = self._parser.parse_from_file(str(model))
+        errors = map(self._parser.get_error, range(self._parser.num_errors))
+        self.blockers = list({error.node_name(): _blocker(error) for error in errors}.values())
+        reason = trt.take_errors()
+        if not parsed and not self.blockers:
+            self.blockers = [Decision("the graph", "", "parser", "refused", reason)]
+
+    def _inputs(self) -> list[Any]:
+        return [self._network.get_input(index) for index in range(self._network.num_inputs)]
+
+    def renames(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[InterfaceChange]:
+        """The parser renames an input that is also an output. It keeps the order."""
+        network = self._network
+        tensors = [*self._inputs(), *map(network.get_output, range(network.num_outputs))]
+        if len(tensors) != len(inputs) + len(outputs):
+            raise ConversionError(
+                "TensorRT's parser changed the number of inputs or outputs. "
+                "Check that the model lists each of them once."
+            )
+        pairs = zip([*inputs, *outputs], tensors, strict=True)
+        return [InterfaceChange(name, "renamed", t.name) for name, t in pairs if name != t.name]
+
+    def build(self, profile: Profile, precision: str, plan: Path) -> None:
+        """`profile` goes by the network's own input names."""
+        announce(_BUILDING)
+        trt, polygraphy = self._trt, self._polygraphy
+        monitor = _progress_monitor(trt.api)
+        config = polygraphy.create_config(
+            self._builder,
+            self._network,
+            tf32=precision == "tf32",
+            profiles=[],  # Polygraphy would read names as wildcards, and fill gaps with 1
+            profiling_verbosity=trt.api.ProfilingVerbosity.LAYER_NAMES_ONLY,
+            progress_monitor=monitor,
+        )
+        adapt_config(trt, config)
+        config.add_optimization_profile(self._optimization_profile(profile))
+        from polygraphy.exception import PolygraphyException
+
+        try:
+            serialised = polygraphy.engine_bytes_from_network(
+                (self._builder, self._network), config
+            )
+        except PolygraphyException:
+            raise ConversionError(
+                f"TensorRT's builder failed: {trt.take_errors()}. Check that the min, opt and max "
+                "shapes all suit the model; `--save-onnx` keeps the graph that it was given."
+            ) from None
+        plan.write_bytes(serialised)
+
+    def _optimization_profile(self, profile: Profile) -> Any:
+        result = self._builder.create_optimization_profile()
+        for tensor in self._inputs():
+            span = profile.get(tensor.name)
+            if tensor.is_shape_tensor and span and span.of_values:
+                result.set_shape_input(tensor.name, span.min, span.opt, span.max)
+            elif tensor.is_shape_tensor and not span and "INT" in tensor.dtype.name:
+                raise InputError(
+                    f"TensorRT computes a shape from the values of input {tensor.name!r}. Give "
+                    "their range with --min-shapes, --opt-shapes and --max-shapes."
+                )
+            elif span and not span.of_values:
+                result.set_shape(tensor.name, span.min, span.opt, span.max)
+        return result
+
+
+def _blocker(error: Any) -> Decision:
+    reason = error.desc().strip()
+    if "Plugin not found" in reason or "Unsupported op" in reason:
+        reason = "TensorRT has no such operator"
+    elif reason in ("", "false"):
+        reason = f"TensorRT's parser refuses it in this form ({error.code().name})"
+    why = f"{first_line(reason)}; export the model with other operators in its place"
+    return Decision(
+        error.node_name() or "the graph", error.node_operator(), "parser", "refused", why
+    )
+
+
+def _progress_monitor(api: Any) -> Any:
+    listener = current_listener()
+
+    class Monitor(api.IProgressMonitor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            api.IProgressMonitor.__init__(self)
+            self._steps: dict[str, int] = {}
+            self._last_report = 0.0
+
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            self._steps[phase] = steps
+            self.step_complete(phase, -1)
+
+        def phase_finish(self, phase: str) -> None:
+            self._steps.pop(phase, None)
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            if time.monotonic() - self._last_report > 0.1:
+                self._last_report = time.monotonic()
+                listener(_BUILDING, f"{phase} {step + 1}/{self._steps.get(phase, '?')}")
+            return True
+
+    return Monitor()

@@ -1,0 +1,122 @@
+"""All that differs between TensorRT-RTX and TensorRT 10 or 11."""
+
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from trtgraft.core.errors import MachineError, first_line
+from trtgraft.core.target import RTX, STANDARD, Target
+from trtgraft.engine.gpu import Gpu, find_gpu
+
+TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
+
+_MODULES = {RTX: "tensorrt_rtx", STANDARD: "tensorrt"}
+_OLDEST = {RTX: (1, 6), STANDARD: (10, 8)}
+
+
+@dataclass(frozen=True)
+class TensorRT:
+    """One imported flavour. TensorRT keeps the first logger it is given, so there is just one."""
+
+    api: Any
+    target: Target
+    logger: Any
+
+    def take_errors(self) -> str:
+        """What TensorRT has complained of since the last call."""
+        errors, self.logger.errors = self.logger.errors, []
+        # With no GPU, RTX adds a complaint about the driver to unrelated errors.
+        relevant = [error for error in errors if find_gpu() or "driver" not in error.lower()]
+        gist = [first_line(error) for error in dict.fromkeys(relevant or errors)][:3]
+        return "; ".join(gist) or "it gave no reason"
+
+
+def installed_flavours() -> list[str]:
+    return [flavour for flavour, module in _MODULES.items() if importlib.util.find_spec(module)]
+
+
+def choose_flavour(choice: str) -> str:
+    """TensorRT is preferred, but only RTX builds without a GPU."""
+    if choice != "auto":
+        return RTX if choice == "rtx" else STANDARD
+    installed = installed_flavours()
+    return STANDARD if STANDARD in installed and (RTX not in installed or find_gpu()) else RTX
+
+
+@cache
+def import_tensorrt(flavour: str) -> TensorRT:
+    oldest = ".".join(map(str, _OLDEST.get(flavour, ())))
+    fix = f"Run: pip install '{flavour}>={oldest}'"
+    if flavour not in _MODULES:
+        raise MachineError("The engine is for a TensorRT flavour that this trtgraft does not know.")
+    try:
+        api = importlib.import_module(_MODULES[flavour])
+    except (ImportError, OSError) as problem:
+        raise MachineError(f"Cannot import {flavour} ({first_line(problem)}). {fix}") from None
+    target = Target(flavour, api.__version__)
+    if target.release < _OLDEST[flavour]:
+        raise MachineError(f"{target} is too old. {fix}")
+
+    class Logger(api.ILogger):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            api.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(api.ILogger.Severity.ERROR):
+                self.errors.append(message)
+
+    logger = Logger()
+    api.init_libnvinfer_plugins(logger, "")
+    return TensorRT(api, target, logger)
+
+
+def required_environment(flavour: str, precision: str) -> dict[str, str]:
+    """RTX ignores the TF32 builder flag. The variable must be the same at build and at run."""
+    return {TF32_VARIABLE: "0"} if flavour == RTX and precision == "fp32" else {}
+
+
+def polygraphy_for(trt: TensorRT) -> Any:
+    """Polygraphy's TensorRT backend. It binds to one flavour for the life of the process."""
+    from polygraphy import config
+
+    config.USE_TENSORRT_RTX = trt.target.flavour == RTX
+    backend = importlib.import_module("polygraphy.backend.trt")
+    importlib.import_module("polygraphy.backend.trt.util").__dict__["TRT_LOGGER"] = trt.logger
+    return backend
+
+
+def check_can_build(trt: TensorRT) -> None:
+    if trt.target.flavour == STANDARD and find_gpu() is None:
+        raise MachineError(f"{trt.target} builds only on a GPU. Use `--tensorrt rtx` here.")
+
+
+def adapt_config(trt: TensorRT, config: Any) -> None:
+    """RTX builds for Ampere and later unless it is told of an older GPU."""
+    gpu = find_gpu()
+    if trt.target.flavour == RTX and gpu and gpu.capability == (7, 5):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.api.ComputeCapability.SM75, 0)
+
+
+def create_context(trt: TensorRT, engine: Any, for_timing: bool) -> Any:
+    """RTX tunes kernels to each new shape in the background; a timing waits for them."""
+    if trt.target.flavour != RTX or not for_timing:
+        return engine.create_execution_context()
+    config = engine.create_runtime_config()
+    strategies = trt.api.DynamicShapesKernelSpecializationStrategy
+    config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    return engine.create_execution_context(config)
+
+
+def advice_for(target: Target, gpu: Gpu) -> str:
+    """How to mend a machine on which `target` cannot run an engine."""
+    if gpu.cuda_version < (13, 0):
+        return "Install NVIDIA driver 580 or later, which CUDA 13 needs."
+    if target.flavour == RTX and gpu.capability == (9, 0) and target.release != (1, 6):
+        return "Release 1.6 runs on this GPU. Run: pip install 'tensorrt-rtx==1.6.*'"
+    if target.flavour == RTX:
+        return "Try TensorRT itself. Run: pip install 'tensorrt>=10.8'"
+    return "Try TensorRT-RTX: add `--tensorrt rtx`."

@@ -1,0 +1,82 @@
+"""Is there a GPU, and which?"""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import driver
+
+from trtgraft.core.errors import MachineError
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: tuple[int, int]
+    cuda_version: tuple[int, int]  # the newest that the driver serves
+
+    def __str__(self) -> str:
+        capability, cuda = (
+            ".".join(map(str, pair)) for pair in (self.capability, self.cuda_version)
+        )
+        return f"{self.name}, compute capability {capability}, CUDA {cuda}"
+
+
+def call(result: tuple[Any, ...]) -> Any:
+    """The value of a CUDA driver call, which returns its status first."""
+    status, *values = result
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise MachineError(f"CUDA failed with {status.name}. `trtgraft doctor` may say why.")
+    return values[0] if values else None
+
+
+@cache
+def _start_driver() -> str | None:
+    """None on success, else what went wrong."""
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        return "libcuda was not found"
+    return None if status == driver.CUresult.CUDA_SUCCESS else str(status.name)
+
+
+@cache
+def find_gpu() -> Gpu | None:
+    if _start_driver() is not None:
+        return None
+    device, attributes = call(driver.cuDeviceGet(0)), driver.CUdevice_attribute
+    major, minor = (
+        call(driver.cuDeviceGetAttribute(attribute, device))
+        for attribute in (
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    name = call(driver.cuDeviceGetName(128, device)).split(b"\0")[0].decode().strip()
+    version = call(driver.cuDriverGetVersion())
+    return Gpu(name, (major, minor), (version // 1000, version % 1000 // 10))
+
+
+def driver_problem() -> str | None:
+    """Why a GPU that the machine does have is out of reach."""
+    failure = _start_driver()
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if (
+        failure in (None, "CUDA_ERROR_NO_DEVICE")
+        or hidden
+        or not any(Path("/dev").glob("nvidia[0-9]*"))
+    ):
+        return None
+    return (
+        f"This machine has an NVIDIA GPU, but its driver does not start ({failure}). "
+        "Check `nvidia-smi`, and install driver 580 or later; in Docker, add `--gpus all`."
+    )
+
+
+def require_gpu(purpose: str) -> Gpu:
+    gpu = find_gpu()
+    if gpu is None:
+        raise MachineError(driver_problem() or f"{purpose} needs an NVIDIA GPU, and there is none.")
+    return gpu

@@ -1,0 +1,123 @@
+"""Run an engine in the model's own names and types, with fresh noise each time."""
+
+import os
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtgraft.core.arrays import check_names, conform
+from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.interface import RNG_INPUT, TensorSpec
+from trtgraft.core.manifest import Manifest
+from trtgraft.core.shapes import Profile
+from trtgraft.engine.executor import Executor
+from trtgraft.engine.flavour import TF32_VARIABLE, choose_flavour, import_tensorrt
+from trtgraft.engine.gpu import require_gpu
+from trtgraft.engine.memory import is_on_gpu
+
+
+class Engine:
+    """A loaded engine. Get one from `trtgraft.load`."""
+
+    def __init__(
+        self,
+        plan: Path,
+        manifest: Manifest | None,
+        tensorrt: str = "auto",
+        for_timing: bool = False,
+    ) -> None:
+        if manifest:
+            _check_environment(manifest)
+        require_gpu("Running an engine")
+        trt = import_tensorrt(manifest.target.flavour if manifest else choose_flavour(tensorrt))
+        if manifest and manifest.target.release != trt.target.release:
+            raise MachineError(
+                f"{plan} was built by {manifest.target}, and this is {trt.target}. Convert again, "
+                f"or run: pip install '{manifest.target.flavour}=={manifest.target.version}'"
+            )
+        self._executor = executor = Executor(trt, plan, for_timing)
+        self._lock = threading.Lock()
+        self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
+        # An input that is also an output is renamed by the parser, always in this way.
+        self._aliases: dict[str, str] = {
+            f"__{n}": n for n in executor.outputs if f"__{n}" in executor.inputs
+        }
+        changes = manifest.interface_changes if manifest else ()
+        self._aliases |= {c.to: c.tensor for c in changes if c.kind == "renamed"}
+        self.last_rng: tuple[int, int] | None = None
+        self.inputs = manifest.inputs if manifest else self._specs(executor.inputs)
+        self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
+
+    def _specs(self, specs: Mapping[str, TensorSpec]) -> tuple[TensorSpec, ...]:
+        return tuple(replace(s, name=self._alias(n)) for n, s in specs.items() if n != RNG_INPUT)
+
+    def _alias(self, name: str) -> str:
+        return self._aliases.get(name, name)
+
+    @property
+    def takes_rng(self) -> bool:
+        return RNG_INPUT in self._executor.inputs
+
+    @property
+    def profile(self) -> Profile:
+        return {self._alias(name): span for name, span in self._executor.profile.items()}
+
+    def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
+        """Run once. `rng=(seed, offset)`, such as an earlier `last_rng`, replays that run's noise.
+
+        Feeds are NumPy arrays or DLPack tensors. If any is on the GPU it is used in place, and the
+        outputs are DLPack tensors on the GPU, in the engine's own types.
+        """
+        with self._lock:
+            results = self._executor.run(self._prepare(feeds, rng))
+        outputs = {self._alias(name): tensor for name, tensor in results.items()}
+        for spec in self.outputs:
+            if isinstance(outputs[spec.name], np.ndarray) and spec.dtype != "undefined":
+                outputs[spec.name] = outputs[spec.name].astype(spec.dtype, copy=False)
+        return outputs
+
+    def _time(self, feeds: Mapping[str, Any], runs: int) -> list[float]:
+        with self._lock:
+            self._executor.bind(self._prepare(feeds, None))
+            return self._executor.time(runs)
+
+    def _prepare(self, feeds: Mapping[str, Any], rng: Sequence[int] | None) -> dict[str, Any]:
+        check_names(feeds.keys() - {RNG_INPUT}, self.inputs)
+        typed = {spec.name: _conform(feeds[spec.name], spec) for spec in self.inputs}
+        if self.takes_rng:
+            typed[RNG_INPUT] = self._noise_state(feeds.get(RNG_INPUT) if rng is None else rng)
+        return {name: typed[self._alias(name)] for name in self._executor.inputs}
+
+    def _noise_state(self, given: Any) -> Any:
+        if given is None:
+            given = seed, offset = self._next_rng
+            self._next_rng = (seed, offset + 1)
+        try:
+            seed, offset = (number.__index__() for number in given)
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
+        self.last_rng = (seed, offset)
+        return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
+
+
+def _conform(tensor: Any, spec: TensorSpec) -> Any:
+    if is_on_gpu(tensor):
+        return tensor
+    foreign = hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray)
+    return conform(np.from_dlpack(tensor) if foreign else tensor, spec)
+
+
+def _check_environment(manifest: Manifest) -> None:
+    wanted, actual = manifest.environment.get(TF32_VARIABLE), os.environ.get(TF32_VARIABLE)
+    if wanted is not None and actual != wanted:
+        raise MachineError(
+            f"This strict FP32 engine runs only with {TF32_VARIABLE}={wanted}. "
+            "Set that before the program starts."
+        )
+    if manifest.precision == "tf32" and actual is not None:
+        raise MachineError(f"This engine was built without {TF32_VARIABLE}. Unset it.")

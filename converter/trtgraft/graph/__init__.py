@@ -1,0 +1,1 @@
+"""Load, walk, infer, edit and save ONNX graphs."""

@@ -1,0 +1,159 @@
+"""One forward pass that finds every tensor's type and shape, and the value of small constants.
+
+ONNX's whole-model inference loses a shape at the first computed Reshape and trusts stale
+annotations. Here its per-node rules see real values, and a result's size is known before the
+result is computed.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import onnx
+
+from trtgraft.graph.evaluate import evaluate
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.protos import RANDOM_OPS, STANDARD_DOMAINS, opset_of
+
+Facts = dict[str, Fact]
+
+# Folding a quantised weight would take it out of INT8.
+_NEVER_FOLDED = RANDOM_OPS | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+
+
+def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> Facts:
+    """Facts that hold for every input or, given an `example` of the inputs, for that one."""
+    inference = _Inference(opset_of(model), is_example=example is not None)
+    inputs = [(example or {}).get(i.name) or Fact.of_info(i) for i in model.graph.input]
+    inference.run(model.graph, inputs)
+    return inference.facts
+
+
+def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> list[Fact]:
+    """A fact for each output of a node that has no subgraphs."""
+    inputs = [facts.get(name, Fact()) for name in node.input if name]
+    if node.domain not in STANDARD_DOMAINS:
+        return [Fact()] * len(node.output)
+    if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+        return [Fact.of_tensor(node.attribute[0].t)]
+    if node.op_type in ("Shape", "Size") and inputs and (measured := _measure(node, inputs[0])):
+        return [measured]
+    outputs = _apply_shape_rule(node, inputs, opset)
+    values = [fact.value for fact in inputs if fact.value is not None and fact.is_plain]
+    if (
+        len(values) == len(inputs)
+        and node.op_type not in _NEVER_FOLDED
+        and all(fact.is_small and fact.is_plain for fact in outputs)
+        and (results := evaluate(node, values, opset))
+    ):
+        return [Fact.of_array(result) for result in results]
+    return outputs
+
+
+def _measure(node: onnx.NodeProto, fact: Fact) -> Fact | None:
+    if fact.shape is None:
+        return None
+    bounds = {attribute.name: attribute.i for attribute in node.attribute}
+    sizes = fact.shape[bounds.get("start") : bounds.get("end")]
+    if None in sizes:
+        return None
+    shape = np.array(sizes, np.int64)
+    return Fact.of_array(shape if node.op_type == "Shape" else np.array(shape.prod()))
+
+
+def _apply_shape_rule(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) -> list[Fact]:
+    named = dict(zip(filter(None, node.input), inputs, strict=True))
+    types = {}
+    if all(fact.dtype is not None for fact in inputs):
+        # An operator that ONNX does not know, or a faulty node, is for the parser to report.
+        with suppress(Exception):
+            types = onnx.shape_inference.infer_node_outputs(
+                onnx.defs.get_schema(node.op_type, opset),
+                node,
+                {name: fact.type_proto() for name, fact in named.items()},
+                {
+                    name: onnx.numpy_helper.from_array(fact.value)
+                    for name, fact in named.items()
+                    if fact.value is not None
+                },
+                opset_imports=[onnx.helper.make_opsetid("", opset)],
+            )
+    return [Fact.of_info(onnx.ValueInfoProto(type=types.get(name))) for name in node.output]
+
+
+class _Inference:
+    def __init__(self, opset: int, is_example: bool) -> None:
+        self.facts: Facts = {}
+        self._opset = opset
+        self._is_example = is_example
+
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[Fact]) -> list[Fact]:
+        # Exporters leave stale sizes in annotations, so only their types and ranks are believed.
+        hints = {
+            info.name: Fact.of_info(info).rank_only()
+            for info in (*graph.value_info, *graph.input, *graph.output)
+        }
+        self.facts.update((tensor.name, Fact.of_tensor(tensor)) for tensor in graph.initializer)
+        self._record([info.name for info in graph.input], inputs, hints)
+        for node in graph.node:
+            self._record(node.output, self._outputs(node), hints)
+        return [self.facts.get(info.name, Fact()) for info in graph.output]
+
+    def _record(self, names: Sequence[str], found: Sequence[Fact], hints: Facts) -> None:
+        for index, name in enumerate(names):
+            fact, hint = found[index] if index < len(found) else Fact(), hints.get(name, Fact())
+            if fact.shape is None:
+                fact = Fact(hint.dtype if fact.dtype is None else fact.dtype, hint.shape)
+            if name:
+                self.facts[name] = fact
+
+    def _outputs(self, node: onnx.NodeProto) -> list[Fact]:
+        bodies = {a.name: a.g for a in node.attribute if a.HasField("g")}
+        if not bodies:
+            return infer_node(node, self.facts, self._opset)
+        inputs = [self.facts.get(name, Fact()) for name in node.input]
+        if node.op_type == "Loop" and "body" in bodies:
+            return self._loop(bodies["body"], inputs[2:])
+        if node.op_type == "Scan" and "body" in bodies:
+            return self._scan(node, bodies["body"], inputs)
+        results = [self.run(body, []) for body in bodies.values()]
+        return list(map(_either, *results)) if node.op_type == "If" and len(results) == 2 else []
+
+    def _state(self, initial: Fact) -> Fact:
+        """Loop state may change its size. An example keeps the first, as a fair estimate."""
+        return Fact(initial.dtype, initial.shape) if self._is_example else initial.rank_only()
+
+    def _loop(self, body: onnx.GraphProto, initial: Sequence[Fact]) -> list[Fact]:
+        counter, condition = Fact(np.dtype(np.int64)), Fact(np.dtype(bool))
+        results = self.run(body, [counter, condition, *map(self._state, initial)])[1:]
+        return [*map(self._state, results[: len(initial)]), *map(_stacked, results[len(initial) :])]
+
+    def _scan(self, node: onnx.NodeProto, body: onnx.GraphProto, inputs: list[Fact]) -> list[Fact]:
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        if self._opset < 9 or "num_scan_inputs" not in attributes:
+            self.run(body, [])
+            return []
+        states = len(inputs) - attributes["num_scan_inputs"].i
+        axes = attributes["scan_input_axes"].ints if "scan_input_axes" in attributes else []
+        slices = map(_sliced, inputs[states:], axes or [0] * len(inputs))
+        results = self.run(body, [*map(self._state, inputs[:states]), *slices])
+        stacks = (_stacked(result).rank_only() for result in results[states:])
+        return [*map(self._state, results[:states]), *stacks]
+
+
+def _either(one: Fact, other: Fact) -> Fact:
+    if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
+        return Fact(one.dtype)
+    pairs = zip(one.shape, other.shape, strict=True)
+    return Fact(one.dtype, tuple(a if a == b else None for a, b in pairs))
+
+
+def _stacked(fact: Fact) -> Fact:
+    return Fact(fact.dtype, None if fact.shape is None else (None, *fact.shape))
+
+
+def _sliced(fact: Fact, axis: int) -> Fact:
+    if not fact.shape:
+        return Fact(fact.dtype)
+    axis %= len(fact.shape)
+    return Fact(fact.dtype, fact.shape[:axis] + fact.shape[axis + 1 :])

@@ -1,0 +1,100 @@
+"""Read a model file, and say clearly what is wrong with one that cannot be read."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+
+from trtgraft.core.errors import ConversionError, InputError, first_line
+from trtgraft.core.interface import RNG_INPUT, TensorSpec
+from trtgraft.graph import weights
+from trtgraft.graph.protos import spec_of
+from trtgraft.graph.tidy import tensor_names, tidy
+
+_LOOKALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
+    b"<": "a web page. Download the model file itself",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
+    b"\x80": "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
+    **dict.fromkeys((b"ftrt", b"vtrt"), "a TensorRT engine. Give the model that it was built from"),
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A tidy model with its local functions inlined. Its large weights are in `folder`."""
+
+    proto: onnx.ModelProto
+    folder: Path
+    sha256: str
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """What a caller supplies. A model that was rewritten before has the noise state too."""
+        return tuple(spec_of(info) for info in self.proto.graph.input if info.name != RNG_INPUT)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(map(spec_of, self.proto.graph.output))
+
+
+def load_model(path: Path, folder: Path) -> Model:
+    try:
+        data = path.read_bytes()
+    except OSError as problem:
+        raise InputError(f"Cannot read the model {path}: {problem.strerror}.") from None
+    proto, digest = _parse(data, path), hashlib.sha256(data)
+    del data
+    digest.update(b"".join(weights.set_aside(proto, path, folder)))
+    # A message keeps the memory of cleared fields; a copy does not.
+    proto = _inline_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
+    tidy(proto)
+    _check_interface(proto)
+    return Model(proto, folder, digest.hexdigest())
+
+
+def _parse(data: bytes, path: Path) -> onnx.ModelProto:
+    try:
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        if proto.graph.output and proto.opset_import:
+            return proto
+    except DecodeError:
+        pass
+    start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
+    guesses = (guess for magic, guess in _LOOKALIKES.items() if start.startswith(magic))
+    otherwise = "damaged, cut short or of another format" if data else "empty"
+    guess = next(guesses, f"{otherwise}. Export or download it again")
+    raise InputError(f"{path} is not an ONNX model: it is {guess}.")
+
+
+def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Each call then has nodes of its own, with its own shapes and its own noise."""
+    if not proto.functions:
+        return proto
+    try:
+        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+    except (RuntimeError, onnx.checker.ValidationError) as problem:
+        raise InputError(
+            f"The model's local functions cannot be inlined: {first_line(problem)}. "
+            "Export it without functions."
+        ) from None
+
+
+def _check_interface(proto: onnx.ModelProto) -> None:
+    for info in (*proto.graph.input, *proto.graph.output):
+        kind = info.type.WhichOneof("value") or "tensor_type"
+        if kind != "tensor_type" or info.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+            what = "string" if kind == "tensor_type" else kind.removesuffix("_type")
+            raise ConversionError(
+                f"{info.name!r} is a {what}, and an engine takes and returns only numeric tensors. "
+                "Export the model without that part."
+            )
+    for info in proto.graph.input:
+        if not info.type.tensor_type.elem_type:
+            raise InputError(f"Input {info.name!r} has no type. Export the model again.")
+    inputs = {info.name for info in proto.graph.input}
+    if RNG_INPUT not in inputs and RNG_INPUT in tensor_names(proto.graph):
+        raise InputError(f"The name {RNG_INPUT!r} is reserved. Rename that tensor.")

@@ -1,0 +1,65 @@
+"""Small questions about ONNX protos."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+
+from trtgraft.core.interface import TensorSpec
+
+STANDARD_DOMAINS = (None, "", "ai.onnx")
+
+RANDOM_OPS = frozenset(
+    {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike"}
+    | {"Bernoulli", "Multinomial", "Dropout"}
+)
+
+
+def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for subgraph in subgraphs_of(node):
+            yield from all_graphs(subgraph)
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Nodes in order, each followed by those of its subgraphs."""
+    for node in graph.node:
+        yield node
+        for subgraph in subgraphs_of(node):
+            yield from all_nodes(subgraph)
+
+
+def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for scope in all_graphs(graph):
+        yield from scope.initializer
+        yield from (a.t for node in scope.node for a in node.attribute if a.HasField("t"))
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), 1)
+
+
+def numpy_type(elem_type: int) -> np.dtype[Any]:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(elem_type))
+
+
+def onnx_type(dtype: Any) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = info.type.tensor_type
+    dtype = numpy_type(tensor.elem_type).name if tensor.elem_type else "undefined"
+    if not tensor.HasField("shape"):
+        return TensorSpec(info.name, dtype, None)
+    sizes = (
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+    return TensorSpec(info.name, dtype, tuple(sizes))

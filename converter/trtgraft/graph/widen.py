@@ -1,0 +1,30 @@
+"""Recompute nodes in a wider float type, with no rounding between one and the next."""
+
+from typing import Any
+
+from trtgraft.core.arrays import is_float
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.surgery import Tensor
+
+
+class Widener:
+    def __init__(self, dtype: Any) -> None:
+        self._dtype = dtype
+        self._twins: dict[str, Tensor] = {}
+
+    def has_twin(self, tensor: Tensor) -> bool:
+        return tensor.name in self._twins
+
+    def recompute(self, b: Builder) -> Value:
+        """The builder's node on wide operands, cast back for the nodes that stay narrow."""
+        output = b.node.outputs[0]
+        result = b.repeat(*(self._wide(b, tensor) for tensor in b.node.inputs))
+        narrow = b.surgery.fact(output).dtype
+        if narrow is None or narrow == result.dtype:
+            return result
+        self._twins[output.name] = result.tensor
+        return result.to(narrow)
+
+    def _wide(self, b: Builder, tensor: Tensor) -> Value:
+        value = b.value(self._twins.get(tensor.name, tensor))
+        return value.to(self._dtype) if value.dtype is not None and is_float(value.dtype) else value

@@ -1,0 +1,139 @@
+"""CumSum becomes TensorRT's cumulative layer, or a faster form chosen by shape.
+
+CumSum(x, run-time axis)   ->  Where(axis == 1, CumSum(x, 1), CumSum(x, 0))
+Div(CumSum(half x), n)     ->  Cast(Div(CumSum(Cast(x)), Cast(n))), in FP32
+CumSum(x[2^26], 0)         ->  blocks, scanned and joined; see scan_forms
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trtgraft.core.arrays import is_float
+from trtgraft.core.shapes import Shape
+from trtgraft.core.target import MERGES_CUMSUMS
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.flow import ARITHMETIC, MOVERS
+from trtgraft.graph.infer import infer
+from trtgraft.graph.surgery import Node, op_of, walk
+from trtgraft.graph.widen import Widener
+from trtgraft.rewrites import scan_cost, scan_forms
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.scan_forms import Scan
+
+# What a running total feeds before its magnitude stops mattering.
+_SENSITIVE_OPS = (
+    (MOVERS - {"Split"}) | ARITHMETIC | {"Floor", "Ceil", "Round", "Sin", "Cos", "Sqrt", "Log"}
+)
+_MOST_WIDENED_CONSUMERS = 8  # in a chain, so that a residual stream does not end up in FP32
+
+_EXPLANATIONS = {
+    scan_cost.NATIVE: "cumulative layer",
+    scan_cost.SHIFTED: "shifted adds, since the rows are short",
+    scan_cost.TRANSPOSED: "cumulative layer on a transposed copy, since the rows are strided",
+    scan_cost.BLOCKED: "cumulative layer in blocks, since the rows are long and few",
+}
+
+
+def widen_half_cumsums(context: Context) -> None:
+    widener = Widener(np.float32)
+    distance: dict[str, int] = {}
+
+    def widen(b: Builder) -> Outcome:
+        dtype, output = b.input(0).dtype, b.node.outputs[0].name
+        if dtype is None or not is_float(dtype) or dtype.itemsize != 2:
+            return None, ""
+        if b.node.op == "CumSum":
+            distance[output] = 0
+            return widener.recompute(b), "accumulates in FP32"
+        near = [distance[x.name] for x in b.node.inputs if widener.has_twin(x)]
+        if not near or min(near) >= _MOST_WIDENED_CONSUMERS:
+            return None, ""
+        distance[output] = min(near) + 1
+        return widener.recompute(b), "reads a running total, so it runs in FP32"
+
+    context.apply("cumsum-half", _SENSITIVE_OPS | {"CumSum"}, widen)
+
+
+def lower_cumsums(context: Context) -> None:
+    nodes = [node for node in walk(context.surgery.graph) if op_of(node) == "CumSum"]
+    if nodes:
+        context.apply("cumsum", {"CumSum"}, _Lowering(context, nodes).lower)
+
+
+class _Lowering:
+    def __init__(self, context: Context, nodes: list[Node]) -> None:
+        surgery = context.surgery
+        dynamic = any(surgery.fact(node.inputs[0]).static_shape is None for node in nodes)
+        model = surgery.export() if dynamic and context.examples else None
+        self._estimates = [infer(model, example) for example in context.examples] if model else []
+        several = len(nodes) > 1 or surgery.fact(nodes[0].inputs[1]).value is None
+        self._must_be_alike = several and context.target.has_fault(MERGES_CUMSUMS)
+
+    def lower(self, b: Builder) -> Outcome:
+        x, axis = b.input(0), b.input(1)
+        shapes = self._shapes(x)
+        known = shapes[0] if shapes else x.fact.shape
+        if not known or x.dtype is None:
+            return None, "cumulative layer, since its input's rank is unknown"
+        flags = (bool(b.node.attrs.get(flag, 0)) for flag in ("exclusive", "reverse"))
+        scan = Scan(len(known), 0, *flags)
+        if axis.fact.value is None:
+            return self._any_axis(b, x, scan, shapes), "one scan for each axis, picked at run time"
+        index = axis.fact.value.ravel()
+        if index.size != 1 or not -scan.rank <= index[0] < scan.rank:
+            return None, "its axis is out of range"
+        scan = replace(scan, axis=int(index[0]) % scan.rank)
+        form = self._form(x, scan, shapes)
+        why = _EXPLANATIONS[form]
+        if self._must_be_alike and form != scan_cost.SHIFTED:
+            why += "; made forward on the last axis, since this TensorRT merges unlike scans"
+        elif form == scan_cost.NATIVE and axis.fact.shape == ():
+            return None, why
+        return self._emit(b, x, scan, form, shapes), why
+
+    def _shapes(self, x: Value) -> list[Shape]:
+        """The input's shape at min, opt and max; empty unless all are known."""
+        if (static := x.fact.static_shape) is not None:
+            return [static]
+        facts = (estimate.get(x.tensor.name, x.fact) for estimate in self._estimates)
+        shapes = [fact.static_shape for fact in facts if fact.static_shape is not None]
+        return shapes if len(shapes) == len(self._estimates) else []
+
+    def _form(self, x: Value, scan: Scan, shapes: list[Shape]) -> str:
+        if not shapes:
+            return scan_cost.NATIVE
+        static = x.fact.shape is not None and x.fact.shape[scan.axis] is not None
+        return scan_cost.choose_form(shapes, scan.axis, x.dtype.itemsize, static)
+
+    def _any_axis(self, b: Builder, x: Value, scan: Scan, shapes: list[Shape]) -> Value:
+        wanted = b.Reshape(b.input(1).to(np.int64), [1]) % scan.rank
+        scans = (replace(scan, axis=axis) for axis in range(scan.rank))
+        y, *others = (self._emit(b, x, s, self._form(x, s, shapes), shapes) for s in scans)
+        for axis, other in enumerate(others, start=1):
+            y = b.Where(b.Equal(wanted, axis), other, y)
+        return y
+
+    def _emit(self, b: Builder, x: Value, scan: Scan, form: str, shapes: list[Shape]) -> Value:
+        dtype = x.dtype
+        if dtype.kind == "u":
+            x = x.to(np.int64)  # wraps alike, and every operator below takes it
+        if form == scan_cost.SHIFTED:
+            y = scan_forms.shifted_adds(b, x, scan, max(shape[scan.axis] for shape in shapes))
+        elif form == scan_cost.NATIVE and not self._must_be_alike:
+            y = scan_forms.native(b, x, scan)
+        else:
+            rows = scan_forms.move_axis(b, x, scan.rank, scan.axis, scan.rank - 1)
+            rows = self._on_rows(b, rows, scan.on_last_axis, form)
+            y = scan_forms.move_axis(b, rows, scan.rank, scan.rank - 1, scan.axis)
+        return y.to(dtype)
+
+    def _on_rows(self, b: Builder, x: Value, scan: Scan, form: str) -> Value:
+        emit = scan_forms.blocked if form == scan_cost.BLOCKED else scan_forms.native
+        if not self._must_be_alike:
+            return emit(b, x, scan)
+        # With the direction moved into the data, two layers on one tensor are the same sum.
+        x = scan_forms.delay(b, x, scan, 1) if scan.exclusive else x
+        x = scan_forms.flip(b, x, scan.axis) if scan.reverse else x
+        y = emit(b, x, replace(scan, exclusive=False, reverse=False))
+        return scan_forms.flip(b, y, scan.axis) if scan.reverse else y

@@ -1,0 +1,69 @@
+"""Random operators become a seeded generator, or with `--random stock` TensorRT's fill layer.
+
+    RandomNormalLike(x)  ->  quantile(Squares(counter, key)), from the new input trtgraft_rng
+
+The fill layer ignores `seed`, and returns the same noise on every run.
+"""
+
+import numpy as np
+import onnx
+
+from trtgraft.core.interface import RNG_INPUT, InterfaceChange
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.protos import RANDOM_OPS
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.distributions import SeededNoise, draw, draws
+from trtgraft.rewrites.squares import Squares
+
+_STOCK_WARNING = (
+    "--random stock: TensorRT's fill layer ignores `seed` and returns the same noise on every run, "
+    "and outputs that depend on that noise cannot be compared with the reference."
+)
+
+
+def lower_random(context: Context) -> None:
+    def lower(b: Builder) -> Outcome:
+        if not draws(b.node, b.surgery):
+            return _inactive_dropout(b)
+        context.seeded_draws.append("seed" in b.node.attrs)
+        stream = context.streams[b.node.name]
+        if context.random_mode == "stock":
+            return draw(b, _FillLayer(b, stream, context.streams)), "fill layer, as asked"
+        return draw(b, SeededNoise(Squares(b, stream))), "seeded generator"
+
+    context.apply("random", RANDOM_OPS, lower)
+    if context.seeded_draws and context.random_mode == "stock":
+        context.warnings.append(_STOCK_WARNING)
+    elif context.seeded_draws:
+        context.interface_changes.append(InterfaceChange(RNG_INPUT, "added", "int64[2]"))
+
+
+def _inactive_dropout(b: Builder) -> Outcome:
+    """The parser makes the mask by comparing x with itself, which is false for NaN."""
+    if b.surgery.opset < 12 or len(b.node.outputs) < 2 or not b.node.outputs[1].name:
+        return None, ""
+    true = onnx.numpy_helper.from_array(np.array([True]))
+    return [b.input(0), b.ConstantOfShape(b.Shape(b.input(0)), value=true)], "not training: no-op"
+
+
+class _FillLayer:
+    def __init__(self, builder: Builder, stream: int, streams: dict[str, int]) -> None:
+        self._b = builder
+        self._stream = stream
+        self._streams = streams
+
+    def uniform(self, shape: Value) -> Value:
+        # The layer can return 1.0, which the half-open range excludes.
+        return self._b.Min(self._fill("RandomUniform", shape), 1 - 2.0**-24)
+
+    def normal(self, shape: Value) -> Value:
+        return self._fill("RandomNormal", shape)
+
+    def _fill(self, op: str, shape: Value) -> Value:
+        b, sizes = self._b, shape.fact.value
+        if sizes is not None and sizes.size:
+            noise = b.emit(op, shape=sizes.tolist())
+        else:
+            noise = b.emit(f"{op}Like", b.ConstantOfShape(shape))
+        self._streams[b.nodes[-1].name] = self._stream
+        return noise

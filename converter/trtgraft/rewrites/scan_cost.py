@@ -1,0 +1,77 @@
+"""Choose a form for a cumulative sum from an estimate of each one's time.
+
+The constants are nanoseconds, fitted to TensorRT-RTX 1.6 on an H200. `benchmarks/cumsum.py` shows
+how well they choose.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trtgraft.core.shapes import Shape
+from trtgraft.rewrites.scan_forms import BLOCK, even_block
+
+NATIVE, SHIFTED, TRANSPOSED, BLOCKED = "native", "shifted", "transposed", "blocked"
+
+_LAUNCH = 4500.0
+_COPY_PER_BYTE = 0.0005
+_PER_ROW = 3.9
+_PER_ELEMENT_OF_ONE_ROW = 1.15
+_LONGEST_SHIFTED = 512
+_MAX_RANK = 8
+# The estimate is rough, so the stock layer stays unless another form wins clearly.
+_CLEAR_WIN = 0.85
+
+
+@dataclass(frozen=True)
+class _Workload:
+    rows: int
+    length: int
+    stride: int
+    itemsize: int
+
+    @property
+    def copy(self) -> float:
+        return self.rows * self.length * self.itemsize * _COPY_PER_BYTE
+
+    def layer(self, rows: int, length: int, passes: float = 1.2) -> float:
+        return _LAUNCH + max(length * _PER_ELEMENT_OF_ONE_ROW, rows * _PER_ROW, passes * self.copy)
+
+    @property
+    def transposes(self) -> float:
+        return 0 if self.stride == 1 else 2 * (_LAUNCH + 1.4 * self.copy)
+
+
+def choose_form(shapes: Sequence[Shape], axis: int, itemsize: int, static: bool) -> str:
+    """The best form over the min, opt and max `shapes` that is a clear win at opt."""
+    loads = [_workload(shape, axis, itemsize) for shape in shapes]
+    longest = max(load.length for load in loads)
+    forms = [NATIVE, TRANSPOSED]
+    if longest <= _LONGEST_SHIFTED:
+        forms.append(SHIFTED)
+    if longest > BLOCK and len(shapes[0]) < _MAX_RANK:
+        forms.append(BLOCKED)
+    padded = not (static and even_block(longest))
+    times = {form: [_time(form, load, longest, padded) for load in loads] for form in forms}
+    opt = len(loads) // 2
+    winners = [form for form in forms if times[form][opt] < _CLEAR_WIN * times[NATIVE][opt]]
+    return min(winners, key=lambda form: sum(times[form]), default=NATIVE)
+
+
+def _workload(shape: Shape, axis: int, itemsize: int) -> _Workload:
+    stride = math.prod(shape[axis + 1 :])
+    return _Workload(math.prod(shape[:axis]) * stride, shape[axis], stride, itemsize)
+
+
+def _time(form: str, load: _Workload, longest: int, padded: bool) -> float:
+    if form == NATIVE:
+        # A strided row wastes most of each memory transaction.
+        return load.layer(load.rows, load.length, max(1.2, min(0.8 * load.stride, 10)))
+    if form == TRANSPOSED:
+        return load.transposes + load.layer(load.rows, load.length)
+    if form == SHIFTED:
+        passes = min(1.1 + longest / 20, 5.2 if longest <= 256 else 6)
+        return _LAUNCH * (1 + (longest > 32)) + passes * load.copy
+    count = max(math.ceil(load.length / BLOCK), 1)
+    scan = load.layer(load.rows * count, load.length // count)
+    return load.transposes + scan + (2 + padded) * _LAUNCH + (1 + padded) * load.copy

@@ -1,0 +1,1 @@
+"""Compare a rewritten graph, or an engine, with the original model."""

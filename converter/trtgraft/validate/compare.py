@@ -1,0 +1,83 @@
+"""The rules by which one output matches its reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtgraft.core.arrays import Array, is_float
+from trtgraft.core.report import FAILED, PASSED, Comparison
+from trtgraft.core.shapes import format_shape
+
+# Shares of max |reference|. docs/validation.md has their calibration.
+DEFAULT_RTOL = {"fp32": 1e-4, "tf32": 5e-3, "float16": 2e-2, "bfloat16": 1e-1}
+
+# Mask constants such as the float minimum. As part of the signal they would excuse any error.
+_SENTINEL = 1e30
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float = 0.0
+
+    def limit(self, signal: float) -> float:
+        return self.atol + self.rtol * signal
+
+
+def signal_of(reference: Array) -> float:
+    magnitude = np.abs(reference.astype(np.float64))
+    return float(np.max(magnitude, where=magnitude < _SENTINEL, initial=0.0))
+
+
+def distance(one: Array, other: Array) -> float:
+    """max |one - other|, where `other` holds ordinary numbers."""
+    first, second = one.astype(np.float64), other.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return float(np.max(np.abs(first - second), where=np.abs(second) < _SENTINEL, initial=0.0))
+
+
+def mismatch_in_form(got: Array | None, want: Array) -> str | None:
+    if got is None:
+        return "the output is missing"
+    if got.shape != want.shape:
+        return f"its shape is {format_shape(got.shape)}, not {format_shape(want.shape)}"
+    if is_float(got.dtype) != is_float(want.dtype):
+        return f"its type is {got.dtype}, not {want.dtype}"
+    return None
+
+
+def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Comparison:
+    """For arrays of one form. A failure has no `max_error` where no limit could excuse it."""
+    weakness = _weakness(want)
+    if not is_float(want.dtype):
+        if (differing := np.asarray(got != want)).any():
+            return Comparison(name, FAILED, note=_where(differing, got, want, "differ"))
+        return Comparison(name, PASSED, 0.0, 0.0, weak=bool(weakness), note=weakness)
+    ours, theirs = got.astype(np.float64), want.astype(np.float64)
+    with np.errstate(all="ignore"):
+        special = ~np.isfinite(ours) | ~(np.abs(theirs) < _SENTINEL)
+        misplaced = special & ~np.isclose(ours, theirs, max(tolerance.rtol, 1e-7), equal_nan=True)
+    if misplaced.any():
+        note = _where(misplaced, got, want, "differ in NaN, infinity or a mask constant")
+        return Comparison(name, FAILED, note=note)
+    error, signal = distance(ours, theirs), signal_of(theirs)
+    limit = tolerance.limit(signal)
+    verdict = PASSED if error <= limit else FAILED
+    return Comparison(name, verdict, error, limit, signal, bool(weakness), weakness)
+
+
+def _where(wrong: Array, got: Array, want: Array, fault: str) -> str:
+    count = np.count_nonzero(wrong)
+    first = np.unravel_index(np.argmax(wrong), want.shape)
+    place = [int(index) for index in first]
+    return f"{count} of {want.size} values {fault}; at {place}, {got[first]} for {want[first]}"
+
+
+def _weakness(want: Array) -> str:
+    if want.size == 0:
+        return "weak evidence: the reference is empty"
+    if is_float(want.dtype) and not np.isfinite(want).any():
+        return "weak evidence: the reference has no finite value"
+    if np.all(want == want.flat[0]) and (want.size > 1 or want.flat[0] == 0):
+        return "weak evidence: the reference is constant"
+    return ""

@@ -1,0 +1,74 @@
+"""Run an ONNX graph on the CPU: in ONNX Runtime or, where that cannot load it, onnx.reference."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from trtgraft.core.arrays import Feeds
+from trtgraft.core.errors import first_line
+from trtgraft.graph import weights
+from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
+from trtgraft.graph.facts import Fact
+
+ORT = "ONNX Runtime"
+
+
+class OracleError(Exception):
+    """The graph did not run."""
+
+
+class RejectedInputsError(OracleError):
+    """The graph loads, but not these inputs."""
+
+
+class Oracle:
+    def __init__(self, graph: onnx.ModelProto, folder: Path, optimise: bool = False) -> None:
+        self._inputs = {info.name: Fact.of_info(info).dtype for info in graph.graph.input}
+        self._outputs = [info.name for info in graph.graph.output]
+        model = onnx.ModelProto()
+        model.CopyFrom(graph)
+        try:
+            self._session = _ort_session(model, folder, optimise)
+            self.name = ORT
+        except Exception as refusal:  # neither library's errors have a narrower base
+            self._session = _reference_session(model, folder, first_line(refusal))
+            self.name = "onnx.reference"
+
+    def run(self, feeds: Feeds) -> Feeds:
+        typed = {name: np.asarray(feeds[name], dtype) for name, dtype in self._inputs.items()}
+        try:
+            with np.errstate(all="ignore"):
+                results = self._session.run(self._outputs, typed)
+        except Exception as problem:
+            failure = RejectedInputsError if self.name == ORT else OracleError
+            raise failure(f"{self.name} failed: {first_line(problem)}") from None
+        return dict(zip(self._outputs, map(np.asarray, results), strict=True))
+
+
+def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:
+    for fact in map(Fact.of_info, (*model.graph.input, *model.graph.output)):
+        if fact.dtype is not None and not fact.is_plain:
+            raise TypeError(f"it exchanges no {fact.dtype} arrays")
+    model.ir_version = min(model.ir_version, ORT_IR_VERSION)
+    handle, path = tempfile.mkstemp(".onnx", dir=folder)  # beside the weights
+    with os.fdopen(handle, "wb") as file:
+        file.write(model.SerializeToString())
+    return ort.InferenceSession(path, session_options(optimise), ["CPUExecutionProvider"])
+
+
+def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    weights.bring_back(model, folder)
+    try:
+        return ReferenceEvaluator(model)
+    except Exception as problem:
+        raise OracleError(
+            f"neither ONNX Runtime ({ort_refusal}) nor onnx.reference ({first_line(problem)}) "
+            "can load it"
+        ) from None

@@ -1,0 +1,85 @@
+"""Other equally valid runs of the reference, which show how much of its result is rounding."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from trtgraft.core.arrays import Array, Feeds, is_float
+from trtgraft.graph.builder import Builder, Replacement, replace_nodes
+from trtgraft.graph.edit import edit
+from trtgraft.graph.evaluate import has_kernel
+from trtgraft.graph.flow import MOVERS
+from trtgraft.graph.surgery import Surgery, op_of
+from trtgraft.graph.widen import Widener
+from trtgraft.validate.oracle import Oracle, OracleError
+
+FLOAT64 = "a float64 run"
+
+
+class RoundingProbe:
+    def __init__(self, model: onnx.ModelProto, folder: Path, reference: Oracle) -> None:
+        self._model = model
+        self._folder = folder
+        self._reference = reference
+
+    def other_runs(self, feeds: Feeds) -> dict[str, Feeds]:
+        """By method. A float64 run settles it, unless some node has no float64 kernel."""
+        runs = {}
+        with suppress(OracleError):
+            oracle, complete = self._float64
+            runs[FLOAT64] = oracle.run(feeds)
+            if complete:
+                return runs
+        with suppress(OracleError):
+            runs["a run with graph optimisations"] = self._optimised.run(feeds)
+        with suppress(OracleError):
+            nudged = {name: _nudge(array) for name, array in feeds.items()}
+            runs["inputs moved by one rounding"] = self._reference.run(nudged)
+        return runs
+
+    @cached_property
+    def _optimised(self) -> Oracle:
+        return Oracle(self._model, self._folder, optimise=True)
+
+    @cached_property
+    def _float64(self) -> tuple[Oracle, bool]:
+        model, complete = edit(self._model, self._folder, _in_float64)
+        return Oracle(model, self._folder), complete
+
+
+def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:
+    widener, missed = Widener(np.float64), []
+
+    def widen(b: Builder) -> Replacement:
+        node = b.node
+        dtypes = [surgery.fact(tensor).dtype for tensor in node.inputs]
+        known = [dtype for dtype in dtypes if dtype is not None]
+        if not any(is_float(dtype) and dtype.itemsize < 8 for dtype in known):
+            return None
+        wide = [np.dtype(np.float64) if is_float(dtype) else dtype for dtype in known]
+        if (
+            len(node.outputs) == 1
+            and len(known) == len(dtypes)
+            and op_of(node) == node.op
+            and not any(True for _ in node.subgraphs())
+            and has_kernel(surgery.proto_of(node), wide, surgery.opset)
+        ):
+            return widener.recompute(b)
+        if op_of(node) not in MOVERS:
+            missed.append(node.name)
+        return None
+
+    replace_nodes(surgery, widen)
+    return surgery.export(), not missed
+
+
+def _nudge(array: Array) -> Array:
+    """Whole numbers stay: they are masks and counts, which no arithmetic has rounded."""
+    if array.dtype not in (np.float32, np.float64):
+        return array
+    signs = np.random.default_rng(0).choice([-1, 1], array.shape)
+    moved = (array * (1 + signs * 2.0**-23)).astype(array.dtype)
+    return np.where(array == np.round(array), array, moved)

@@ -1,0 +1,163 @@
+"""Run the cases through a runner, and judge each output against the original model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from trtgraft.core.arrays import Array, Feeds, is_float
+from trtgraft.core.errors import InputError
+from trtgraft.core.interface import RNG_INPUT
+from trtgraft.core.options import Options
+from trtgraft.core.progress import announce
+from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
+from trtgraft.graph.flow import ancestors
+from trtgraft.graph.load import Model
+from trtgraft.graph.surgery import Surgery
+from trtgraft.validate.cases import Case
+from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, distance, mismatch_in_form
+from trtgraft.validate.noise import with_known_noise
+from trtgraft.validate.oracle import Oracle, RejectedInputsError
+from trtgraft.validate.rounding import FLOAT64, RoundingProbe
+from trtgraft.validate.ties import only_ties_differ
+
+_ROUNDING_MULTIPLE = 3
+_INCONCLUSIVE_SHARE = 0.1
+
+
+class Validator:
+    """Raises OracleError where nothing can run the original model."""
+
+    def __init__(self, model: Model, cases: Sequence[Case], options: Options) -> None:
+        announce("running the reference")
+        self._options = options
+        self._folder = model.folder
+        self._graph = with_known_noise(model.proto, model.folder)
+        self._oracle = Oracle(self._graph, model.folder)
+        self.reference = self._oracle.name
+        self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
+        self._other_runs: dict[int, dict[str, Feeds]] = {}
+        self.warnings: list[str] = []
+        self._expected = [(c, want) for c in cases if (want := self._expect(c, cases)) is not None]
+
+    def _expect(self, case: Case, cases: Sequence[Case]) -> Feeds | None:
+        try:
+            return self._oracle.run(case.feeds)
+        except RejectedInputsError as problem:
+            if not case.generated:
+                raise InputError(
+                    f"The model rejects {case.name}: {problem}. Fix the data."
+                ) from None
+            rejection = f"The model rejects the inputs generated for {case.name!r} ({problem})."
+            if all(other.generated for other in cases):
+                raise InputError(f"{rejection} Check the shapes, or give --inputs.") from None
+            self.warnings.append(f"{rejection} That shape is unchecked: add data for it.")
+            return None
+
+    @cached_property
+    def _surgery(self) -> Surgery:
+        return Surgery(self._graph, self._folder)
+
+    def check(
+        self, level: str, run: Callable[[Feeds], Feeds], precision: str, noise: str = "seeded"
+    ) -> list[Check]:
+        """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
+        checks = []
+        for case, expected in self._expected:
+            announce(f"checking the {level}", case.name)
+            actual = run(case.feeds)
+            outputs = []
+            for name, want in expected.items():
+                got = actual.get(name)
+                if (fault := mismatch_in_form(got, want)) is not None or got is None:
+                    outputs.append(Comparison(name, FAILED, note=fault or ""))
+                    continue
+                tolerance = self._tolerance(name, precision)
+                result = compare(name, got, want, tolerance)
+                if result.verdict == FAILED and noise != "seeded" and self._is_noisy(name):
+                    result = _unseeded(name, got, run(case.feeds)[name], noise)
+                elif result.verdict == FAILED:
+                    result = self._reconsider(result, case, got, want, tolerance)
+                outputs.append(result)
+            shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
+            checks.append(
+                Check(level, case.name, case.generated, shapes, self.reference, tuple(outputs))
+            )
+        return checks
+
+    @cached_property
+    def _sources(self) -> dict[str, set[str]]:
+        """For each output, the names of the inputs and of the types that it is computed from."""
+        surgery = self._surgery
+        return {
+            output.name: {
+                RNG_INPUT if tensor.name == RNG_INPUT else str(surgery.fact(tensor).dtype)
+                for tensor in ancestors([output])
+            }
+            for output in surgery.graph.outputs
+        }
+
+    def _is_noisy(self, output: str) -> bool:
+        return RNG_INPUT in self._sources[output]
+
+    @property
+    def _limits_are_given(self) -> bool:
+        return self._options.rtol is not None or self._options.atol is not None
+
+    def _tolerance(self, output: str, precision: str) -> Tolerance:
+        if self._limits_are_given:
+            return Tolerance(self._options.rtol or 0.0, self._options.atol or 0.0)
+        kinds = {precision} | (self._sources[output] & DEFAULT_RTOL.keys())
+        return Tolerance(max(DEFAULT_RTOL[kind] for kind in kinds))
+
+    def _reconsider(
+        self, failure: Comparison, case: Case, got: Array, want: Array, tolerance: Tolerance
+    ) -> Comparison:
+        """Before failing, see whether the reference is to blame."""
+        name = failure.output
+        if not is_float(want.dtype):
+            output = next(t for t in self._surgery.graph.outputs if t.name == name)
+            if only_ties_differ(self._surgery, output, case.feeds, got, want, tolerance):
+                return Comparison(name, PASSED, note="indices differ only where their scores tie")
+            return failure
+        if failure.max_error is None or self._limits_are_given:
+            return failure
+        if id(case) not in self._other_runs:
+            announce("measuring the reference's rounding error", case.name)
+            self._other_runs[id(case)] = self._probe.other_runs(case.feeds)
+        others = {
+            method: run[name]
+            for method, run in self._other_runs[id(case)].items()
+            if run[name].shape == want.shape
+        }
+        return _allow_for_rounding(failure, got, want, others)
+
+
+def _allow_for_rounding(
+    failure: Comparison, got: Array, want: Array, others: dict[str, Array]
+) -> Comparison:
+    error, limit, signal = failure.max_error or 0.0, failure.limit or 0.0, failure.signal or 0.0
+    spreads = [(distance(other, want), method) for method, other in others.items()]
+    spread, method = max((s for s in spreads if np.isfinite(s[0])), default=(0.0, ""))
+    measured = f"the reference is itself uncertain by {spread:.1e}, going by {method}"
+    if FLOAT64 in others and (exact := distance(got, others[FLOAT64])) <= limit:
+        return replace(
+            failure, verdict=PASSED, max_error=exact, note=f"against float64: {measured}"
+        )
+    widened = _ROUNDING_MULTIPLE * spread
+    if widened <= limit:
+        return failure
+    if widened > _INCONCLUSIVE_SHARE * signal:
+        return replace(failure, verdict=INCONCLUSIVE, note=measured)
+    verdict = PASSED if error <= widened else FAILED
+    return replace(failure, verdict=verdict, limit=widened, note=f"limit widened: {measured}")
+
+
+def _unseeded(name: str, first: Array, second: Array, noise: str) -> Comparison:
+    if noise == "unknown" and first.tobytes() == second.tobytes():
+        note = "it should be random, but two runs gave the same values; convert with trtgraft"
+        return Comparison(name, FAILED, note=note)
+    return Comparison(
+        name, INCONCLUSIVE, note="it holds unseeded noise: only its shape was checked"
+    )

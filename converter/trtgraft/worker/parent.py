@@ -1,0 +1,94 @@
+"""Start the child, relay its progress, and stop it when time runs out."""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from trtgraft.core.errors import ConversionError, Error
+from trtgraft.core.job import Job
+from trtgraft.core.progress import announce
+from trtgraft.core.report import Report
+
+_LOG_LINES = 6
+
+
+def run_in_child(job: Job, folder: Path, report: Report) -> tuple[Report, Error | None]:
+    """The filled-in report, and the refusal that ended the job if there was one."""
+    log = folder / "child.log"
+    search_path = os.pathsep.join(filter(None, sys.path))
+    with log.open("wb") as errors:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "trtgraft.worker.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env={**os.environ, "PYTHONPATH": search_path},
+            start_new_session=True,  # Ctrl-C is for us, and we stop the child
+        )
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    talker = threading.Thread(
+        target=_talk, args=(child, (job, folder, report), messages), daemon=True
+    )
+    talker.start()
+    timeout, step = job.options.timeout, "starting"
+    deadline = time.monotonic() + timeout if timeout else None
+    try:
+        while message := messages.get(timeout=deadline and max(deadline - time.monotonic(), 0)):
+            kind, first, second = message
+            if kind == "done":
+                return first, second
+            step = first
+            announce(step, second)
+        failure = (
+            f"The worker {_fate(child.wait())} while {step}. `--save-onnx` keeps the graph for a "
+            f"bug report, and another TensorRT release may cope.{_tail(log)}"
+        )
+    except queue.Empty:
+        failure = f"Gave up after {timeout:g} s while {step}. If it needs longer, raise --timeout."
+    finally:
+        child.kill()
+        child.wait()
+        talker.join()
+        for pipe in filter(None, (child.stdin, child.stdout)):
+            _close(pipe)
+    return report, ConversionError(failure)
+
+
+def _talk(
+    child: "subprocess.Popen[bytes]", request: Any, messages: "queue.SimpleQueue[Any]"
+) -> None:
+    """Both ends of these pipes are ours, so pickle is safe. None marks the child's end."""
+    assert child.stdin and child.stdout
+    try:
+        with suppress(EOFError, OSError, pickle.UnpicklingError):
+            pickle.dump(request, child.stdin)
+            child.stdin.flush()
+            while True:
+                messages.put(pickle.load(child.stdout))
+    finally:
+        messages.put(None)
+
+
+def _close(pipe: IO[bytes]) -> None:
+    with suppress(OSError):
+        pipe.close()
+
+
+def _fate(status: int) -> str:
+    if status >= 0:
+        return f"stopped with status {status}"
+    name = signal.strsignal(-status) or f"signal {-status}"
+    return "was killed, perhaps for lack of memory," if status == -9 else f"crashed ({name})"
+
+
+def _tail(log: Path) -> str:
+    lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+    return "".join(f"\n  {line}" for line in ["Its last words:", *lines]) if lines else ""
