@@ -29,6 +29,6 @@ def inspect(
 
 
 def _is_engine(path: Path) -> bool:
-    if path.suffix.lower() == ".onnx" or not path.name:
+    if path.suffix.lower() == ".onnx":
         return False
     return path.suffix.lower() in (".engine", ".plan", ".trt") or manifest_path(path).exists()

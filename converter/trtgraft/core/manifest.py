@@ -39,12 +39,12 @@ class Manifest:
 
 
 def manifest_path(plan: Path) -> Path:
-    return plan.with_name(plan.name + ".json")
+    return Path(f"{plan}.json")
 
 
 def _pending_path(plan: Path) -> Path:
     """Where a new manifest waits while its plan is moved into place."""
-    return plan.with_name(plan.name + ".json.new")
+    return Path(f"{plan}.json.new")
 
 
 def publish_engine(source: Path, manifest: Manifest, plan: Path) -> None:

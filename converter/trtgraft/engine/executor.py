@@ -81,11 +81,13 @@ class Executor:
         """Outputs are DLPack tensors on the GPU if any input is one, else NumPy arrays."""
         self.bind(feeds)
         self.enqueue()
-        self.memory.wait()
-        stay_on_gpu = any(map(is_on_gpu, feeds.values()))
-        outputs = {name: self._collect(spec, stay_on_gpu) for name, spec in self.outputs.items()}
+        outputs = self.collect(on_gpu=any(map(is_on_gpu, feeds.values())))
         self._held.clear()
         return outputs
+
+    def collect(self, on_gpu: bool) -> dict[str, Any]:
+        self.memory.wait()
+        return {name: self._collect(spec, on_gpu) for name, spec in self.outputs.items()}
 
     def bind(self, feeds: Mapping[str, Any]) -> None:
         self.memory.device.set_current()
@@ -151,7 +153,7 @@ class Executor:
             )
         return tuple(dims)
 
-    def _collect(self, spec: TensorSpec, stay_on_gpu: bool) -> Any:
+    def _collect(self, spec: TensorSpec, on_gpu: bool) -> Any:
         name, dtype = spec.name, np.dtype(spec.dtype)
         if name in self._on_host:
             result: Array = self._held[name]
@@ -159,22 +161,13 @@ class Executor:
         shape = self._allocator.shapes.pop(name, None)
         shape = self._output_shape(name) if shape is None else shape
         address = self.memory.reserve(name, 0)
-        if stay_on_gpu:
+        if on_gpu:
             return self.memory.give_away(name, shape, dtype)
         return self.memory.download(address, shape, dtype)
 
     def time(self, runs: int) -> list[float]:
         """Milliseconds of GPU time for each of `runs` runs on the inputs that are bound."""
-        device, stream = self.memory.device, self.memory.stream
-        start, stop = (device.create_event({"timing_enabled": True}) for _ in range(2))
-        times = []
-        for _ in range(runs):
-            stream.record(start)
-            self.enqueue()
-            stream.record(stop)
-            stop.sync()
-            times.append(float(stop - start))
-        return times
+        return self.memory.time(self.enqueue, runs)
 
 
 def _output_allocator(api: Any, memory: Memory) -> Any:

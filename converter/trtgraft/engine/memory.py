@@ -1,5 +1,6 @@
 """GPU memory on one stream, and tensors that other libraries own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,18 @@ class Memory:
         """The named buffer as a DLPack tensor that the caller now owns."""
         strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
         return StridedMemoryView.from_buffer(self._buffers.pop(name), shape, strides, dtype=dtype)
+
+    def time(self, work: Callable[[], None], runs: int) -> list[float]:
+        """Milliseconds of GPU time for each of `runs` calls that put work on the stream."""
+        start, stop = (self.device.create_event({"timing_enabled": True}) for _ in range(2))
+        times = []
+        for _ in range(runs):
+            self.stream.record(start)
+            work()
+            self.stream.record(stop)
+            stop.sync()
+            times.append(float(stop - start))
+        return times
 
     def wait(self) -> None:
         call(driver.cuStreamSynchronize(self.handle))

@@ -1,0 +1,21 @@
+import pytest
+
+from trtgraft.engine.gpu import find_gpu
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and find_gpu() is None:
+        pytest.skip("needs an NVIDIA GPU, and this machine has none")
+    if item.get_closest_marker("no_gpu") and find_gpu() is not None:
+        pytest.skip("is about machines without a GPU, and this one has one")
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("build", marks=[pytest.mark.builds, pytest.mark.no_gpu]),
+        pytest.param("engine", marks=pytest.mark.gpu),
+    ]
+)
+def level(request):
+    """The furthest level that the machine reaches. Each includes `graph`."""
+    return request.param

@@ -1,0 +1,104 @@
+"""Drive the real pipeline inside the test process, which is much quicker than a child each time."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from trtgraft.core.options import Options
+from trtgraft.core.report import Report
+from trtgraft.core.target import RTX, Target
+from trtgraft.engine.flavour import import_tensorrt
+from trtgraft.graph.protos import all_nodes
+from trtgraft.pipeline import Pipeline
+from trtgraft.validate.oracle import Oracle
+
+SOME_RTX = Target(RTX, "1.6.1")
+
+
+def parse(text, opset=17):
+    """A model from ONNX text, whose header and graph name may be left out."""
+    if not text.lstrip().startswith("<"):
+        text = f'<ir_version: 8, opset_import: ["" : {opset}]> model {text}'
+    return onnx.parser.parse_model(text)
+
+
+def save(model, folder, name="model.onnx"):
+    path = Path(folder) / name
+    onnx.save(parse(model) if isinstance(model, str) else model, path)
+    return path
+
+
+def open_pipeline(model, folder, **options):
+    work = Path(tempfile.mkdtemp(dir=folder))
+    pipeline = Pipeline(save(model, work), work, Report("convert", "model.onnx"))
+    pipeline.configure(Options.parse(options))
+    return pipeline
+
+
+@dataclass
+class Proof:
+    pipeline: Pipeline
+    model: onnx.ModelProto
+    plan: Path | None = None
+    engine: object = None
+
+    @property
+    def report(self):
+        return self.pipeline.report
+
+    @property
+    def ops(self):
+        return [node.op_type for node in all_nodes(self.model.graph)]
+
+    def why(self, rule):
+        return [decision.why for decision in self.report.decisions if decision.rule == rule]
+
+    def run(self, feeds):
+        """On the engine if it runs here, else on the rewritten graph."""
+        if self.engine:
+            return self.engine.run(feeds)
+        return Oracle(self.model, self.pipeline.model.folder).run(feeds)
+
+
+def convert(model, folder, level="graph", target=None, **options):
+    """Take a model to `level`, and judge it by the strict FP32 tolerance."""
+    pipeline = open_pipeline(model, folder, **options)
+    trt = None if level == "graph" else import_tensorrt(RTX)
+    rewritten = pipeline.rewrite(target or (trt.target if trt else SOME_RTX))
+    proof = Proof(pipeline, rewritten.model)
+    pipeline.check_graph(rewritten)
+    if trt:
+        network = pipeline.parse(trt, rewritten)
+        pipeline.stop_at_blockers()
+        proof.plan = pipeline.model.folder / "plan.engine"
+        manifest = pipeline.build(network, rewritten, trt.target, proof.plan)
+    if level == "engine":
+        from trtgraft.engine.runner import Engine
+
+        proof.engine = Engine(proof.plan, manifest)
+        pipeline.report.precision = "fp32"
+        pipeline.check_engine(proof.engine, manifest)
+    pipeline.report.conclude(level)
+    return proof
+
+
+def prove(model, folder, level="graph", **options):
+    proof = convert(model, folder, level, **options)
+    checks = proof.report.checks
+    faults = [(c.level, c.case, o) for c in checks for o in c.outputs if o.verdict != "passed"]
+    assert proof.report.passed and not faults, (faults, proof.report.warnings)
+    return proof
+
+
+def cli(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, "-m", "trtgraft", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+    )

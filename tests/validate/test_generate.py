@@ -1,0 +1,25 @@
+import numpy as np
+
+from tests.support import open_pipeline
+from trtgraft.graph.surgery import Surgery
+from trtgraft.validate.generate import generate_inputs
+
+
+def test_inputs_suit_their_uses(tmp_path):
+    text = """(float[b,t] x, int64[b,t] ids, int64[b,t] attention_mask, int64[b] lengths,
+        int64[b,t] plain, float[b,t] p) => (float[b,t] y, float[b,t] coin)
+        <float[5] table = {1, 2, 3, 4, 5}> {
+        narrow = Cast<to = 6>(ids)
+        y = Gather(table, narrow)
+        coin = Bernoulli(p) }"""
+    pipeline = open_pipeline(text, tmp_path, dims={"b": 6, "t": 40})
+    model = pipeline.model
+    surgery = Surgery(model.proto, model.folder)
+    feeds = generate_inputs(surgery, model.inputs, pipeline.report.profile, "opt", seed=0)
+    for name in ("x", "plain"):
+        assert feeds[name].min() < 0 < feeds[name].max()
+    assert set(feeds["ids"].flat) == {0, 1, 2, 3, 4}
+    mask = feeds["attention_mask"]
+    assert mask[0].all() and not mask.all() and np.all(np.diff(mask) <= 0)
+    assert feeds["lengths"].max() == 40 and feeds["lengths"].min() >= 1
+    assert feeds["p"].min() > 0 and feeds["p"].max() < 1
