@@ -30,8 +30,8 @@ from trtgraft.rewrites import rewrite_model
 from trtgraft.rewrites.context import Rewritten
 from trtgraft.validate.cases import make_cases
 from trtgraft.validate.data import read_samples
-from trtgraft.validate.noise import with_known_noise
 from trtgraft.validate.oracle import ORT, Oracle, OracleError, RejectedInputsError
+from trtgraft.validate.repairs import repaired
 from trtgraft.validate.validator import Validator
 
 if TYPE_CHECKING:
@@ -130,9 +130,7 @@ class Pipeline:
 
         try:
             if validator := self._reference():
-                oracle = Oracle(
-                    with_known_noise(rewritten.model, folder, rewritten.streams), folder
-                )
+                oracle = Oracle(repaired(rewritten.model, folder, rewritten.streams), folder)
                 self.report.checks += validator.check("graph", run, "fp32")
         except RejectedInputsError as problem:
             raise ConversionError(

@@ -78,6 +78,7 @@ def test_a_large_fill_is_never_a_weight(fill, level, tmp_path):
     ("kind", "start", "limit", "step", "count"),
     [
         ("int64", 2**60 + 1, 2**60 + 9001, 3, 3000),
+        ("int64", 2**60 + 1, 2**60 + 9, 3, 3),
         ("int64", 5, 1, 1, 0),
         ("int32", 2**30 + 5000, 2**30, -1, 5000),
         ("int16", -3000, 3000, 2, 3000),

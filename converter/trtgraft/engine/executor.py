@@ -145,13 +145,13 @@ class Executor:
             )
 
     def _output_shape(self, name: str) -> Shape:
-        dims = self._context.get_tensor_shape(name)
-        if dims.__len__() < 0:  # how TensorRT marks a failure; len() would raise
+        try:
+            return tuple(self._context.get_tensor_shape(name))
+        except (RuntimeError, ValueError):
             raise InputError(
                 f"The inputs' shapes do not suit each other: {self._trt.take_errors()}. "
                 "Dimensions of one name must be equal."
-            )
-        return tuple(dims)
+            ) from None
 
     def _collect(self, spec: TensorSpec, on_gpu: bool) -> Any:
         name, dtype = spec.name, np.dtype(spec.dtype)

@@ -81,7 +81,9 @@ def required_environment(flavour: str, precision: str) -> dict[str, str]:
 def polygraphy_for(trt: TensorRT) -> Any:
     """Polygraphy's TensorRT backend. It binds to one flavour for the life of the process."""
     from polygraphy import config
+    from polygraphy.logger import G_LOGGER
 
+    G_LOGGER.module_severity = G_LOGGER.CRITICAL
     config.USE_TENSORRT_RTX = trt.target.flavour == RTX
     backend = importlib.import_module("polygraphy.backend.trt")
     importlib.import_module("polygraphy.backend.trt.util").__dict__["TRT_LOGGER"] = trt.logger

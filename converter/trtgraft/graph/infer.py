@@ -38,6 +38,8 @@ def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> l
         return [Fact.of_tensor(node.attribute[0].t)]
     if node.op_type in ("Shape", "Size") and inputs and (measured := _measure(node, inputs[0])):
         return [measured]
+    if node.op_type == "Range" and (counted := _integer_range(inputs)):
+        return [counted]
     outputs = _apply_shape_rule(node, inputs, opset)
     values = [fact.value for fact in inputs if fact.value is not None and fact.is_plain]
     if (
@@ -59,6 +61,16 @@ def _measure(node: onnx.NodeProto, fact: Fact) -> Fact | None:
         return None
     shape = np.array(sizes, np.int64)
     return Fact.of_array(shape if node.op_type == "Shape" else np.array(shape.prod()))
+
+
+def _integer_range(inputs: Sequence[Fact]) -> Fact | None:
+    """ONNX and some ONNX Runtime releases count in doubles, which is wrong above 2^53."""
+    values = [fact.value for fact in inputs if fact.value is not None and fact.value.size == 1]
+    if len(values) != 3 or values[0].dtype.kind != "i" or not values[2]:
+        return None
+    numbers = range(*(value.item() for value in values))
+    fact = Fact(values[0].dtype, (len(numbers),))
+    return Fact.of_array(np.array(numbers, fact.dtype)) if fact.is_small else fact
 
 
 def _apply_shape_rule(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) -> list[Fact]:

@@ -17,8 +17,8 @@ from trtgraft.graph.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, distance, mismatch_in_form
-from trtgraft.validate.noise import with_known_noise
 from trtgraft.validate.oracle import Oracle, RejectedInputsError
+from trtgraft.validate.repairs import repaired
 from trtgraft.validate.rounding import FLOAT64, RoundingProbe
 from trtgraft.validate.ties import only_ties_differ
 
@@ -33,7 +33,7 @@ class Validator:
         announce("running the reference")
         self._options = options
         self._folder = model.folder
-        self._graph = with_known_noise(model.proto, model.folder)
+        self._graph = repaired(model.proto, model.folder)
         self._oracle = Oracle(self._graph, model.folder)
         self.reference = self._oracle.name
         self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
