@@ -45,9 +45,6 @@ def main(folder: Path) -> None:
     engines = timing.in_parallel(timing.start, [plan for plan, _ in built] + stocks)
     feeds = [opt_inputs(model, report) for model, (_, report) in zip(models, built, strict=True)]
     pairs = list(zip(engines[: len(models)], engines[len(models) :], strict=True))
-    timing.in_parallel(
-        lambda i: timing.warm_up(engines[i], feeds[i % len(models)]), range(len(engines))
-    )
     print("| Model | Passed | Worst error / signal | Ours, ms | Stock, ms | Ours / stock |")
     print("|---|---|---|---|---|---|")
     for model, (_, report), pair, inputs in zip(models, built, pairs, feeds, strict=True):

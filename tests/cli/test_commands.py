@@ -63,7 +63,8 @@ def test_a_missing_range_is_exit_2_with_a_command_that_works(demo):
     "flags",
     [
         "--minShapes=features:1x4x1 --optShapes=features:2x4x8 --maxShapes=features:3x4x9",
-        "--trt-min-shapes features:[1,4,1] --trt-opt-shapes features:[2,4,8] --trt-max-shapes *:[3,4,9]",
+        "--trt-min-shapes features:[1,4,1] --trt-opt-shapes features:[2,4,8] "
+        "--trt-max-shapes *:[3,4,9]",
     ],
 )
 def test_other_tools_spellings(demo, flags, tmp_path):

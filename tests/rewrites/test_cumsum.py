@@ -10,7 +10,15 @@ from trtgraft.graph.protos import all_nodes
 from trtgraft.rewrites import scan_cost
 
 FLAGS = list(itertools.product((0, 1), repeat=2))
-FORMS = [scan_cost.NATIVE, scan_cost.SHIFTED, scan_cost.TRANSPOSED, scan_cost.BLOCKED]
+# Each form, with the shortest and a long length that it takes.
+FORMS = {
+    scan_cost.NATIVE: (0, 20011),
+    scan_cost.TRANSPOSED: (0, 20011),
+    scan_cost.BLOCKED: (0, 20011),
+    scan_cost.SHIFTED: (0, 20),
+    scan_cost.STAGED: (1, 70),
+    scan_cost.CHAINED: (1, 70),
+}
 
 
 def four_scans(kind, shape, axis, opset=17):
@@ -36,10 +44,10 @@ def test_every_form_on_static_shapes(form, shape, axis, force, level, tmp_path):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("opset", [11, 17])
-def test_every_form_from_empty_to_the_longest(form, opset, force, level, tmp_path):
+def test_every_form_from_the_shortest_to_the_longest(form, opset, force, level, tmp_path):
     force(form)
-    longest = 20 if form == scan_cost.SHIFTED else 20011
-    dims = {"n": (0, 9, longest), "batch": (1, 2, 3)}
+    shortest, longest = FORMS[form]
+    dims = {"n": (shortest, 9, longest), "batch": (1, 2, 3)}
     edges = [{"x": np.full((2, n, 2), 3)} for n in (1, 2, min(longest, 8192), min(longest, 8193))]
     prove(
         four_scans("int64", ("batch", "n", 2), 1, opset), tmp_path, level, dims=dims, inputs=edges
@@ -49,7 +57,7 @@ def test_every_form_from_empty_to_the_longest(form, opset, force, level, tmp_pat
 @pytest.mark.parametrize("form", FORMS)
 def test_an_infinity_spoils_only_what_follows_it(form, force, level, tmp_path):
     force(form)
-    x = np.ones((2, 20 if form == scan_cost.SHIFTED else 20000))
+    x = np.ones((2, FORMS[form][1]))
     x[0, 7], x[0, -3] = np.inf, np.nan
     prove(four_scans("float", x.shape, 1), tmp_path, level, inputs={"x": x})
 
@@ -61,7 +69,9 @@ def test_an_infinity_spoils_only_what_follows_it(form, force, level, tmp_path):
         ((8192, 8192), 1, scan_cost.NATIVE),
         ((8192, 8192), 0, scan_cost.TRANSPOSED),
         ((64, 2**20), 1, scan_cost.BLOCKED),
-        ((2**20, 64), 1, scan_cost.SHIFTED),
+        ((2**20, 64), 1, scan_cost.STAGED),
+        ((2**25, 2), 1, scan_cost.SHIFTED),
+        ((256, 512, 512), 0, scan_cost.CHAINED),
         ((2**20, 64), 0, scan_cost.BLOCKED),
         ((8, 128), 1, scan_cost.NATIVE),
         ((1, 25, 34), 1, scan_cost.NATIVE),
@@ -71,7 +81,14 @@ def test_the_form_follows_the_shape(shape, axis, form):
     assert scan_cost.choose_form([shape], axis, 4, static=True) == form
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2**20,), 0), ((1000003,), 0), ((2**16, 7), 1)])
+def test_forms_that_take_no_empty_tensor_are_not_chosen_for_one():
+    shapes = [(0, 64), (2**20, 64), (2**20, 64)]
+    assert scan_cost.choose_form(shapes, 1, 4, static=True) == scan_cost.SHIFTED
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**20,), 0), ((1000003,), 0), ((2**16, 7), 1), ((4, 1040, 2001), 1)]
+)
 def test_chosen_forms_on_large_tensors(shape, axis, level, tmp_path):
     proof = prove(four_scans("float", shape, axis), tmp_path, level)
     assert {decision.action for decision in proof.report.decisions} == {"rewritten"}
@@ -142,7 +159,8 @@ def test_a_computed_axis_costs_one_scan(level, tmp_path):
 def test_in_a_loop_body(force, level, tmp_path):
     force(scan_cost.SHIFTED)
     text = """(float[3,5] x) => (float[3,5] y) <int64 trips = {3}, bool go = {1}, int64 a = {1}> {
-        y = Loop(trips, go, x) <body = step (int64 i, bool c, float[3,5] v) => (bool d, float[3,5] w) {
+        y = Loop(trips, go, x) <body =
+        step (int64 i, bool c, float[3,5] v) => (bool d, float[3,5] w) {
             d = Identity(c)
             w = CumSum(v, a) }> }"""
     assert "CumSum" not in prove(text, tmp_path, level).ops

@@ -65,7 +65,8 @@ def test_a_shape_that_is_an_input(level, tmp_path):
 )
 def test_a_large_fill_is_never_a_weight(fill, level, tmp_path):
     text = f"""(float[1] x) => (float y)
-        <int64[2] s = {{4096, 4096}}, int64 zero = {{0}}, int64 one = {{1}}, int64 count = {{16777216}}> {{
+        <int64[2] s = {{4096, 4096}},
+        int64 zero = {{0}}, int64 one = {{1}}, int64 count = {{16777216}}> {{
         {fill}
         a = Add(k, x)
         y = ReduceMax<keepdims = 0>(a) }}"""
@@ -97,7 +98,8 @@ def test_constant_ranges(kind, start, limit, step, count, level, tmp_path):
 
 @pytest.mark.parametrize(("kind", "code"), [("int64", 7), ("int32", 6), ("int16", 5), ("float", 1)])
 def test_a_range_as_long_as_a_dimension(kind, code, level, tmp_path):
-    text = f"""(float[n] x) => ({kind}[m] y) <int64 i = {{0}}, {kind} a = {{-3}}, {kind} c = {{2}}> {{
+    text = f"""(float[n] x) => ({kind}[m] y)
+        <int64 i = {{0}}, {kind} a = {{-3}}, {kind} c = {{2}}> {{
         s = Shape(x)
         n = Gather(s, i)
         b = Cast<to = {code}>(n)

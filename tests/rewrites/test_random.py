@@ -101,7 +101,8 @@ def test_multinomial_follows_unnormalised_logits(level, tmp_path):
 
 
 def test_dropout_with_a_run_time_mode(level, tmp_path):
-    text = f"""(float[{N}] x, bool training) => (float[{N}] y, bool[{N}] mask) <float r = {{0.25}}> {{
+    text = f"""(float[{N}] x, bool training) => (float[{N}] y, bool[{N}] mask)
+        <float r = {{0.25}}> {{
         y, mask = Dropout(x, r, training) }}"""
     x = np.full(N, 3.0)
     proof = prove(text, tmp_path, level, inputs=[{"x": x, "training": t} for t in (True, False)])

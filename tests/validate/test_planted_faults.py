@@ -9,7 +9,8 @@ from tests.support import SOME_RTX, cli, open_pipeline, parse, save
 
 GOOD = """(float[4,64] x, int64[8] k) => (float[4,64] act, float[4,64] sums, float[4,64] noisy,
     int64[8] counts, float[4,64] root)
-    <int64 axis = {-1}, int64 big = {1000000}, int64 other = {1000001}, float two = {2}, float less = {0.9}> {
+    <int64 axis = {-1}, int64 big = {1000000}, int64 other = {1000001},
+    float two = {2}, float less = {0.9}> {
     act = LeakyRelu<alpha = 0.1>(x)
     sums = CumSum<reverse = 1>(x, axis)
     noise = RandomUniformLike(x)

@@ -10,12 +10,12 @@ from trtgraft.validate.validator import Validator
 CUMSUM = "(float[n] x) => (float[n] y) <int64 a = {0}> { y = CumSum(x, a) }"
 
 
-def judge(text, folder, x, y, **options):
+def judge(text, folder, x, y, precision="fp32", **options):
     """The verdict on a runner that returns `y` for `x`."""
     model = open_pipeline(text, folder, inputs={"x": x}).model
     case = Case("case", {"x": np.asarray(x, model.inputs[0].dtype)}, generated=False)
     validator = Validator(model, [case], Options.parse(options))
-    return validator.check("engine", lambda feeds: {"y": np.asarray(y)}, "fp32")[0].outputs[0]
+    return validator.check("engine", lambda feeds: {"y": np.asarray(y)}, precision)[0].outputs[0]
 
 
 def test_a_long_sum_is_not_blamed_for_the_references_rounding(tmp_path):
@@ -34,6 +34,19 @@ def test_limits_that_the_user_gives_are_never_widened(tmp_path):
     assert judge(CUMSUM, tmp_path, x, exact, rtol=1e-4).verdict == "failed"
     assert judge(CUMSUM, tmp_path, [1, 1], [1.0, 2.4], atol=0.5).verdict == "passed"
     assert judge(CUMSUM, tmp_path, [1, 1], [1.0, 2.00001], atol=1e-9).verdict == "failed"
+
+
+def test_tf32_is_excused_only_what_its_rounding_is_measured_to_do(tmp_path):
+    text = "(float[1,2] x) => (float[1,1] y) <float[2,1] w = {1, -1}> { y = MatMul(x, w) }"
+
+    def verdict(x, share, precision="tf32"):
+        return judge(text, tmp_path, [x], [[(x[0] - x[1]) * (1 + share)]], precision).verdict
+
+    exact, cancelling = [1.0, 0.96875], [1.0004, 0.96875]
+    assert verdict(exact, 0.012) == "failed"
+    assert verdict(cancelling, 0.012) == "passed"
+    assert verdict(cancelling, 0.012, "fp32") == "failed"
+    assert verdict(cancelling, 0.025) == "failed"
 
 
 def test_an_ill_conditioned_output_is_inconclusive(tmp_path):

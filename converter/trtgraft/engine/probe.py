@@ -34,9 +34,9 @@ def gpu_problem(trt: TensorRT, folder: Path) -> str | None:
     try:
         y = Executor(trt, build_probe(trt, folder)).run({"x": np.array([1, -2])})["y"]
     except Error as problem:
-        reason = str(problem).partition(": ")[2].partition(". ")[0] or str(problem)
+        reason = str(problem).partition(". ")[0].rpartition(": ")[2].rpartition("(")[2].rstrip(")")
     else:
         if y.tolist() == [-1, 2]:
             return None
         reason = "a one-node engine gave a wrong answer"
-    return f"{trt.target} cannot use this {gpu.name} ({reason}). {advice_for(trt.target, gpu)}"
+    return f"{trt.target} cannot use this {gpu.name}: {reason}.\n{advice_for(trt.target, gpu)}"

@@ -42,9 +42,9 @@ def obstacle_to_running(
     """Why no engine can run here, in a few words. Raises if that is too little evidence."""
     problem, gpu = gpu_problem(trt, folder), find_gpu()
     if problem and require in (None, "engine"):
-        raise MachineError(f"{problem} Or settle for less with `--require build`.")
+        raise MachineError(f"{problem}\nOr settle for less with `--require build`.")
     if problem:
-        report.warn(problem)
+        report.warn(problem.replace("\n", " "))
         return "the GPU is unusable"
     if gpu is None and require == "engine":
         raise MachineError(

@@ -27,9 +27,12 @@ _SENSITIVE_OPS = (
 )
 _MOST_WIDENED_CONSUMERS = 8  # in a chain, so that a residual stream does not end up in FP32
 
+_WITHOUT_THE_LAYER = (scan_cost.SHIFTED, scan_cost.STAGED, scan_cost.CHAINED)
 _EXPLANATIONS = {
     scan_cost.NATIVE: "cumulative layer",
     scan_cost.SHIFTED: "shifted adds, since the rows are short",
+    scan_cost.STAGED: "shifted adds in two stages, since the rows are short",
+    scan_cost.CHAINED: "chained adds in blocks, since the rows are strided",
     scan_cost.TRANSPOSED: "cumulative layer on a transposed copy, since the rows are strided",
     scan_cost.BLOCKED: "cumulative layer in blocks, since the rows are long and few",
 }
@@ -86,7 +89,7 @@ class _Lowering:
         scan = replace(scan, axis=int(index[0]) % scan.rank)
         form = self._form(x, scan, shapes)
         why = _EXPLANATIONS[form]
-        if self._must_be_alike and form != scan_cost.SHIFTED:
+        if self._must_be_alike and form not in _WITHOUT_THE_LAYER:
             why += "; made forward on the last axis, since this TensorRT merges unlike scans"
         elif form == scan_cost.NATIVE and axis.fact.shape == ():
             return None, why
@@ -118,8 +121,11 @@ class _Lowering:
         dtype = x.dtype
         if dtype.kind == "u":
             x = x.to(np.int64)  # wraps alike, and every operator below takes it
-        if form == scan_cost.SHIFTED:
-            y = scan_forms.shifted_adds(b, x, scan, max(shape[scan.axis] for shape in shapes))
+        longest = max((shape[scan.axis] for shape in shapes), default=0)
+        if form == scan_cost.CHAINED:
+            y = scan_forms.chained(b, x, scan, longest)
+        elif form in _WITHOUT_THE_LAYER:
+            y = scan_forms.shifted_adds(b, x, scan, longest, staged=form == scan_cost.STAGED)
         elif form == scan_cost.NATIVE and not self._must_be_alike:
             y = scan_forms.native(b, x, scan)
         else:

@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtgraft.core.shapes import Shape
-from trtgraft.rewrites.scan_forms import BLOCK, even_block
+from trtgraft.rewrites.scan_forms import BLOCK, chain_block, even_block
 
-NATIVE, SHIFTED, TRANSPOSED, BLOCKED = "native", "shifted", "transposed", "blocked"
+NATIVE, TRANSPOSED, BLOCKED = "native", "transposed", "blocked"
+SHIFTED, STAGED, CHAINED = "shifted", "staged", "chained"  # these use no cumulative layer
 
 _LAUNCH = 4500.0
 _COPY_PER_BYTE = 0.0005
 _PER_ROW = 3.9
 _PER_ELEMENT_OF_ONE_ROW = 1.15
-_LONGEST_SHIFTED = 512
+_COALESCED_STRIDE = 32
 _MAX_RANK = 8
 # The estimate is rough, so the stock layer stays unless another form wins clearly.
 _CLEAR_WIN = 0.85
@@ -46,13 +47,19 @@ def choose_form(shapes: Sequence[Shape], axis: int, itemsize: int, static: bool)
     """The best form over the min, opt and max `shapes` that is a clear win at opt."""
     loads = [_workload(shape, axis, itemsize) for shape in shapes]
     longest = max(load.length for load in loads)
-    forms = [NATIVE, TRANSPOSED]
-    if longest <= _LONGEST_SHIFTED:
-        forms.append(SHIFTED)
-    if longest > BLOCK and len(shapes[0]) < _MAX_RANK:
-        forms.append(BLOCKED)
-    padded = not (static and even_block(longest))
-    times = {form: [_time(form, load, longest, padded) for load in loads] for form in forms}
+    never_empty = all(load.rows * load.length for load in loads)
+    can_split_axis = len(shapes[0]) < _MAX_RANK
+    coalesced = loads[len(loads) // 2].stride >= _COALESCED_STRIDE
+    applies = {
+        NATIVE: True,
+        TRANSPOSED: True,
+        BLOCKED: longest > BLOCK and can_split_axis,
+        SHIFTED: longest <= 256,
+        STAGED: 16 < longest <= 512 and never_empty and not coalesced,
+        CHAINED: 8 < longest <= 2048 and never_empty and coalesced and can_split_axis,
+    }
+    forms = [form for form in applies if applies[form]]
+    times = {form: [_time(form, load, longest, static) for load in loads] for form in forms}
     opt = len(loads) // 2
     winners = [form for form in forms if times[form][opt] < _CLEAR_WIN * times[NATIVE][opt]]
     return min(winners, key=lambda form: sum(times[form]), default=NATIVE)
@@ -63,15 +70,22 @@ def _workload(shape: Shape, axis: int, itemsize: int) -> _Workload:
     return _Workload(math.prod(shape[:axis]) * stride, shape[axis], stride, itemsize)
 
 
-def _time(form: str, load: _Workload, longest: int, padded: bool) -> float:
+def _time(form: str, load: _Workload, longest: int, static: bool) -> float:
     if form == NATIVE:
         # A strided row wastes most of each memory transaction.
         return load.layer(load.rows, load.length, max(1.2, min(0.8 * load.stride, 10)))
     if form == TRANSPOSED:
         return load.transposes + load.layer(load.rows, load.length)
     if form == SHIFTED:
-        passes = min(1.1 + longest / 20, 5.2 if longest <= 256 else 6)
-        return _LAUNCH * (1 + (longest > 32)) + passes * load.copy
+        # The further apart a row's values are, the less a cache helps to reread them.
+        per_term = 1 / 19 if load.stride <= 256 else 1 / 10 if load.stride < 2**15 else 1 / 4.2
+        return _LAUNCH + (1.1 + longest * per_term) * load.copy
+    if form == STAGED:
+        return 3 * _LAUNCH + (2.9 + longest / 110) * load.copy
+    if form == CHAINED:
+        padded = not static or longest % chain_block(longest) != 0
+        return 5 * _LAUNCH + (3.3 + padded) * load.copy
+    padded = not (static and even_block(longest))
     count = max(math.ceil(load.length / BLOCK), 1)
     scan = load.layer(load.rows * count, load.length // count)
     return load.transposes + scan + (2 + padded) * _LAUNCH + (1 + padded) * load.copy

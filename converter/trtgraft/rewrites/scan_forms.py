@@ -1,10 +1,13 @@
-"""Ways to compute one cumulative sum. Each is right for every length, zero included.
+"""Ways to compute one cumulative sum. Each is right, or fails loudly, at every length.
 
 TensorRT's cumulative layer gives each row to one thread block. That is fast for many long,
 contiguous rows, and these forms turn other shapes into that one, or avoid the layer.
 """
 
+import operator
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -47,24 +50,57 @@ def delay(b: Builder, x: Value, scan: Scan, steps: int) -> Value:
     return b.slice(padded, scan.axis, start, stop)
 
 
-def shifted_adds(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
-    """For short rows: add delayed copies, in pointwise layers that TensorRT fuses."""
+def shifted_adds(b: Builder, x: Value, scan: Scan, longest: int, staged: bool = False) -> Value:
+    """For short rows: add delayed copies, in pointwise layers that TensorRT fuses.
+
+    A fused kernel reads `longest` values for each output. Two `staged` ones read far fewer, but
+    take no empty tensor.
+    """
     if not (x.fact.shape and x.fact.shape[scan.axis] is not None):
         x = _insist_on_length(b, x, scan, longest)
     if scan.exclusive:
         x = delay(b, x, scan, 1)
-    radix, reach = _radix(longest), 1
+    reach = 1
     while reach < longest:
-        partial = x
-        for steps in range(reach, min(radix * reach, longest), reach):
+        x = partial = _materialise(b, x, scan.rank) if staged and reach == 16 else x
+        for steps in range(reach, min(4 * reach, longest), reach):
             x = x + delay(b, partial, scan, steps)
-        reach *= radix
+        reach *= 4
     return x
 
 
-def _radix(longest: int) -> int:
-    """Radix 4 fuses into one kernel; past this length, radix 2's two kernels are faster."""
-    return 4 if longest <= 72 else 2
+def _materialise(b: Builder, x: Value, rank: int) -> Value:
+    """Write x's first element onto itself. TensorRT fuses nothing across a scatter, and of the
+    layers that stop it recomputing x for each reader, this is the cheapest."""
+    first = b.Reshape(b.Slice(x, [0] * rank, [1] * rank), [1])
+    return b.ScatterND(x, b.constant([[0] * rank], np.int64), first)
+
+
+def chain_block(longest: int) -> int:
+    return 8 if longest <= 256 else 16
+
+
+def chained(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
+    """For strided rows of middling length: total small blocks, scan the totals, and then add
+    along each block. Neighbouring threads read neighbouring rows. It takes no empty tensor."""
+    axis, size = scan.axis, chain_block(longest)
+    sizes = [b.size(x, index) for index in range(scan.rank)]
+    length, before, after = sizes[axis], sizes[:axis], sizes[axis + 1 :]
+    count = (length + (size - 1)) / size
+    even = length.fact.value is not None and length.fact.value.item() % size == 0
+    if not even:
+        x = _pad(b, x, scan.rank, axis, count * size - length, at_end=True)
+    blocks = b.Reshape(x, b.vector([*before, count, size, *after]))
+    order = range(size)[::-1] if scan.reverse else range(size)
+    terms = [b.slice(blocks, axis + 1, index, index + 1) for index in order]
+    across = replace(scan, rank=scan.rank + 1, exclusive=True)
+    totals = _materialise(b, reduce(operator.add, terms), across.rank)
+    most = -(-longest // size)
+    carried = _materialise(b, shifted_adds(b, totals, across, most, most > 64), across.rank)
+    running = list(accumulate(terms[:-1] if scan.exclusive else terms, initial=carried))[-size:]
+    joined = b.Concat(*(running[::-1] if scan.reverse else running), axis=axis + 1)
+    y = b.Reshape(joined, b.vector([*before, count * size, *after]))
+    return y if even else b.slice(y, axis, 0, length)
 
 
 def _insist_on_length(b: Builder, x: Value, scan: Scan, longest: int) -> Value:

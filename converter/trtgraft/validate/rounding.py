@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from trtgraft.core.arrays import Array, Feeds, is_float
-from trtgraft.graph.builder import Builder, Replacement, replace_nodes
+from trtgraft.graph.builder import Builder, Replacement, Value, replace_nodes
 from trtgraft.graph.edit import edit
 from trtgraft.graph.evaluate import has_kernel
 from trtgraft.graph.flow import MOVERS
@@ -17,6 +17,8 @@ from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError
 
 FLOAT64 = "a float64 run"
+
+_MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
 
 
 class RoundingProbe:
@@ -39,6 +41,16 @@ class RoundingProbe:
             nudged = {name: _nudge(array) for name, array in feeds.items()}
             runs["inputs moved by one rounding"] = self._reference.run(nudged)
         return runs
+
+    def tf32_run(self, feeds: Feeds) -> Feeds | None:
+        """The model with only one change: its matrix operands are rounded as TF32 rounds them."""
+        with suppress(OracleError):
+            return self._tf32.run(feeds)
+        return None
+
+    @cached_property
+    def _tf32(self) -> Oracle:
+        return Oracle(edit(self._model, self._folder, _in_tf32), self._folder)
 
     @cached_property
     def _optimised(self) -> Oracle:
@@ -74,6 +86,21 @@ def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:
 
     replace_nodes(surgery, widen)
     return surgery.export(), not missed
+
+
+def _in_tf32(surgery: Surgery) -> onnx.ModelProto:
+    def shorten(x: Value) -> Value:
+        split = x * (2.0**13 + 1)  # Veltkamp's split, which leaves 11 significant bits
+        return split - (split - x)
+
+    def round_operands(b: Builder) -> Replacement:
+        if op_of(b.node) not in _MATRIX_OPS or b.input(0).dtype != np.float32:
+            return None
+        operands = [b.value(tensor) for tensor in b.node.inputs if tensor.name]
+        return b.repeat(*map(shorten, operands[:2]), *operands[2:])
+
+    replace_nodes(surgery, round_operands)
+    return surgery.export()
 
 
 def _nudge(array: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Validator:
         self._oracle = Oracle(self._graph, model.folder)
         self.reference = self._oracle.name
         self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
-        self._other_runs: dict[int, dict[str, Feeds]] = {}
+        self._measurements: dict[tuple[str, int], Any] = {}
         self.warnings: list[str] = []
         self._expected = [(c, want) for c in cases if (want := self._expect(c, cases)) is not None]
 
@@ -73,12 +74,11 @@ class Validator:
                 if (fault := mismatch_in_form(got, want)) is not None or got is None:
                     outputs.append(Comparison(name, FAILED, note=fault or ""))
                     continue
-                tolerance = self._tolerance(name, precision)
-                result = compare(name, got, want, tolerance)
+                result = compare(name, got, want, self._tolerance(name, precision))
                 if result.verdict == FAILED and noise != "seeded" and self._is_noisy(name):
                     result = _unseeded(name, got, run(case.feeds)[name], noise)
                 elif result.verdict == FAILED:
-                    result = self._reconsider(result, case, got, want, tolerance)
+                    result = self._reconsider(result, case, got, want, precision)
                 outputs.append(result)
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
             checks.append(
@@ -112,26 +112,42 @@ class Validator:
         return Tolerance(max(DEFAULT_RTOL[kind] for kind in kinds))
 
     def _reconsider(
-        self, failure: Comparison, case: Case, got: Array, want: Array, tolerance: Tolerance
+        self, failure: Comparison, case: Case, got: Array, want: Array, precision: str
     ) -> Comparison:
-        """Before failing, see whether the reference is to blame."""
+        """Before failing, see whether a tie or rounding explains the difference."""
         name = failure.output
         if not is_float(want.dtype):
             output = next(t for t in self._surgery.graph.outputs if t.name == name)
+            tolerance = self._tolerance(name, precision)
             if only_ties_differ(self._surgery, output, case.feeds, got, want, tolerance):
                 return Comparison(name, PASSED, note="indices differ only where their scores tie")
             return failure
         if failure.max_error is None or self._limits_are_given:
             return failure
-        if id(case) not in self._other_runs:
-            announce("measuring the reference's rounding error", case.name)
-            self._other_runs[id(case)] = self._probe.other_runs(case.feeds)
-        others = {
-            method: run[name]
-            for method, run in self._other_runs[id(case)].items()
-            if run[name].shape == want.shape
-        }
-        return _allow_for_rounding(failure, got, want, others)
+        announce("measuring rounding error", case.name)
+        others = self._once("reference", case, self._probe.other_runs)
+        comparable = {m: run[name] for m, run in others.items() if run[name].shape == want.shape}
+        result = _allow_for_rounding(failure, got, want, comparable)
+        if result.verdict == FAILED and precision == "tf32":
+            rounded = self._once("tf32", case, self._probe.tf32_run)
+            if rounded and rounded[name].shape == want.shape:
+                return _allow_for_tf32(result, distance(rounded[name], want))
+        return result
+
+    def _once(self, kind: str, case: Case, measure: Callable[[Feeds], Any]) -> Any:
+        if (kind, id(case)) not in self._measurements:
+            self._measurements[kind, id(case)] = measure(case.feeds)
+        return self._measurements[kind, id(case)]
+
+
+def _allow_for_tf32(failure: Comparison, effect: float) -> Comparison:
+    """TF32 has FP16's significand, so it is never excused more than FP16 is."""
+    widened = min(_ROUNDING_MULTIPLE * effect, DEFAULT_RTOL["float16"] * (failure.signal or 0.0))
+    if not widened > (failure.limit or 0.0):
+        return failure
+    note = f"limit widened: TF32 rounding alone moves the reference by {effect:.1e}"
+    verdict = PASSED if (failure.max_error or 0.0) <= widened else FAILED
+    return replace(failure, verdict=verdict, limit=widened, note=note)
 
 
 def _allow_for_rounding(
