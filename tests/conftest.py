@@ -1,6 +1,12 @@
 import pytest
 
+from trtgraft.core.target import RTX
+from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.engine.gpu import find_gpu
+
+
+def pytest_report_header():
+    return f"{import_tensorrt(RTX).target}; GPU: {find_gpu()}"
 
 
 def pytest_runtest_setup(item):

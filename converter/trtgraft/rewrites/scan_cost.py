@@ -19,6 +19,8 @@ _COPY_PER_BYTE = 0.0005
 _PER_ROW = 3.9
 _PER_ELEMENT_OF_ONE_ROW = 1.15
 _COALESCED_STRIDE = 32
+# How many shifted terms cost one copy, by stride: caches help less as values lie further apart.
+_TERMS_PER_COPY = ((_COALESCED_STRIDE, 19), (512, 30), (2**15, 10), (math.inf, 4.2))
 _MAX_RANK = 8
 # The estimate is rough, so the stock layer stays unless another form wins clearly.
 _CLEAR_WIN = 0.85
@@ -77,9 +79,8 @@ def _time(form: str, load: _Workload, longest: int, static: bool) -> float:
     if form == TRANSPOSED:
         return load.transposes + load.layer(load.rows, load.length)
     if form == SHIFTED:
-        # The further apart a row's values are, the less a cache helps to reread them.
-        per_term = 1 / 19 if load.stride <= 256 else 1 / 10 if load.stride < 2**15 else 1 / 4.2
-        return _LAUNCH + (1.1 + longest * per_term) * load.copy
+        terms = next(terms for below, terms in _TERMS_PER_COPY if load.stride < below)
+        return _LAUNCH + (1.1 + longest / terms) * load.copy
     if form == STAGED:
         return 3 * _LAUNCH + (2.9 + longest / 110) * load.copy
     if form == CHAINED:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# TensorRT-RTX 1.7 refuses Hopper GPUs (H100, H200), which 1.6 runs on.
+HOPPER := $(filter 9.0,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
+RTX ?= $(if $(HOPPER),1.6,1.7)
+
+.PHONY: demo test gpu-test lint
+
+demo: .venv/runtime-$(RTX)
+	$(BIN)/python models/demo.py out/demo.onnx
+	$(BIN)/trtgraft convert out/demo.onnx --dim batch=1:2:4 --dim frames=1:48000:96000
+
+test: .venv/runtime-$(RTX) .venv/tools
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+
+gpu-test:
+	$(MAKE) test PYTEST_FLAGS="-m gpu"
+
+lint: .venv/runtime-$(RTX) .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11+: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/runtime-$(RTX): pyproject.toml | $(BIN)/python
+	$(PIP) --editable . 'tensorrt-rtx==$(RTX).*'
+	rm -f .venv/runtime-*
+	touch $@
+
+.venv/tools: pyproject.toml | .venv/runtime-$(RTX)
+	$(PIP) --editable '.[dev]'
+	touch $@
