@@ -50,7 +50,7 @@ def detr() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
         "pixel_values": {0: "batch", 2: "height", 3: "width"},
         "pixel_mask": {0: "batch", 1: "height", 2: "width"},
     }
-    return model, inputs, ["logits", "pred_boxes"], axes
+    return model, inputs, ["logits", "pred_boxes", "encoder_last_hidden_state"], axes
 
 
 def hifigan() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
@@ -63,6 +63,8 @@ def hifigan() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
 def keep_variance(model: Any, gain: float) -> None:
     """With the stock initialisation the signal dies out, and any engine would match."""
     for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            torch.nn.init.normal_(layer.weight, std=gain * layer.in_features**-0.5)
         if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.ConvTranspose1d):
             fan_in = layer.in_channels * layer.weight[0, 0].numel()
             fan_in /= layer.stride[0] if layer.transposed else 1
