@@ -1,0 +1,3 @@
+from trtgraft_plugins.cumulative.spec import Cumulative
+
+__all__ = ["Cumulative"]

@@ -1,0 +1,71 @@
+"""How a scan is cut into tiles. It depends on the shape alone, and so do the result's bits.
+
+The tensor is seen as a matrix of `outer * length` rows and `inner` columns. Each column is
+scanned, starting afresh every `length` rows.
+"""
+
+import ctypes
+import math
+from functools import lru_cache
+
+from trtgraft_plugins.runtime.tensor import PACK_BYTES, ceil_div
+
+THREADS = 256
+RUN_BYTES = 128  # about how much of one column a thread scans
+STRIP = 32  # columns in a tile of a wide matrix
+LEAST_RADIX_BITS = 3
+
+
+class Tiling(ctypes.Structure):
+    """Mirrors the struct in tiling.cuh, which explains the fields."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("rows", "columns", "length")),
+        *((name, ctypes.c_int) for name in ("height", "width", "groups", "tiles", "strips")),
+        *((name, ctypes.c_int) for name in ("radix_bits", "levels")),
+    )
+
+
+def run_length(itemsize: int) -> int:
+    """The extra element puts the threads of a warp in different banks, at any tile width."""
+    return RUN_BYTES // itemsize + 1
+
+
+@lru_cache(maxsize=1024)
+def choose(outer: int, length: int, inner: int, itemsize: int) -> Tiling:
+    rows, run = outer * length, run_length(itemsize)
+    width = inner if inner < 2 * STRIP else STRIP
+    while 2 * width <= min(inner, THREADS) and width >= STRIP and rows <= THREADS // width // 2 * run:
+        width *= 2  # few rows: spend the threads on columns
+    groups = THREADS // width
+    most = groups * run
+    # Tiles of whole rows can start on a pack's boundary, whatever the width.
+    step = PACK_BYTES // math.gcd(PACK_BYTES, inner * itemsize) if width == inner else 1
+    whole_scans = most - most % math.lcm(length, step)
+    if rows <= most:
+        height = rows
+    elif 4 * whole_scans >= 3 * most:
+        height = whole_scans  # worth some idle threads, since no tile then waits for another
+    else:
+        height = most - most % step
+    tiles = ceil_div(rows, height)
+    radix_bits = max(LEAST_RADIX_BITS, groups.bit_length() - 1)
+    levels = ceil_div((tiles - 1).bit_length(), radix_bits) if height % length else 0
+    strips = ceil_div(inner, width)
+    return Tiling(rows, inner, length, height, width, groups, tiles, strips, radix_bits, levels)
+
+
+def workspace_used(tiling: Tiling, itemsize: int) -> int:
+    slots = sum(tiling.tiles >> level * tiling.radix_bits for level in range(tiling.levels))
+    return int(slots * tiling.columns * _slot_bytes(itemsize))
+
+
+def workspace_bound(size: int, itemsize: int) -> int:
+    """Enough for any shape of at most `size` elements."""
+    least_height = THREADS // (2 * STRIP) * run_length(itemsize) - PACK_BYTES // itemsize
+    # Rounding up at most doubles the tiles, and the upper levels add less than a half.
+    return 3 * ceil_div(size, least_height) * _slot_bytes(itemsize)
+
+
+def _slot_bytes(itemsize: int) -> int:
+    return 2 * max(itemsize, 4)

@@ -1,0 +1,3 @@
+from trtgraft_plugins.fill.spec import Fill
+
+__all__ = ["Fill"]

@@ -1,0 +1,1 @@
+"""What every plugin shares: fields, compilation, launches and the TensorRT adapter."""

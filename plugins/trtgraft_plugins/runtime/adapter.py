@@ -1,0 +1,145 @@
+"""The one IPluginV3, and its creator. They hand every question on to a `Plugin`."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from trtgraft_plugins.runtime import fields
+from trtgraft_plugins.runtime.dimension import Algebra
+from trtgraft_plugins.runtime.errors import PluginError
+from trtgraft_plugins.runtime.plugin import FORMAT_FIELD, Plugin
+from trtgraft_plugins.runtime.tensor import DType, Tensor
+
+_DTYPES: dict[str, DType] = {
+    "BOOL": np.dtype("bool"),
+    "INT8": np.dtype("int8"),
+    "UINT8": np.dtype("uint8"),
+    "INT32": np.dtype("int32"),
+    "INT64": np.dtype("int64"),
+    "HALF": np.dtype("float16"),
+    "BF16": np.dtype("bfloat16"),
+    "FLOAT": np.dtype("float32"),
+}
+_TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def make_creator(trt: Any, spec: type[Plugin]) -> Any:
+    class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IPluginCreatorV3One.__init__(self)
+            self.name, self.plugin_version = spec.op_type, spec.version
+            self.plugin_namespace = spec.namespace
+            self._fields = _pack(trt, dict.fromkeys((FORMAT_FIELD, *fields.types_of(spec)), ""))
+            self.field_names = trt.PluginFieldCollection(self._fields)
+
+        def create_plugin(self, name: str, collection: Any, phase: Any) -> Any:
+            return _adapter_class(trt)(spec.from_attributes(_unpack(trt, collection)))
+
+    return Creator()
+
+
+@cache
+def _adapter_class(trt: Any) -> Any:
+    """Its bases belong to a flavour of TensorRT, so it cannot be defined before one is chosen."""
+
+    class Adapter(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):  # type: ignore[misc]  # fmt: skip
+        def __init__(self, plugin: Plugin) -> None:
+            for base in Adapter.__bases__:
+                base.__init__(self)  # type: ignore[misc]
+            self.plugin = plugin
+            self.plugin_name, self.plugin_version = plugin.op_type, plugin.version
+            self.plugin_namespace, self.num_outputs = plugin.namespace, plugin.output_count
+            self.metadata_string = self.timing_cache_id = repr(plugin)
+            # TensorRT reads these through bare pointers, after the call that returns them.
+            self._fields = _pack(trt, plugin.serialize())
+            self._collection = trt.PluginFieldCollection(self._fields)
+
+        def get_capability_interface(self, capability: Any) -> Any:
+            return self
+
+        def clone(self) -> Any:
+            return Adapter(self.plugin)
+
+        def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
+            dtypes = self.plugin.output_dtypes([_dtype(each) for each in input_types])
+            return [getattr(trt.DataType, _TYPE_NAMES[dtype]) for dtype in dtypes]
+
+        def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
+            algebra = Algebra(trt, builder)
+            shapes, values = (list(map(algebra.shape, each)) for each in (inputs, shape_inputs))
+            return [algebra.dims(shape) for shape in self.plugin.output_shapes(shapes, values)]
+
+        def supports_format_combination(self, place: int, tensors: Any, input_count: int) -> bool:
+            # Networks are strongly typed, so `get_output_data_types` has judged the types.
+            return bool(tensors[place].desc.format == trt.TensorFormat.LINEAR)
+
+        def configure_plugin(self, inputs: Any, outputs: Any) -> None:
+            self.plugin.output_dtypes([_dtype(each.desc.type) for each in inputs])
+
+        def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+            shapes = [_shape(each.max) for each in inputs]
+            return self.plugin.workspace_size(shapes, [_dtype(each.desc.type) for each in inputs])
+
+        def get_fields_to_serialize(self) -> Any:
+            return self._collection
+
+        def attach_to_context(self, context: Any) -> Any:
+            return self.clone()
+
+        def set_tactic(self, tactic: int) -> None:
+            """There is only the default one, but TensorRT requires the method."""
+
+        def on_shape_change(self, inputs: Any, outputs: Any) -> None:
+            self.plugin.prepare([_dtype(each.type) for each in inputs])
+
+        def enqueue(
+            self,
+            input_descriptions: Any,
+            output_descriptions: Any,
+            inputs: Sequence[int],
+            outputs: Sequence[int],
+            workspace: int,
+            stream: int,
+        ) -> None:
+            self.plugin.enqueue(
+                _tensors(input_descriptions, inputs),
+                _tensors(output_descriptions, outputs),
+                workspace,
+                stream,
+            )
+
+    return Adapter
+
+
+def _dtype(data_type: Any) -> DType:
+    if data_type.name not in _DTYPES:
+        raise PluginError(f"Plugins take no tensors of type {data_type.name}.")
+    return _DTYPES[data_type.name]
+
+
+def _shape(dims: Any) -> tuple[int, ...]:
+    return tuple(dims[axis] for axis in range(len(dims)))
+
+
+def _tensors(descriptions: Any, addresses: Sequence[int]) -> list[Tensor]:
+    return [
+        Tensor(address, _shape(description.dims), _dtype(description.type))
+        for description, address in zip(descriptions, addresses, strict=True)
+    ]
+
+
+def _pack(trt: Any, texts: dict[str, str]) -> list[Any]:
+    kind = trt.PluginFieldType.CHAR
+    return [trt.PluginField(name, text.encode() + b"\0", kind) for name, text in texts.items()]
+
+
+def _unpack(trt: Any, collection: Any) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for field in collection:
+        if field.type in (trt.PluginFieldType.CHAR, trt.PluginFieldType.UNKNOWN):
+            values[field.name] = field.data.tobytes().rstrip(b"\0")
+        else:
+            values[field.name] = field.data.item() if field.size == 1 else field.data.tolist()
+    return values

@@ -1,0 +1,37 @@
+"""Compiled kernels on disk. A cache that is damaged or read-only costs time and nothing else."""
+
+import contextlib
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def read(key: str) -> bytes | None:
+    try:
+        stored = (_folder() / key).read_bytes()
+    except (OSError, RuntimeError):  # RuntimeError: the user has no home
+        return None
+    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return content if hashlib.sha256(content).digest() == digest else None
+
+
+def write(key: str, content: bytes) -> None:
+    """By renaming, so that readers and other writers never meet half a file."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = _folder()
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f"{uuid.uuid4().hex}.draft"
+        try:
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(folder / key)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    if chosen := os.environ.get("TRTGRAFT_KERNEL_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtgraft" / "kernels"

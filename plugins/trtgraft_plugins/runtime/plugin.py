@@ -1,0 +1,116 @@
+"""What a plugin is, with no word of TensorRT."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from trtgraft_plugins.runtime import fields
+from trtgraft_plugins.runtime.errors import FieldError, PluginError
+from trtgraft_plugins.runtime.kernel import Kernel
+from trtgraft_plugins.runtime.tensor import Array, DType, Shape, Tensor
+
+FORMAT_FIELD = "format_version"
+FORMAT_VERSION = 1
+_SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plugin(ABC):
+    """Subclass this as a frozen dataclass: its fields are the plugin's.
+
+    An instance holds nothing but its fields, so any number of contexts and threads can share it.
+    "Inputs" are the node's inputs on the device, in order, without its shape inputs.
+    """
+
+    op_type: ClassVar[str]
+    version: ClassVar[str] = "1"
+    namespace: ClassVar[str] = "trtgraft"
+    output_count: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        for name, kind in fields.types_of(type(self)).items():
+            value = fields.checked(getattr(self, name), kind, f"{self.op_type}: {name}")
+            object.__setattr__(self, name, value)
+
+    @property
+    def shape_inputs(self) -> tuple[int, ...]:
+        """The places, among the node's inputs, of those whose values decide an output's shape."""
+        return ()
+
+    @abstractmethod
+    def output_dtypes(self, dtypes: Sequence[DType]) -> list[DType]:
+        """Raises PluginError for inputs that the plugin does not take."""
+
+    @abstractmethod
+    def output_shapes(
+        self, shapes: Sequence[Shape], shape_values: Sequence[Shape] = ()
+    ) -> list[Shape]:
+        """While an engine is built, a dynamic size is a symbol that has only + - * and //."""
+
+    def workspace_size(self, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> int:
+        """Bytes enough for these input shapes and for all smaller ones."""
+        return 0
+
+    @abstractmethod
+    def kernels(self, dtypes: Sequence[DType]) -> list[Kernel]:
+        """All that `enqueue` may launch for these input types, whatever the shapes."""
+
+    @abstractmethod
+    def enqueue(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], workspace: int, stream: int
+    ) -> None:
+        """Launch on `stream`, after `prepare`. Never compiles, allocates or synchronises."""
+
+    @abstractmethod
+    def reference(self, *arrays: Array) -> list[Array]:
+        """The outputs by NumPy, from all of the node's inputs, shape inputs included."""
+
+    def prepare(self, dtypes: Sequence[DType]) -> None:
+        """Compile the kernels and load them into the current CUDA context, if not yet done."""
+        self.output_dtypes(dtypes)
+        for kernel in self.kernels(dtypes):
+            kernel.load()
+
+    def serialize(self) -> dict[str, str]:
+        """What an engine stores."""
+        texts = {name: fields.to_text(getattr(self, name)) for name in fields.types_of(type(self))}
+        return {FORMAT_FIELD: str(FORMAT_VERSION), **texts}
+
+    def attributes(self) -> dict[str, str | list[int]]:
+        """The attributes of an ONNX node that TensorRT's parser turns into this plugin."""
+        identity = {"plugin_version": self.version, "plugin_namespace": self.namespace}
+        shape_inputs = {_SHAPE_INPUTS: list(self.shape_inputs)} if self.shape_inputs else {}
+        return {**self.serialize(), **identity, **shape_inputs}
+
+    @classmethod
+    def from_attributes(cls, attributes: Mapping[str, Any]) -> Self:
+        """The inverse of `attributes` and of `serialize`. Plain numbers and lists serve too."""
+        given, kinds = dict(attributes), fields.types_of(cls)
+        given.pop(_SHAPE_INPUTS, None)
+        for name, ours in (
+            (FORMAT_FIELD, str(FORMAT_VERSION)),
+            ("plugin_version", cls.version),
+            ("plugin_namespace", cls.namespace),
+        ):
+            if (theirs := str(fields.from_text(given.pop(name, ours), str))) != ours:
+                raise FieldError(
+                    f"{cls.op_type}: {name} is {theirs!r}, but this release reads {ours!r}. "
+                    "Convert the model again, or install the release that converted it."
+                )
+        if unknown := sorted(given.keys() - kinds.keys()):
+            raise FieldError(f"{cls.op_type} has no field {unknown[0]}. It has {', '.join(kinds)}.")
+        for field in dataclasses.fields(cls):
+            required = field.default is field.default_factory is dataclasses.MISSING
+            if required and field.name not in given:
+                raise FieldError(f"{cls.op_type} needs the field {field.name}.")
+        return cls(**{name: fields.from_text(value, kinds[name]) for name, value in given.items()})
+
+    def check_dtypes(self, dtypes: Sequence[DType], *allowed: Sequence[DType]) -> None:
+        """Require one input for each list of allowed types."""
+        if len(dtypes) != len(allowed):
+            raise PluginError(f"{self.op_type} takes {len(allowed)} input(s), not {len(dtypes)}.")
+        for place, (dtype, options) in enumerate(zip(dtypes, allowed, strict=True)):
+            if dtype not in options:
+                names = " or ".join(map(str, options))
+                raise PluginError(f"{self.op_type}: input {place} must be {names}, not {dtype}.")
