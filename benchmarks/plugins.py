@@ -11,7 +11,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +29,7 @@ class Case(NamedTuple):
     name: str
     shape: tuple[int, ...]
     plugin: Plugin
-    pytorch: Callable[[Any, Any], object]  # of the input and the output
+    pytorch: Callable[[Any, Any], object] | None  # of the input and the output
     stock: list[Any]  # ONNX nodes from "x" to "y", if this is to be compared with stock TensorRT
 
 
@@ -38,8 +37,8 @@ def cases(dtype: Any) -> Iterator[Case]:
     count = BYTES // np.dtype(dtype).itemsize
     flat = (count,)
     leaky = [helper.make_node("LeakyRelu", ["x"], ["y"], alpha=0.1)]
-    activate = torch.ops.aten.leaky_relu.out
-    yield Case("LeakyRelu", flat, LeakyRelu(0.1), lambda x, y: activate(x, 0.1, out=y), leaky)
+    activate = torch.nn.functional.leaky_relu
+    yield Case("LeakyRelu", flat, LeakyRelu(0.1), lambda x, y: activate(x, 0.1), leaky)
 
     square, wide, tall = (count // 8192, 8192), (64, count // 64), (count // 64, 64)
     for shape, axis in [(flat, 0), (square, 1), (square, 0), (wide, 1), (tall, 1), (tall, 0)]:
@@ -50,15 +49,19 @@ def cases(dtype: Any) -> Iterator[Case]:
 
     value = numpy_helper.from_array(np.array([3], dtype))
     constant = [_node("Shape", "x", output="dims"), _node("ConstantOfShape", "dims", value=value)]
-    yield Case("Constant", flat, Fill("constant", dtype, flat, 3), lambda x, y: y.fill_(3), constant)
+    yield Case(
+        "Constant", flat, Fill("constant", dtype, flat, 3), lambda x, y: y.fill_(3), constant
+    )
     limits = [_constant(name, np.float32(n)) for name, n in (("a", 0), ("b", count), ("c", 1))]
     stock = [*limits, _node("Range", "a", "b", "c")] if dtype == "float32" else []
     ramp = Fill("linspace", dtype, flat)
     yield Case("Linspace", flat, ramp, lambda x, y: torch.arange(count, out=y), stock)
     grid = Fill("linspace", dtype, square, 0, (2, 1))
-    yield Case("Linspace", square, grid, lambda x, y: torch.arange(count, out=y.view(-1)), [])
+    yield Case("Linspace", square, grid, None, [])
     uniform, normal = Fill("uniform", dtype, flat), Fill("normal", dtype, flat)
-    yield Case("Uniform", flat, uniform, lambda x, y: y.uniform_(), [_node("RandomUniformLike", "x")])
+    yield Case(
+        "Uniform", flat, uniform, lambda x, y: y.uniform_(), [_node("RandomUniformLike", "x")]
+    )
     yield Case("Normal", flat, normal, lambda x, y: y.normal_(), [_node("RandomNormalLike", "x")])
 
 
@@ -155,12 +158,12 @@ def large_tensors(dtype: str, trt: Any) -> None:
     if trt:
         logger = trt.Logger(trt.Logger.ERROR)
         runtime = trt.Runtime(logger)
-        with ThreadPoolExecutor() as pool:
-            plans = list(pool.map(partial(stock_plan, trt, logger, dtype), chosen))
+        plans = [stock_plan(trt, logger, dtype, case) for case in chosen]
     source = torch.randn(chosen[0].shape, dtype=getattr(torch, dtype), device="cuda")
     target = torch.empty_like(source)
     copy = milliseconds(lambda: target.copy_(source))
-    fill = milliseconds(lambda: target.fill_(3))
+    # As 32-bit words, because PyTorch's FP16 fill does not reach the memory's limit.
+    fill = milliseconds(lambda: target.view(torch.int32).fill_(3))
     print(f"\n{dtype}: a copy takes {copy:.3f} ms and a fill {fill:.3f} ms.\n")
     print("| Operator | Shape | Plugin, ms | Over the floor | Stock, ms | PyTorch, ms |")
     print("|---|---|---|---|---|---|")
@@ -169,8 +172,8 @@ def large_tensors(dtype: str, trt: Any) -> None:
         ours = milliseconds(plugin_work(case.plugin, x, y))
         ratio = ours / (fill if isinstance(case.plugin, Fill) else copy)
         stock = f"{stock_milliseconds(runtime, plan, x, y):.3f}" if plan else ""
-        theirs = milliseconds(partial(case.pytorch, x, y))
-        cells = (case.name, list(case.shape), f"{ours:.3f}", f"{ratio:.2f}", stock, f"{theirs:.3f}")
+        theirs = f"{milliseconds(partial(case.pytorch, x, y)):.3f}" if case.pytorch else ""
+        cells = (case.name, list(case.shape), f"{ours:.3f}", f"{ratio:.2f}", stock, theirs)
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
@@ -186,7 +189,9 @@ def small_tensors(dtype: Any) -> None:
         ("Normal", Fill("normal", dtype, (1024,)), y.normal_),
     ]:
         works = (plugin_work(plugin, x, y), theirs)
-        cells = [f"{1e3 * milliseconds(work):.1f} | {host_microseconds(work):.1f}" for work in works]
+        cells = [
+            f"{1e3 * milliseconds(work):.1f} | {host_microseconds(work):.1f}" for work in works
+        ]
         print("|", " | ".join([name, *cells]), "|", flush=True)
 
 

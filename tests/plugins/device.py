@@ -62,7 +62,10 @@ class Gpu(ExitStack):
         """Prepare the plugin. Gives its output, its workspace, and a function that enqueues it."""
         shapes, dtypes = [x.shape for x in inputs], [x.dtype for x in inputs]
         plugin.prepare(dtypes)
-        (shape,), (dtype,) = plugin.output_shapes(shapes, shape_values), plugin.output_dtypes(dtypes)
+        (shape,), (dtype,) = (
+            plugin.output_shapes(shapes, shape_values),
+            plugin.output_dtypes(dtypes),
+        )
         y = self.empty(shape, dtype, skew)
         workspace = self.empty([plugin.workspace_size(shapes, dtypes)], np.uint8)
         return y, workspace, lambda: plugin.enqueue(inputs, [y], workspace.address, self.stream)

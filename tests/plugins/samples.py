@@ -42,4 +42,6 @@ def exact_scan_input(shape, dtype, operation, seed=0):
     if dtype.kind == "i":
         # These wrap. They are odd so that a product never ends at zero.
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype) | 1
-    return random.choice([-1, 1] if operation == "prod" else [-3, -2, -1, 1, 2, 3], shape).astype(dtype)
+    return random.choice([-1, 1] if operation == "prod" else [-3, -2, -1, 1, 2, 3], shape).astype(
+        dtype
+    )

@@ -9,7 +9,7 @@ from tests.plugins.device import assert_matches, run
 from tests.plugins.samples import exact_scan_input
 from trtgraft_plugins import Cumulative, Fill, LeakyRelu
 
-SCANS = [(1, 40_001, 1), (300, 64, 1), (2, 5000, 3), (1, 2500, 72), (2, 301, 65), (3, 5, 64)]
+SCANS = [(1, 40_001, 1), (300, 64, 1), (2, 5000, 3), (1, 3000, 72), (2, 201, 257), (3, 5, 64)]
 
 
 def main():

@@ -41,7 +41,9 @@ def kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTGRAFT_KERNEL_CACHE", str(tmp_path / "cache"))
     (tmp_path / "value.cuh").write_text("constexpr int VALUE = 1;")
     source = tmp_path / "set.cu"
-    source.write_text('#include "value.cuh"\nextern "C" __global__ void set(int* y) { *y = VALUE; }')
+    source.write_text(
+        '#include "value.cuh"\nextern "C" __global__ void set(int* y) { *y = VALUE; }'
+    )
     return Kernel(source, "set")
 
 

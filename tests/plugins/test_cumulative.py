@@ -43,7 +43,9 @@ def test_tiles_fit_their_block_and_the_workspace(sizes, itemsize):
     assert plan.groups * plan.width <= tiling.THREADS
     assert plan.height <= plan.groups * tiling.run_length(itemsize)
     assert plan.tiles * plan.height >= sizes[0] * sizes[1]
-    assert tiling.workspace_used(plan, itemsize) <= tiling.workspace_bound(math.prod(sizes), itemsize)
+    assert tiling.workspace_used(plan, itemsize) <= tiling.workspace_bound(
+        math.prod(sizes), itemsize
+    )
 
 
 @pytest.mark.gpu
@@ -60,7 +62,7 @@ def test_matches_numpy(dtype, operation, shape, flags, skews, data):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float16", "int32", "int64"])
 @pytest.mark.parametrize(
-    "shape", [(1, 4_500_001, 1), (3, 900_001, 1), (1, 40_000, 64), (5, 7001, 65), (2, 300_007, 3)]
+    "shape", [(1, 4_500_001, 1), (3, 900_001, 1), (1, 40_000, 64), (2, 5001, 257), (2, 300_007, 3)]
 )
 def test_totals_cross_every_level_of_the_tree(dtype, shape):
     x = samples.exact_scan_input(shape, dtype, "sum")
@@ -73,7 +75,7 @@ def test_totals_cross_every_level_of_the_tree(dtype, shape):
 def test_rounding_is_small_and_the_same_at_every_run_and_address(shape):
     x, plugin = np.random.default_rng(1).random(shape, np.float32), Cumulative(1)
     first = run(plugin, x)
-    # No chain of additions is longer than 100 or so, and their errors mostly cancel.
+    # No chain of additions is much longer than 100, and their errors mostly cancel.
     np.testing.assert_allclose(first, plugin.reference(x)[0], rtol=2e-6)
     for skews in [(0, 0)] * 4 + [(1, 2)]:
         assert run(plugin, x, skews=skews).tobytes() == first.tobytes()

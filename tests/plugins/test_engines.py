@@ -15,7 +15,9 @@ STATE = ("int64", [2])
 
 
 def declare(name, dtype, shape):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )
 
 
 class Parsed:
@@ -32,7 +34,9 @@ class Parsed:
         for place in plugin.shape_inputs:
             nodes.append(helper.make_node("Shape", [names[place]], ["dims"]))
             names[place] = "dims"
-        nodes.append(helper.make_node(plugin.op_type, names, ["y"], **plugin.attributes() | attributes))
+        nodes.append(
+            helper.make_node(plugin.op_type, names, ["y"], **plugin.attributes() | attributes)
+        )
         declared = [declare(name, *each) for name, each in zip(self.shapes, inputs, strict=True)]
         y = declare("y", plugin.dtype if isinstance(plugin, Fill) else inputs[0][0], None)
         graph = helper.make_graph(nodes, "g", declared, [y])
@@ -44,7 +48,10 @@ class Parsed:
         self.accepted = self.parser.parse(model.SerializeToString())
 
     def build(self):
-        config, profile = self.builder.create_builder_config(), self.builder.create_optimization_profile()
+        config, profile = (
+            self.builder.create_builder_config(),
+            self.builder.create_optimization_profile(),
+        )
         for name, shape in self.shapes.items():
             if "n" in shape:
                 limits = ([n if size == "n" else size for size in shape] for n in (0, 50, 100_000))
@@ -86,13 +93,37 @@ def test_an_engine_holds_the_plugin_and_its_exact_fields(plugin, inputs, dtype, 
     plan = parsed.build()
     assert plan is not None
     for text in (plugin.op_type, *plugin.serialize().values()):
-        assert text.encode() in bytes(plan)
+        assert text.encode() + b"\0" in bytes(plan)
 
 
 @pytest.mark.builds
 def test_a_bad_field_fails_the_parse_and_is_named(capfd):
     assert not Parsed(Cumulative(), [("float32", [4])], operation="mean").accepted
     assert "operation must be one of" in capfd.readouterr().err
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize(
+    ("plugin", "dtype", "message"),
+    [(LeakyRelu(), "int32", "must be float32 or"), (Cumulative(3), "int32", "has no axis 3")],
+)
+def test_a_bad_input_gives_no_engine_and_is_named(plugin, dtype, message, capfd):
+    parsed = Parsed(plugin, [(dtype, [4])])
+    assert not parsed.accepted or parsed.build() is None
+    assert message in capfd.readouterr().err
+
+
+@pytest.mark.builds
+def test_the_engine_reserves_workspace_for_the_largest_shape(monkeypatch):
+    asked, rule = [], Cumulative.workspace_size
+
+    def workspace_size(self, shapes, dtypes):
+        asked.extend(shapes)
+        return rule(self, shapes, dtypes)
+
+    monkeypatch.setattr(Cumulative, "workspace_size", workspace_size)
+    assert Parsed(Cumulative(), [("float32", ["n", 3])]).build() is not None
+    assert (100_000, 3) in asked
 
 
 @pytest.mark.builds
@@ -105,7 +136,9 @@ def create(plugin):
     """As TensorRT does when it loads an engine: from the fields that an instance serialises."""
     register(trt)
     register(trt)
-    creator = trt.get_plugin_registry().get_creator(plugin.op_type, plugin.version, plugin.namespace)
+    creator = trt.get_plugin_registry().get_creator(
+        plugin.op_type, plugin.version, plugin.namespace
+    )
     texts, kind = plugin.serialize().items(), trt.PluginFieldType.CHAR
     fields = [trt.PluginField(name, text.encode(), kind) for name, text in texts]
     built = creator.create_plugin("", trt.PluginFieldCollection(fields), trt.TensorRTPhase.BUILD)

@@ -93,7 +93,9 @@ def test_more_than_two_to_the_31_elements():
             ((rows, columns), 1, last % columns + 1),
             ((2, count // 2), 0, np.full(tail, 2)),
         ]:
-            assert_same(end_of(Cumulative(axis), x._replace(shape=shape)), expected.astype(np.int32))
+            assert_same(
+                end_of(Cumulative(axis), x._replace(shape=shape)), expected.astype(np.int32)
+            )
     ramp = Fill("linspace", "int32", (rows, columns), 0, (columns, 1))
     assert_same(end_of(ramp), last.astype(np.int32))
     with Gpu() as gpu:

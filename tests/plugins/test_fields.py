@@ -21,7 +21,10 @@ def through_onnx_and_json(plugin):
 @samples.seeded
 @given(number=samples.int64s, double=st.floats(allow_nan=False))
 def test_64_bit_values_survive(number, double):
-    for plugin in (Fill("linspace", "int64", (1,), number, (number,)), Fill("normal", stream=number)):
+    for plugin in (
+        Fill("linspace", "int64", (1,), number, (number,)),
+        Fill("normal", stream=number),
+    ):
         assert through_onnx_and_json(plugin) == plugin
     alpha = through_onnx_and_json(LeakyRelu(double)).alpha
     assert struct.pack("d", alpha) == struct.pack("d", double)
@@ -59,6 +62,7 @@ def test_plain_and_numpy_values_are_taken():
         (Fill, {"dtype": "int64", "alpha": "NaN"}, "int64 cannot hold"),
         (Fill, {"operation": "normal", "dtype": "int32"}, "floating-point"),
         (Fill, {"operation": "linspace", "dims": [2, 2]}, "a step for each of 2 axes"),
+        (Fill, {"operation": "uniform", "beta": "Infinity"}, "finite"),
         (Fill, {"parameter_inputs": True}, "is for linspace"),
     ],
 )

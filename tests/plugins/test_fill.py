@@ -14,7 +14,9 @@ states = st.tuples(samples.int64s, samples.int64s).map(lambda pair: np.array(pai
 def numbers(dtype):
     if dtype in samples.FLOATS:
         return st.floats(-100, 100)
-    return st.booleans() if dtype == "bool" else st.integers(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (
+        st.booleans() if dtype == "bool" else st.integers(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
 
 
 def test_linspace_reference_has_a_step_for_each_axis():

@@ -51,7 +51,8 @@ struct GroupScan {
 };
 
 // Publish the tile's totals, and return the total of its column's scan before the tile.
-__device__ Value look_back(const Totals& totals, const GroupScan& scan, bool active, bool restarts) {
+__device__ Value look_back(const Totals& totals, const GroupScan& scan, bool active,
+                           bool restarts) {
     const bool publishes = active && scan.group == 0;
     const auto share = [&](int level) {
         return active ? totals.gather(level, scan.group) : Op::identity();
@@ -80,41 +81,41 @@ struct Cursor {
     int until_start, period; // rows to the next fresh start, and between two
     Value running;
 
-    template <int N>
-    __device__ void scan(bool exclusive) {
+    template <bool MAY_RESTART>
+    __device__ void scan(int count, bool exclusive) {
+        for (; count >= 16; count -= 16) batch<16, MAY_RESTART>(exclusive);
+#pragma unroll 1
+        for (; count > 0; --count) batch<1, MAY_RESTART>(exclusive);
+    }
+
+    template <int N, bool MAY_RESTART>
+    __device__ void batch(bool exclusive) {
         Element elements[N]; // loaded together, because a load cannot pass a store
 #pragma unroll
         for (int k = 0; k < N; ++k) elements[k] = at[k * step];
 #pragma unroll
         for (int k = 0; k < N; ++k) {
-            if (until_start == k) running = Op::identity(), until_start += period;
+            if (MAY_RESTART && until_start == k) running = Op::identity(), until_start += period;
             at[k * step] = advance(running, elements[k], exclusive);
         }
         at += N * step, until_start -= N;
     }
 };
 
-// Shared memory holds this many blocks, so registers should not allow fewer.
-constexpr int RESIDENT_BLOCKS = (__CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 ? 1536 : 1024) / THREADS;
-
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS)
 scan_tiles(const Element* x, Element* y, bool exclusive, bool reverse,
            const __grid_constant__ Tiling tiling, Slot* slots) {
     __shared__ alignas(128) Element elements[THREADS * RUN];
     __shared__ GroupScan::Storage storage;
 
-    // `index` and `rows_before` count in the direction of the scan; `top` counts in memory.
-    const int index = blockIdx.x / tiling.strips;
-    const int64 left = int64(blockIdx.x % tiling.strips) * tiling.width;
-    const int64 top = int64(reverse ? tiling.tiles - 1 - index : index) * tiling.height;
-    const Tile tile{int(min(tiling.rows - top, int64(tiling.height))),
-                    int(min(tiling.columns - left, int64(tiling.width))), tiling.width,
-                    tiling.columns};
-    const int64 corner = top * tiling.columns + left;
-    tile.load(elements, x + corner);
+    const Tile tile(tiling, blockIdx.x, reverse);
+    tile.start_load(elements, x);
+    // A block that waits for others asks nothing of memory, so keep memory busy on its behalf.
+    if (tiling.ahead && blockIdx.x + tiling.ahead < gridDim.x)
+        Tile(tiling, blockIdx.x + tiling.ahead, reverse).prefetch(x);
 
     // Where scans start afresh in the tile: at `first_start`, then every `period` rows.
-    const int64 rows_before = reverse ? tiling.rows - top - tile.rows : top;
+    const int64 rows_before = reverse ? tiling.rows - tile.top - tile.rows : tile.top;
     const int64 reach = tiling.levels ? rows_before % tiling.length : 0;
     const int period = min(tiling.length, int64(tile.rows));
     const int first_start = reach ? min(tiling.length - reach, int64(tile.rows)) : 0;
@@ -127,10 +128,12 @@ scan_tiles(const Element* x, Element* y, bool exclusive, bool reverse,
     Cursor cursor{elements + (reverse ? tile.rows - 1 - row : row) * tiling.width + column,
                   reverse ? -tiling.width : tiling.width, until_start, period};
 
+    finish_copies();
+
     // First pass: the total of the thread's rows since their last fresh start.
     const bool fresh = until_start < count;
     Value total = Op::identity();
-#pragma unroll 8
+#pragma unroll 16
     for (int k = fresh ? count - 1 - (count - 1 - until_start) % period : 0; k < count; ++k)
         total = Op::apply(total, Value(cursor.at[k * cursor.step]));
 
@@ -138,15 +141,15 @@ scan_tiles(const Element* x, Element* y, bool exclusive, bool reverse,
     scan.run(total, fresh);
     cursor.running = active ? scan.above() : Op::identity();
     if (tiling.levels) {
-        const Totals totals{tiling, slots + left + column, index, reach};
+        const Totals totals{tiling, slots + tile.left + column, tile.index, reach};
         const Value before = look_back(totals, scan, active, first_start < tile.rows);
         if (row < first_start) cursor.running = Op::apply(before, cursor.running);
     }
 
     // Second pass: the outputs, in place.
-    for (int batch = 0; batch < count / 8; ++batch) cursor.scan<8>(exclusive);
-    for (int rest = 0; rest < count % 8; ++rest) cursor.scan<1>(exclusive);
-    tile.store(y + corner, elements);
+    if (__any_sync(~0u, fresh)) cursor.scan<true>(count, exclusive);
+    else cursor.scan<false>(count, exclusive);
+    tile.store(y, elements);
 }
 
 template <class Unit>

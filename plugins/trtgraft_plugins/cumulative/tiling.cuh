@@ -10,6 +10,7 @@ struct Tiling {
     int groups;             // threads that share one column of a tile
     int tiles, strips;      // tiles down and across the matrix
     int radix_bits, levels; // of the tree of totals; no levels if no scan leaves its tile
+    int ahead;              // each block prefetches for the one this much later, unless 0
 };
 
 // Where the GPU can, bypass the registers: a whole tile is then in flight at once.
@@ -36,23 +37,47 @@ __device__ inline void finish_copies() {
 
 // The part of the matrix that one block owns. In shared memory its rows are `width` apart.
 struct Tile {
-    int rows, columns, width;
+    int index;         // down the matrix, in the direction of the scan
+    int64 top, left;   // in memory
+    int rows, columns; // fewer than the height and the width at the matrix's edges
+    int width;
     int64 pitch;
 
-    __device__ void load(Element* shared, const Element* __restrict__ global) const {
+    __device__ Tile(const Tiling& tiling, unsigned block, bool reverse)
+        : index(block / tiling.strips),
+          top(int64(reverse ? tiling.tiles - 1 - index : index) * tiling.height),
+          left(int64(block % tiling.strips) * tiling.width),
+          rows(min(tiling.rows - top, int64(tiling.height))),
+          columns(min(tiling.columns - left, int64(tiling.width))),
+          width(tiling.width),
+          pitch(tiling.columns) {}
+
+    __device__ int64 corner() const { return top * pitch + left; }
+
+    // Start bringing a tile of whole rows into the L2 cache. Strips gain nothing from this.
+    __device__ void prefetch(const Element* matrix) const {
+        constexpr int LINE = 128 / sizeof(Element);
+        for (int i = threadIdx.x * LINE; i < rows * width; i += THREADS * LINE)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + corner() + i));
+    }
+
+    // `finish_copies` completes this.
+    __device__ void start_load(Element* shared, const Element* __restrict__ matrix) const {
+        const Element* global = matrix + corner();
         visit(global, [&](auto unit, int here, int64 there) {
             using Unit = decltype(unit);
             start_copy(reinterpret_cast<Unit*>(shared + here),
                        reinterpret_cast<const Unit*>(global + there));
         });
-        finish_copies();
     }
 
-    __device__ void store(Element* global, const Element* shared) const {
+    __device__ void store(Element* matrix, const Element* shared) const {
+        Element* global = matrix + corner();
         __syncthreads();
         visit(global, [&](auto unit, int here, int64 there) {
             using Unit = decltype(unit);
-            *reinterpret_cast<Unit*>(global + there) = *reinterpret_cast<const Unit*>(shared + here);
+            *reinterpret_cast<Unit*>(global + there) =
+                *reinterpret_cast<const Unit*>(shared + here);
         });
     }
 
@@ -67,9 +92,10 @@ private:
 
     template <int N, class Unit, class Move>
     __device__ void visit_units(Unit unit, Move move) const {
+        constexpr int IN_FLIGHT = sizeof(Unit) < 4 ? 32 : 8; // small units pass through registers
         const int first = threadIdx.x * N, size = rows * width;
         if (width == pitch) {
-#pragma unroll 8
+#pragma unroll IN_FLIGHT
             for (int here = first; here < size; here += THREADS * N) move(unit, here, here);
             return;
         }
@@ -78,7 +104,7 @@ private:
         if (column >= columns) return;
         const int64 stride = (THREADS * N >> shift) * pitch;
         int64 there = (first >> shift) * pitch + column;
-#pragma unroll 8
+#pragma unroll IN_FLIGHT
         for (int here = first; here < size; here += THREADS * N, there += stride)
             move(unit, here, there);
     }

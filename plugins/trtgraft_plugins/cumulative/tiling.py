@@ -10,10 +10,12 @@ from functools import lru_cache
 
 from trtgraft_plugins.runtime.tensor import PACK_BYTES, ceil_div
 
-THREADS = 256
-RUN_BYTES = 128  # about how much of one column a thread scans
+THREADS = 128
+RUN_BYTES = 320  # about how much of one column a thread scans
 STRIP = 32  # columns in a tile of a wide matrix
 LEAST_RADIX_BITS = 3
+AHEAD = 128  # tiles from a block's own to the one that it prefetches
+_SECTOR_BYTES = 32
 
 
 class Tiling(ctypes.Structure):
@@ -22,21 +24,19 @@ class Tiling(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("rows", "columns", "length")),
         *((name, ctypes.c_int) for name in ("height", "width", "groups", "tiles", "strips")),
-        *((name, ctypes.c_int) for name in ("radix_bits", "levels")),
+        *((name, ctypes.c_int) for name in ("radix_bits", "levels", "ahead")),
     )
 
 
 def run_length(itemsize: int) -> int:
-    """The extra element puts the threads of a warp in different banks, at any tile width."""
+    """Odd, to spread the threads of a warp over the banks of shared memory."""
     return RUN_BYTES // itemsize + 1
 
 
 @lru_cache(maxsize=1024)
 def choose(outer: int, length: int, inner: int, itemsize: int) -> Tiling:
     rows, run = outer * length, run_length(itemsize)
-    width = inner if inner < 2 * STRIP else STRIP
-    while 2 * width <= min(inner, THREADS) and width >= STRIP and rows <= THREADS // width // 2 * run:
-        width *= 2  # few rows: spend the threads on columns
+    width = _width(rows, inner, itemsize)
     groups = THREADS // width
     most = groups * run
     # Tiles of whole rows can start on a pack's boundary, whatever the width.
@@ -52,7 +52,18 @@ def choose(outer: int, length: int, inner: int, itemsize: int) -> Tiling:
     radix_bits = max(LEAST_RADIX_BITS, groups.bit_length() - 1)
     levels = ceil_div((tiles - 1).bit_length(), radix_bits) if height % length else 0
     strips = ceil_div(inner, width)
-    return Tiling(rows, inner, length, height, width, groups, tiles, strips, radix_bits, levels)
+    sizes = rows, inner, length, height, width, groups, tiles, strips
+    return Tiling(*sizes, radix_bits, levels, AHEAD if levels and width == inner else 0)
+
+
+def _width(rows: int, inner: int, itemsize: int) -> int:
+    if inner < 2 * STRIP:
+        return inner
+    # The edges of a misaligned strip split sectors of memory, so have fewer edges.
+    width = 2 * STRIP if inner * itemsize % _SECTOR_BYTES and inner >= 8 * STRIP else STRIP
+    while 2 * width <= min(inner, THREADS) and rows <= THREADS // width // 2 * run_length(itemsize):
+        width *= 2  # there are few rows, so spend the threads on columns
+    return width
 
 
 def workspace_used(tiling: Tiling, itemsize: int) -> int:

@@ -12,7 +12,7 @@
 
 #include "tiling.cuh"
 
-// Like volatile accesses, but coherent across this GPU only, which is cheaper.
+// Like volatile accesses, but coherent across this GPU only.
 __device__ inline uint64 load_relaxed(const uint64* address) {
     uint64 word;
     asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(address) : "memory");
@@ -80,7 +80,8 @@ struct Totals {
 private:
     __device__ Slot* own(int level) const {
         int index = tile >> level * tiling.radix_bits;
-        for (int below = 0; below < level; ++below) index += tiling.tiles >> below * tiling.radix_bits;
+        for (int below = 0; below < level; ++below)
+            index += tiling.tiles >> below * tiling.radix_bits;
         return slots + index * tiling.columns;
     }
 };

@@ -44,7 +44,8 @@ def linspace(
         line: Any = (c_double * (1 + MOST_AXES))(*numbers)
     else:
         line = (c_int64 * (1 + MOST_AXES))(*map(int, numbers))
-    axes = (c_uint64 * 2 * MOST_AXES)(*((size, (2**64 - 1) // size) for size in sizes or (1,)))
+    pairs = [number for size in sizes or (1,) for number in (size, (2**64 - 1) // size)]
+    axes = (c_uint64 * (2 * MOST_AXES))(*pairs)
     addresses = [tensor.address for tensor in inputs] or [0, 0]
     _fill("linspace", y, stream, c_int(len(sizes)), axes, line, *map(c_void_p, addresses))
 

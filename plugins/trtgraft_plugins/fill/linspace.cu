@@ -34,7 +34,8 @@ linspace(Element* y, int64 count, int rank, const __grid_constant__ Axes axes,
          const __grid_constant__ Line fields, const Element* start_input,
          const Element* steps_input) {
     const auto step_of = [&](int axis) {
-        return start_input ? Number(Wide<Element>(steps_input[rank - 1 - axis])) : fields.steps[axis];
+        return start_input ? Number(Wide<Element>(steps_input[rank - 1 - axis]))
+                           : fields.steps[axis];
     };
     const Number start = start_input ? Number(Wide<Element>(*start_input)) : fields.start;
     const Number last_step = rank ? step_of(0) : 0;

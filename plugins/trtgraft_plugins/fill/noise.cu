@@ -9,29 +9,41 @@ struct Scaling {
     __device__ float apply(float draw) const { return __fadd_rn(__fmul_rn(draw, scale), shift); }
 };
 
+// x * x + addend, with its halves swapped. Spelt out, it takes two multiplications, not three.
+__device__ uint64 mix(uint64 x, uint64 addend) {
+    const unsigned low = x, high = x >> 32;
+    const uint64 partial = uint64(low) * low + addend;
+    return partial << 32 | unsigned(partial >> 32) + low * (high + high);
+}
+
 __device__ uint64 swap_halves(uint64 x) { return x << 32 | x >> 32; }
 
-// `y` is the counter times the key.
-__device__ uint64 squares(uint64 y, uint64 key) {
-    const uint64 z = y + key;
-    uint64 x = swap_halves(y * y + y);
-    x = swap_halves(x * x + z);
-    x = swap_halves(x * x + y);
-    return x * x + z;
-}
+// The draws of consecutive counters.
+struct Squares {
+    uint64 key, y; // y is the counter times the key
+    // The first round, y * y + y, is a parabola in the counter, so additions can follow it.
+    uint64 parabola, slope;
+
+    __device__ Squares(uint64 counter, uint64 key)
+        : key(key), y(counter * key), parabola(y * y + y), slope((2 * y + key + 1) * key) {}
+
+    __device__ uint64 next() {
+        const uint64 z = y + key;
+        const uint64 x = mix(mix(mix(swap_halves(parabola), z), y), z);
+        y = z, parabola += slope, slope += 2 * key * key;
+        return swap_halves(x);
+    }
+};
 
 // `state` is the seed and the offset. `shape` turns 32 random bits into an output.
 template <class Shape>
 __device__ void draw(Element* y, int64 count, const uint64* state, uint64 stream, Shape shape) {
-    const uint64 key = squares((state[0] + stream) * KEY_OF_KEYS, KEY_OF_KEYS) * 2 + 1;
+    const uint64 key = Squares(state[0] + stream, KEY_OF_KEYS).next() * 2 + 1;
     const uint64 first = state[1] * STRIDE;
     fill(y, count, [&](int64 index, auto& pack) {
-        uint64 product = (first + index) * key;
+        Squares squares(first + index, key);
 #pragma unroll
-        for (Element& element : pack.at) {
-            element = shape(unsigned(squares(product, key) >> 32));
-            product += key;
-        }
+        for (Element& element : pack.at) element = shape(unsigned(squares.next() >> 32));
     });
 }
 
@@ -39,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 uniform(Element* y, int64 count, const uint64* state, uint64 stream, Scaling scaling) {
     draw(y, count, state, stream, [&](unsigned bits) {
         const float value = scaling.apply((bits >> 8) * 0x1p-24f);
-        return value != value ? value : fminf(fmaxf(value, scaling.least), scaling.most);
+        return fminf(fmaxf(value, scaling.least), scaling.most);
     });
 }
 

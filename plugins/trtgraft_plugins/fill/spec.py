@@ -14,6 +14,8 @@ from trtgraft_plugins.runtime.plugin import Plugin
 from trtgraft_plugins.runtime.registry import add
 from trtgraft_plugins.runtime.tensor import FLOATS, INTEGERS, Array, DType, Shape, Tensor
 
+_FP32_MAX = float(np.finfo(np.float32).max)
+
 
 @add
 @dataclass(frozen=True)
@@ -116,10 +118,14 @@ class Fill(Plugin):
             return f"{self.operation} needs a floating-point dtype, not {dtype}"
         if self._is_random() and len(self.beta) != 1:
             return f"{self.operation} takes one beta, not {len(self.beta)}"
+        if self._is_random() and not all(abs(n) <= _FP32_MAX for n in (self.alpha, *self.beta)):
+            return f"{self.operation} needs an alpha and a beta that are finite in float32"
         if self.operation == "linspace" and dtype not in FLOATS + INTEGERS:
             return f"linspace needs a numeric dtype, not {dtype}"
         if dtype not in FLOATS:
-            least, most = (0, 1) if dtype == bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            least, most = (
+                (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else (0, 1)
+            )
             for name, number in (("alpha", self.alpha), *(("beta", step) for step in self.beta)):
                 if not least <= number <= most or number != int(number):
                     return f"{name} is {number}, which {dtype} cannot hold"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
     def apply(self, draws: Array) -> Array:
         with np.errstate(all="ignore"):
             scale, shift, least, most = np.array(self, np.float32)
-            return np.asarray(np.clip(draws * scale + shift, least, most))
+            return np.asarray(np.fmin(np.fmax(draws * scale + shift, least), most))
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +53,7 @@ def rounded(numbers: Array | float, dtype: DType) -> Array:
 
 def linspace(shape: Shape, dtype: DType, start: float, steps: Sequence[float]) -> Array:
     """In float64 or int64, and in the kernel's order: the last axis is added last."""
-    wide = np.float64 if dtype in FLOATS else np.int64
+    wide: Any = np.float64 if dtype in FLOATS else np.int64
     indices = np.indices(shape, wide, sparse=True)
     total = np.full(shape, start, wide)
     with np.errstate(all="ignore"):

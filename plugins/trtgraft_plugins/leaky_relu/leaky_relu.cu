@@ -1,9 +1,9 @@
-// Macros: ELEMENT, the type; THREADS in a block; PACKS for each thread.
+// Macros: ELEMENT, the type; THREADS in a block.
 #include "elements.cuh"
 
 using Element = ELEMENT;
 using Elements = Pack<Element>;
-constexpr int TILE = THREADS * PACKS * Elements::size;
+constexpr int TILE = THREADS * Elements::size;
 
 __device__ Element activate(Element element, float alpha) {
     const float x = element;
@@ -16,25 +16,19 @@ leaky_relu(const Element* x, Element* y, int64 count, float alpha) {
     x += first, y += first, count -= first;
 
     if (count < TILE || !holds_packs(x) || !holds_packs(y)) {
-        // All loads come before any store, here and below, so that they are in flight together.
-        Element elements[TILE / THREADS];
+        // All loads come before any store, so that they are in flight together.
+        Element elements[Elements::size];
 #pragma unroll
-        for (int k = 0, i = threadIdx.x; k < TILE / THREADS; ++k, i += THREADS)
+        for (int k = 0, i = threadIdx.x; k < Elements::size; ++k, i += THREADS)
             if (i < count) elements[k] = x[i];
 #pragma unroll
-        for (int k = 0, i = threadIdx.x; k < TILE / THREADS; ++k, i += THREADS)
+        for (int k = 0, i = threadIdx.x; k < Elements::size; ++k, i += THREADS)
             if (i < count) y[i] = activate(elements[k], alpha);
         return;
     }
 
-    Elements packs[PACKS];
+    Elements pack = reinterpret_cast<const Elements*>(x)[threadIdx.x];
 #pragma unroll
-    for (int k = 0; k < PACKS; ++k)
-        packs[k] = reinterpret_cast<const Elements*>(x)[k * THREADS + threadIdx.x];
-#pragma unroll
-    for (int k = 0; k < PACKS; ++k) {
-#pragma unroll
-        for (Element& element : packs[k].at) element = activate(element, alpha);
-        reinterpret_cast<Elements*>(y)[k * THREADS + threadIdx.x] = packs[k];
-    }
+    for (Element& element : pack.at) element = activate(element, alpha);
+    reinterpret_cast<Elements*>(y)[threadIdx.x] = pack;
 }

@@ -44,10 +44,12 @@ def make_creator(trt: Any, spec: type[Plugin]) -> Any:
 def _adapter_class(trt: Any) -> Any:
     """Its bases belong to a flavour of TensorRT, so it cannot be defined before one is chosen."""
 
-    class Adapter(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):  # type: ignore[misc]  # fmt: skip
+    capabilities = trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
+
+    class Adapter(trt.IPluginV3, *capabilities):  # type: ignore[misc]
         def __init__(self, plugin: Plugin) -> None:
-            for base in Adapter.__bases__:
-                base.__init__(self)  # type: ignore[misc]
+            for base in (trt.IPluginV3, *capabilities):
+                base.__init__(self)
             self.plugin = plugin
             self.plugin_name, self.plugin_version = plugin.op_type, plugin.version
             self.plugin_namespace, self.num_outputs = plugin.namespace, plugin.output_count

@@ -63,7 +63,9 @@ def _compile(name: str, text: bytes, options: list[str]) -> bytes:
         return bytes(buffer)
 
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
+        (status,) = nvrtc.nvrtcCompileProgram(
+            program, len(options), list(map(os.fsencode, options))
+        )
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0")
             raise PluginError(f"{name} does not compile:\n{log.decode(errors='replace')}")
