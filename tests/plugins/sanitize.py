@@ -1,4 +1,4 @@
-"""Every path of every kernel, small enough for a sanitizer.
+"""Every kernel, aligned and not, at sizes small enough for a sanitizer.
 
 compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.plugins.sanitize
 """
