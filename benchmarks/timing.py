@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 from cuda.bindings import driver
 
 import trtgraft
@@ -43,7 +44,7 @@ def build_ours(model: Path, **options: Any) -> tuple[Path, trtgraft.Report]:
 def build_stock(model: Path, profile: Profile) -> Path:
     """The untouched model through the same parser and builder, with their defaults."""
     plan = model.with_suffix(".stock")
-    Network(import_tensorrt(RTX), model).build(profile, "tf32", plan)
+    Network(import_tensorrt(RTX), onnx.load(model), model.parent).build(profile, "tf32", plan)
     return plan
 
 

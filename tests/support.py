@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -45,6 +45,7 @@ class Proof:
     pipeline: Pipeline
     model: onnx.ModelProto
     plan: Path | None = None
+    manifest: object = None
     engine: object = None
 
     @property
@@ -69,14 +70,17 @@ def convert(model, folder, level="graph", target=None, **options):
     """Take a model to `level`, and judge it by the strict FP32 tolerance."""
     pipeline = open_pipeline(model, folder, **options)
     trt = None if level == "graph" else import_tensorrt(RTX)
-    rewritten = pipeline.rewrite(target or (trt.target if trt else SOME_RTX))
+    rewritten = (
+        pipeline.rewrite_for(trt) if trt and not target else pipeline.rewrite(target or SOME_RTX)
+    )
     proof = Proof(pipeline, rewritten.model)
     pipeline.check_graph(rewritten)
     if trt:
         network = pipeline.parse(trt, rewritten)
         pipeline.stop_at_blockers()
         proof.plan = pipeline.model.folder / "plan.engine"
-        manifest = pipeline.build(network, rewritten, trt.target, proof.plan)
+        manifest = pipeline.build(network, rewritten, proof.plan)
+        proof.manifest = manifest = replace(manifest, target=trt.target)
     if level == "engine":
         from trtgraft.engine.runner import Engine
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,13 +62,21 @@ def rewrite(
         return RewriteResult(onnx.load(scratch), report.decisions, report)
 
 
-def load(engine: StrPath, *, tensorrt: str = "auto") -> "Engine":
-    """Load a plan in this process. `tensorrt` names the flavour for a plan with no manifest."""
+def load(
+    engine: StrPath, *, tensorrt: str = "auto", plugins: StrPath | Sequence[StrPath] = ()
+) -> "Engine":
+    """Load an engine in this process, and register our plugins if it has any.
+
+    `tensorrt` names the flavour for a plan with no manifest; `plugins`, those that are not ours.
+    """
     plan = Path(path_of(engine, "engine"))
-    manifest, choice = read_manifest(plan), Options.parse({"tensorrt": tensorrt}).tensorrt
+    manifest, options = (
+        read_manifest(plan),
+        Options.parse({"tensorrt": tensorrt, "plugins": plugins}),
+    )
     from trtgraft.engine.runner import Engine
 
-    return Engine(plan, manifest, choice)
+    return Engine(plan, manifest, options.tensorrt, options.plugins)
 
 
 def default_plan(model: Path) -> Path:

@@ -1,9 +1,11 @@
 """Load, rewrite, build, validate."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,19 +22,24 @@ from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.core.target import Target
 from trtgraft.core.version import __version__
 from trtgraft.engine.build import Network
-from trtgraft.engine.flavour import TensorRT, required_environment
+from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
+from trtgraft.engine.flavour import TensorRT, check_can_build, required_environment
+from trtgraft.engine.staging import StagedNetwork
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import shape_inputs
-from trtgraft.graph.load import load_model
+from trtgraft.graph.load import inline_functions, load_model
+from trtgraft.graph.plugin_nodes import plugin_nodes
+from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.save import save_model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.rewrites import rewrite_model
-from trtgraft.rewrites.context import Rewritten
+from trtgraft.rewrites.context import Rewritten, Settings
 from trtgraft.validate.cases import make_cases
 from trtgraft.validate.data import read_samples
 from trtgraft.validate.oracle import ORT, Oracle, OracleError, RejectedInputsError
 from trtgraft.validate.repairs import repaired
 from trtgraft.validate.validator import Validator
+from trtgraft_plugins import PluginError
 
 if TYPE_CHECKING:
     from trtgraft.engine.runner import Engine
@@ -61,15 +68,33 @@ class Pipeline:
             )
             self.report.profile = self._profile
 
-    def rewrite(self, target: Target) -> Rewritten:
+    def rewrite(self, target: Target, external: Mapping[str, Any] | None = None) -> Rewritten:
         announce("rewriting the graph")
-        examples = [] if self._profile is None else [self._example(corner) for corner in CORNERS]
-        rewritten = rewrite_model(self.model, target, examples, self._options.random)
+        options = self._options
+        settings = Settings(target, self._examples(), options.random, options.lower, external or {})
+        try:
+            rewritten = rewrite_model(self.model, settings)
+        except PluginError as problem:
+            raise ConversionError(f"{problem} Use `--lower native`.") from None
+        self.report.hints += rewritten.hints
         self.report.target = target
         self.report.decisions += rewritten.decisions
         self.report.interface_changes += rewritten.interface_changes
         self.report.warn(*rewritten.warnings)
         return rewritten
+
+    def rewrite_for(self, trt: TensorRT) -> Rewritten:
+        """Load `--plugins`, and ask the parser about plugins if any might be used."""
+        options, target = self._options, trt.target
+        external = load_extensions(trt, options.plugins)
+        has_products = any(node.op_type == "CumProd" for node in all_nodes(self.model.proto.graph))
+        if options.plugins or "plugin" in options.lower.values() or has_products:
+            check_can_build(trt)
+            target = replace(target, imports_plugins=parser_imports_plugins(trt))
+        return self.rewrite(target, external)
+
+    def _examples(self) -> list[dict[str, Fact]]:
+        return [] if self._profile is None else [self._example(corner) for corner in CORNERS]
 
     def _example(self, corner: str) -> dict[str, Fact]:
         facts = {}
@@ -85,10 +110,15 @@ class Pipeline:
     def save(self, rewritten: Rewritten, path: Path) -> None:
         self.report.written += map(str, save_model(rewritten.model, self.model.folder, path))
 
-    def parse(self, trt: TensorRT, rewritten: Rewritten) -> Network:
-        path = self.model.folder / "rewritten.onnx"
-        path.write_bytes(rewritten.model.SerializeToString())
-        network = Network(trt, path)
+    def parse(self, trt: TensorRT, rewritten: Rewritten) -> Network | StagedNetwork:
+        model, folder, profile = rewritten.model, self.model.folder, self._profile
+        network: Network | StagedNetwork
+        if not plugin_nodes(model) or rewritten.target.imports_plugins:
+            network = Network(trt, model, folder)
+        elif profile is None:  # `inspect`, with no ranges to cut by
+            network = Network(trt, inline_functions(model), folder)
+        else:
+            network = StagedNetwork(trt, model, folder, profile, self._examples())
         self.report.decisions += network.blockers
         return network
 
@@ -98,13 +128,12 @@ class Pipeline:
             lines = (f"\n  {d.op} {d.node!r}: {d.why}" for d in blockers)
             raise ConversionError(f"Cannot convert {len(blockers)} of the nodes:{''.join(lines)}")
 
-    def build(self, network: Network, rewritten: Rewritten, target: Target, plan: Path) -> Manifest:
-        graph, precision = rewritten.model.graph, self.report.precision or "tf32"
-        renames = network.renames([i.name for i in graph.input], [o.name for o in graph.output])
-        self.report.interface_changes += renames
-        names = {change.tensor: change.to for change in renames}
-        profile = self.report.profile
-        network.build({names.get(name, name): profile[name] for name in profile}, precision, plan)
+    def build(self, network: Network | StagedNetwork, rewritten: Rewritten, plan: Path) -> Manifest:
+        target, profile = rewritten.target, self.report.profile
+        precision = self.report.precision or "tf32"
+        if isinstance(network, Network):
+            self.report.interface_changes += network.renames()
+        network.build(profile, precision, plan)
         return Manifest(
             trtgraft=__version__,
             model_sha256=self.model.sha256,
@@ -118,6 +147,10 @@ class Pipeline:
             profiles=(profile,),
             interface_changes=tuple(self.report.interface_changes),
             environment=required_environment(target.flavour, precision),
+            lower=self._options.lower,
+            plugins=tuple(sorted({node.op_type for node in plugin_nodes(rewritten.model)})),
+            plugin_sources=self._options.plugins,
+            staged=isinstance(network, StagedNetwork),
         )
 
     def check_graph(self, rewritten: Rewritten) -> None:
@@ -130,7 +163,9 @@ class Pipeline:
 
         try:
             if validator := self._reference():
-                oracle = Oracle(repaired(rewritten.model, folder, rewritten.streams), folder)
+                plain = rewritten.model
+                plain = inline_functions(plain) if plain.functions else plain
+                oracle = Oracle(repaired(plain, folder, rewritten.streams), folder)
                 self.report.checks += validator.check("graph", run, "fp32")
         except RejectedInputsError as problem:
             raise ConversionError(

@@ -13,7 +13,7 @@ SCHEMA_1 = {
     "trtgraft": "0.1.0",
     "model_sha256": "0" * 64,
     "plan_sha256": hashlib.sha256(b"plan").hexdigest(),
-    "target": {"flavour": "tensorrt-rtx", "version": "1.6.1.120"},
+    "target": {"flavour": "tensorrt-rtx", "version": "1.6.1.120", "imports_plugins": False},
     "precision": "fp32",
     "random": "seeded",
     "fixed_seed": True,
@@ -22,6 +22,10 @@ SCHEMA_1 = {
     "profiles": [{"x": {"min": [1, 1, 3], "opt": [2, 2, 3], "max": [4, 4, 3], "of_values": False}}],
     "interface_changes": [{"tensor": "x", "kind": "retyped", "to": "float32"}],
     "environment": {"NVIDIA_TF32_OVERRIDE": "0"},
+    "lower": {"*": "plugin"},
+    "plugins": ["TrtgraftFill"],
+    "plugin_sources": [],
+    "staged": True,
 }
 
 

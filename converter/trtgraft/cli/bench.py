@@ -14,6 +14,7 @@ def bench(
     dims: flags.Dims = None,
     shapes: flags.Shapes = None,
     inputs: flags.Inputs = None,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,
     timeout: flags.Timeout = None,

@@ -30,6 +30,7 @@ def convert(
     rtol: flags.Rtol = None,
     validate: flags.Validate = True,
     keep_failed: flags.KeepFailed = False,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     save_onnx: flags.SaveOnnx = None,
     tensorrt: flags.TensorRT = None,

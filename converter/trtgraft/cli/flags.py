@@ -58,7 +58,11 @@ Precision = Annotated[
     str | None, Option(metavar="tf32|fp32", help="tf32 is TensorRT's default; fp32 is strict.")
 ]
 Lower = Annotated[
-    Many, Option(metavar="[OP=]auto|native", help="How operators are lowered. Default: auto.")
+    Many,
+    Option(metavar="[OP=]auto|native|plugin", help="How operators are lowered. Default: auto."),
+]
+Plugins = Annotated[
+    Many, Option(metavar="MODULE|LIBRARY", help="Load plugins or rewrites of your own.")
 ]
 Random = Annotated[
     str | None,

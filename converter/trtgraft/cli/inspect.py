@@ -20,6 +20,7 @@ def inspect(
     inputs: flags.Inputs = None,
     lower: flags.Lower = None,
     random: flags.Random = None,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,
     timeout: flags.Timeout = None,

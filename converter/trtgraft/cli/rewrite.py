@@ -26,6 +26,7 @@ def rewrite(
     rtol: flags.Rtol = None,
     validate: flags.Validate = True,
     keep_failed: flags.KeepFailed = False,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,
     timeout: flags.Timeout = None,

@@ -18,6 +18,7 @@ def run(
         str | None, typer.Option(metavar="SEED,OFFSET", help="Replay a run's noise.")
     ] = None,
     inputs: flags.Inputs = None,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,
     timeout: flags.Timeout = None,

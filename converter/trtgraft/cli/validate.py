@@ -17,6 +17,7 @@ def validate(
     require: flags.Require = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
+    plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,
     timeout: flags.Timeout = None,

@@ -29,10 +29,21 @@ class Manifest:
     profiles: tuple[Profile, ...]
     interface_changes: tuple[InterfaceChange, ...]
     environment: dict[str, str]
+    lower: dict[str, str]
+    plugins: tuple[str, ...]  # op types
+    plugin_sources: tuple[str, ...]  # what --plugins named
+    staged: bool
 
     @property
-    def settings(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.environment.items())
+    def description(self) -> str:
+        """What it is, and what a program needs to run it."""
+        needs = [str(self.target), *(f"{name}={value}" for name, value in self.environment.items())]
+        needs += ["trtgraft.load"] if self.staged else ["Python"] if self.plugins else []
+        kind = (
+            "a staged engine" if self.staged else "an engine" if self.plugins else "a plain engine"
+        )
+        plugins = f" with the plugins {', '.join(self.plugins)}" if self.plugins else ""
+        return f"{kind}{plugins}; it needs {' and '.join([*needs, *self.plugin_sources])}"
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
@@ -86,11 +97,15 @@ def _read(path: Path) -> Manifest:
             precision=fields["precision"],
             random=fields["random"],
             fixed_seed=fields["fixed_seed"],
-            inputs=tuple(map(_spec, fields["inputs"])),
-            outputs=tuple(map(_spec, fields["outputs"])),
-            profiles=tuple(map(_profile, fields["profiles"])),
+            inputs=tuple(map(spec_from_json, fields["inputs"])),
+            outputs=tuple(map(spec_from_json, fields["outputs"])),
+            profiles=tuple(map(profile_from_json, fields["profiles"])),
             interface_changes=tuple(InterfaceChange(**c) for c in fields["interface_changes"]),
             environment=dict(fields["environment"]),
+            lower=dict(fields["lower"]),
+            plugins=tuple(fields["plugins"]),
+            plugin_sources=tuple(fields["plugin_sources"]),
+            staged=fields["staged"],
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
         raise InputError(
@@ -99,12 +114,12 @@ def _read(path: Path) -> Manifest:
         ) from None
 
 
-def _spec(fields: dict[str, Any]) -> TensorSpec:
+def spec_from_json(fields: dict[str, Any]) -> TensorSpec:
     shape = fields["shape"]
     return TensorSpec(fields["name"], fields["dtype"], None if shape is None else tuple(shape))
 
 
-def _profile(fields: dict[str, Any]) -> Profile:
+def profile_from_json(fields: dict[str, Any]) -> Profile:
     profile = {}
     for name, span in fields.items():
         low, usual, high = (tuple(span[corner]) for corner in CORNERS)

@@ -21,7 +21,11 @@ _CHOICES = {
     "require": LEVELS,
     "tensorrt": ("auto", "rtx", "tensorrt"),
 }
-_LOWERINGS = ("auto", "native")
+_LOWERINGS = ("auto", "native", "plugin")
+_LOWERED_OPS = (
+    *("LeakyRelu", "CumSum", "CumProd", "ConstantOfShape", "Range", "Bernoulli", "Multinomial"),
+    *("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Dropout"),
+)
 
 
 class Keywords(TypedDict, total=False):
@@ -35,6 +39,7 @@ class Keywords(TypedDict, total=False):
     max_shapes: _ShapesArgument
     precision: str | None
     lower: str | Sequence[str] | Mapping[str, str] | None
+    plugins: StrPath | Sequence[StrPath] | None
     random: str | None
     require: str | None
     atol: float | None
@@ -58,6 +63,8 @@ class Options:
     opt_shapes: dict[str, Shape] = field(default_factory=dict)
     max_shapes: dict[str, Shape] = field(default_factory=dict)
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
+    lower: dict[str, str] = field(default_factory=dict)  # by operator; "*" for the rest
+    plugins: tuple[str, ...] = ()
     random: str = "seeded"
     require: str | None = None
     atol: float | None = None
@@ -75,7 +82,6 @@ class Options:
         for name in keywords.keys() - known.keys():
             raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
         given = {name: value for name, value in keywords.items() if value is not None}
-        _check_lowering(given.pop("lower", "auto"))
         options = cls(**{name: _parse(name, value) for name, value in given.items()})
         if options.require and not options.validate:
             raise InputError(
@@ -92,9 +98,14 @@ def _parse(name: str, value: Any) -> Any:
         return parse_dims(value)
     if name.endswith("shapes"):
         return parse_shapes(value, flag)
+    if name == "lower":
+        return _lowerings(value)
+    if name == "plugins":
+        return tuple(path_of(source, flag) for source in _listed(value))
     if name == "inputs":
-        sources = value if isinstance(value, list | tuple) else [value]
-        return tuple(dict(s) if isinstance(s, Mapping) else path_of(s, flag) for s in sources)
+        return tuple(
+            dict(s) if isinstance(s, Mapping) else path_of(s, flag) for s in _listed(value)
+        )
     if name in ("report", "save_onnx"):
         return path_of(value, flag)
     if name in ("atol", "rtol", "timeout"):
@@ -118,9 +129,14 @@ def _choice(flag: str, value: Any, choices: tuple[str, ...]) -> str:
     return str(value).lower()
 
 
-def _check_lowering(given: Any) -> None:
-    """Every lowering is native, so there is a spelling to check but no choice to keep."""
-    if isinstance(given, Mapping):
-        given = list(given.values())
-    for entry in given if isinstance(given, list | tuple) else [given]:
-        _choice("--lower", str(entry).rpartition("=")[2], _LOWERINGS)
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _lowerings(given: Any) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        entries = (entry for item in _listed(given) for entry in str(item).split(","))
+        given = {op or "*": how for op, _, how in (e.strip().rpartition("=") for e in entries)}
+    for op in given.keys() - {"*", *_LOWERED_OPS}:
+        raise InputError(f"--lower has no choice for {op!r}. {suggest(op, _LOWERED_OPS)}")
+    return {op: _choice("--lower", how, _LOWERINGS) for op, how in given.items()}

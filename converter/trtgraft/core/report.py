@@ -17,7 +17,7 @@ class Decision:
     node: str
     op: str
     rule: str
-    action: str  # kept, rewritten or refused
+    action: str  # kept, rewritten, plugin or refused
     why: str
 
 
@@ -64,6 +64,7 @@ class Report:
     interface_changes: list[InterfaceChange] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    hints: list[str] = field(default_factory=list)
     details: dict[str, str | float] = field(default_factory=dict)
     written: list[str] = field(default_factory=list)
 

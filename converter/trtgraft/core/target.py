@@ -18,6 +18,7 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
 class Target:
     flavour: str
     version: str
+    imports_plugins: bool = False  # probed, and only where a plugin might be used
 
     @property
     def release(self) -> tuple[int, ...]:

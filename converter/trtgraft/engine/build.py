@@ -1,9 +1,10 @@
 """Parse and build, with TensorRT's own parser and builder."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import onnx
 
 from trtgraft.core.errors import ConversionError, InputError, first_line
 from trtgraft.core.interface import InterfaceChange
@@ -11,6 +12,7 @@ from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.flavour import TensorRT, adapt_config, check_can_build, polygraphy_for
+from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
 
 _BUILDING = "building the engine"
 
@@ -18,37 +20,48 @@ _BUILDING = "building the engine"
 class Network:
     """A model as the parser sees it. It can be built if there are no `blockers`."""
 
-    def __init__(self, trt: TensorRT, model: Path) -> None:
+    def __init__(self, trt: TensorRT, model: onnx.ModelProto, folder: Path) -> None:
         announce("parsing the model with TensorRT")
         check_can_build(trt)
+        path = folder / "parsed.onnx"  # beside the weights
+        path.write_bytes(without_references(model).SerializeToString())
+        self._graph = model.graph
         self._trt = trt
         self._polygraphy = polygraphy_for(trt)
         self._builder, self._network = self._polygraphy.create_network(strongly_typed=True)
         self._parser = trt.api.OnnxParser(self._network, trt.logger)  # owns the weights
-        parsed = self._parser.parse_from_file(str(model))
+        parsed = self._parser.parse_from_file(str(path))
         errors = map(self._parser.get_error, range(self._parser.num_errors))
         self.blockers = list({error.node_name(): _blocker(error) for error in errors}.values())
         reason = trt.take_errors()
         if not parsed and not self.blockers:
             self.blockers = [Decision("the graph", "", "parser", "refused", reason)]
+        if parsed and (expected := len(plugin_nodes(model))) > self._plugin_layers():
+            why = f"TensorRT's parser made only some of {expected} plugins; use `--lower native`"
+            self.blockers.append(Decision("the graph", "", "parser", "refused", why))
+
+    def _plugin_layers(self) -> int:
+        layers = map(self._network.get_layer, range(self._network.num_layers))
+        return sum(layer.type == self._trt.api.LayerType.PLUGIN_V3 for layer in layers)
 
     def _inputs(self) -> list[Any]:
         return [self._network.get_input(index) for index in range(self._network.num_inputs)]
 
-    def renames(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[InterfaceChange]:
+    def renames(self) -> list[InterfaceChange]:
         """The parser renames an input that is also an output. It keeps the order."""
-        network = self._network
+        network, infos = self._network, [*self._graph.input, *self._graph.output]
         tensors = [*self._inputs(), *map(network.get_output, range(network.num_outputs))]
-        if len(tensors) != len(inputs) + len(outputs):
+        if len(tensors) != len(infos):
             raise ConversionError(
                 "TensorRT's parser changed the number of inputs or outputs. "
                 "Check that the model lists each of them once."
             )
-        pairs = zip([*inputs, *outputs], tensors, strict=True)
+        pairs = zip((info.name for info in infos), tensors, strict=True)
         return [InterfaceChange(name, "renamed", t.name) for name, t in pairs if name != t.name]
 
     def build(self, profile: Profile, precision: str, plan: Path) -> None:
-        """`profile` goes by the network's own input names."""
+        names = {change.tensor: change.to for change in self.renames()}
+        profile = {names.get(name, name): span for name, span in profile.items()}
         announce(_BUILDING)
         trt, polygraphy = self._trt, self._polygraphy
         monitor = _progress_monitor(trt.api)

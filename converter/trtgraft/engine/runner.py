@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+import trtgraft_plugins
 from trtgraft.core.arrays import check_names, conform
 from trtgraft.core.errors import InputError, MachineError
 from trtgraft.core.interface import RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.executor import Executor
-from trtgraft.engine.flavour import TF32_VARIABLE, choose_flavour, import_tensorrt
+from trtgraft.engine.extensions import load_extensions
+from trtgraft.engine.flavour import TF32_VARIABLE, TensorRT, choose_flavour, import_tensorrt
 from trtgraft.engine.gpu import require_gpu
 from trtgraft.engine.memory import is_on_gpu
 
@@ -29,6 +31,7 @@ class Engine:
         plan: Path,
         manifest: Manifest | None,
         tensorrt: str = "auto",
+        plugins: Sequence[str] = (),
         for_timing: bool = False,
     ) -> None:
         if manifest:
@@ -40,6 +43,9 @@ class Engine:
                 f"{plan} was built by {manifest.target}, and this is {trt.target}. Convert again, "
                 f"or run: pip install '{manifest.target.flavour}=={manifest.target.version}'"
             )
+        load_extensions(trt, plugins)
+        if manifest and manifest.plugins:
+            _register_plugins(trt, manifest)
         self._executor = executor = Executor(trt, plan, for_timing)
         self._lock = threading.Lock()
         self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
@@ -103,6 +109,17 @@ class Engine:
             raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
         self.last_rng = (seed, offset)
         return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
+
+
+def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
+    """A manifest is data, so the modules that it names are never imported on its word."""
+    if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
+        raise InputError(
+            f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "
+            f"--plugins, or as `plugins`: {', '.join(manifest.plugin_sources)}"
+        )
+    if not manifest.staged:
+        trtgraft_plugins.register(trt.api)
 
 
 def _conform(tensor: Any, spec: TensorSpec) -> Any:

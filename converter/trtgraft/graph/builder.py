@@ -111,10 +111,12 @@ class Builder:
         """Operands are Values, numbers, or lists of int64. An attribute of None is left out."""
         return self._emit(onnx.helper.make_node(op, [], [], **attributes), operands)
 
-    def repeat(self, *operands: Value) -> Value:
-        """The node that is being replaced, on other operands."""
-        original = self.surgery.proto_of(self.node)
+    def repeat(self, *operands: Value, like: onnx.NodeProto | None = None) -> Value:
+        """The node that is being replaced, or the one that it is to be `like`, on these operands."""
+        original = like or self.surgery.proto_of(self.node)
         proto = onnx.NodeProto(op_type=original.op_type, attribute=original.attribute)
+        if original.domain:
+            proto.domain = original.domain
         return self._emit(proto, operands)
 
     def _emit(self, proto: onnx.NodeProto, operands: Sequence[Any]) -> Value:

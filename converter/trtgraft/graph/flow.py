@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from trtgraft.graph.load import Model
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, walk
 
 # Operators whose output holds values of their first input, unchanged.
 MOVERS = frozenset(
@@ -53,6 +53,17 @@ def ancestors(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
             if op_of(node) not in ("Shape", "Size"):
                 pending += node.inputs
             pending += [output for body in node.subgraphs() for output in body.outputs]
+
+
+def shape_ingredients(graph: Graph) -> set[str]:
+    """The tensors from whose values some shape is computed."""
+    operands = (
+        tensor
+        for node in walk(graph)
+        for index, tensor in enumerate(node.inputs)
+        if index in SHAPE_OPERANDS.get(op_of(node), ())
+    )
+    return {tensor.name for tensor in ancestors(operands)}
 
 
 def shape_inputs(model: Model) -> set[str]:

@@ -13,6 +13,7 @@ import onnx
 
 from trtgraft.graph.evaluate import evaluate
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.plugin_nodes import plugin_of, plugin_outputs
 from trtgraft.graph.protos import RANDOM_OPS, STANDARD_DOMAINS, opset_of
 
 Facts = dict[str, Fact]
@@ -32,6 +33,8 @@ def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> 
 def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> list[Fact]:
     """A fact for each output of a node that has no subgraphs."""
     inputs = [facts.get(name, Fact()) for name in node.input if name]
+    if plugin := plugin_of(node):
+        return plugin_outputs(plugin, inputs)
     if node.domain not in STANDARD_DOMAINS:
         return [Fact()] * len(node.output)
     if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):

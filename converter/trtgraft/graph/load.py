@@ -50,8 +50,7 @@ def load_model(path: Path, folder: Path) -> Model:
     del data
     digest.update(b"".join(weights.set_aside(proto, path, folder)))
     # A message keeps the memory of cleared fields; a copy does not.
-    proto = _inline_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
-    tidy(proto)
+    proto = inline_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
     _check_interface(proto)
     return Model(proto, folder, digest.hexdigest())
 
@@ -70,17 +69,18 @@ def _parse(data: bytes, path: Path) -> onnx.ModelProto:
     raise InputError(f"{path} is not an ONNX model: it is {guess}.")
 
 
-def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Each call then has nodes of its own, with its own shapes and its own noise."""
-    if not proto.functions:
-        return proto
+def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """And tidy. Each call then has nodes of its own, with its own shapes and its own noise."""
     try:
-        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+        if proto.functions:
+            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
     except (RuntimeError, onnx.checker.ValidationError) as problem:
         raise InputError(
             f"The model's local functions cannot be inlined: {first_line(problem)}. "
             "Export it without functions."
         ) from None
+    tidy(proto)
+    return proto
 
 
 def _check_interface(proto: onnx.ModelProto) -> None:

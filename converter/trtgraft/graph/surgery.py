@@ -22,6 +22,8 @@ Graph = Any
 Node = Any
 Tensor = Any
 
+_OVERLOADS_IR_VERSION = 10
+
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.ERROR
 
 
@@ -55,6 +57,8 @@ class Surgery:
         self.opset = opset_of(model)
         self.graph = gs.import_onnx(model)
         self.facts = infer(model)
+        self.opset_imports = list(model.opset_import)
+        self.functions: list[onnx.FunctionProto] = []  # for new nodes to call, by overload
         self._original = model
         self._protos = {node.name: node for node in all_nodes(model.graph)}
         self.names = Names([*tensor_names(model.graph), *self._protos])
@@ -73,7 +77,7 @@ class Surgery:
     def new_node(self, proto: onnx.NodeProto, inputs: list[Tensor], outputs: list[Tensor]) -> Node:
         self._protos[proto.name] = proto
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
-        return gs.Node(proto.op_type, proto.name, attributes, inputs, outputs)
+        return gs.Node(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
 
     def new_variable(self, name: str, fact: Fact) -> Tensor:
         self.facts[name] = fact
@@ -103,6 +107,12 @@ class Surgery:
                 model.graph.sparse_initializer.append(self._sparse[name])
             else:
                 model.graph.initializer.append(tensor_proto(tensor))
+        called = {node.overload for node in all_nodes(model.graph)}
+        model.functions.extend(f for f in self.functions if f.overload in called)
+        imported = {opset.domain for opset in model.opset_import}
+        for domain in {function.domain for function in model.functions} - imported:
+            model.opset_import.add(domain=domain, version=1)
+            model.ir_version = max(model.ir_version, _OVERLOADS_IR_VERSION)
         return model
 
     def _export_graph(self, graph: Graph, proto: onnx.GraphProto) -> None:

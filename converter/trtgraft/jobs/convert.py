@@ -23,7 +23,7 @@ def convert(job: Job, folder: Path, report: Report) -> None:
     if options.validate:
         obstacle = machine.obstacle_to_running(trt, folder, options.require, report)
 
-    rewritten = pipeline.rewrite(trt.target)
+    rewritten = pipeline.rewrite_for(trt)
     if options.save_onnx:
         pipeline.save(rewritten, Path(options.save_onnx))
     network = pipeline.parse(trt, rewritten)
@@ -35,16 +35,15 @@ def convert(job: Job, folder: Path, report: Report) -> None:
         verdict = report.conclude("graph")
     if verdict != FAILED or options.keep_failed:
         plan = folder / "plan.engine"
-        manifest = pipeline.build(network, rewritten, trt.target, plan)
+        manifest = pipeline.build(network, rewritten, plan)
         if options.validate and verdict != FAILED:
             if not obstacle:
-                pipeline.check_engine(machine.load_engine(plan, manifest, "auto"), manifest)
+                pipeline.check_engine(machine.load_engine(plan, manifest, options), manifest)
             verdict = report.conclude("build" if obstacle else "engine")
         if verdict != FAILED or options.keep_failed:
             publish_engine(plan, manifest, job.output)
             report.written += [str(job.output), str(manifest_path(job.output))]
-            if manifest.environment:
-                report.details["run it with"] = manifest.settings
+            report.details["engine"] = manifest.description
     report.summary = summarise(report, obstacle, withheld=str(job.output) not in report.written)
 
 
@@ -57,7 +56,7 @@ def rewrite(job: Job, folder: Path, report: Report) -> None:
         )
     pipeline = Pipeline(job.model, folder, report)
     pipeline.configure(options, needs_ranges=options.validate)
-    rewritten = pipeline.rewrite(machine.start_for_building(options.tensorrt).target)
+    rewritten = pipeline.rewrite_for(machine.start_for_building(options.tensorrt))
     pipeline.stop_at_blockers()
     verdict = None
     if options.validate:

@@ -6,6 +6,7 @@ from pathlib import Path
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import read_manifest
+from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.engine.gpu import require_gpu
 from trtgraft.jobs import machine
@@ -14,26 +15,26 @@ from trtgraft.pipeline import Pipeline
 
 def inspect(job: Job, folder: Path, report: Report) -> None:
     if job.engine:
-        _inspect_engine(job.engine, job.options.tensorrt, report)
+        _inspect_engine(job.engine, job.options, report)
         return
     assert job.model
     pipeline = Pipeline(job.model, folder, report)
     _list_interface(report, pipeline.model.inputs, pipeline.model.outputs)
     pipeline.configure(job.options, needs_ranges=False)
     trt = machine.start_for_building(job.options.tensorrt)
-    pipeline.parse(trt, pipeline.rewrite(trt.target))
+    pipeline.parse(trt, pipeline.rewrite_for(trt))
     pipeline.stop_at_blockers()
     report.summary = (
         "no blockers: TensorRT parses the rewritten graph; nothing was built or checked"
     )
 
 
-def _inspect_engine(plan: Path, tensorrt: str, report: Report) -> None:
+def _inspect_engine(plan: Path, options: Options, report: Report) -> None:
     manifest = read_manifest(plan)
     report.details["size"] = f"{plan.stat().st_size / 2**20:.1f} MiB"
     if manifest is None:
         require_gpu(f"{plan} has no manifest, and reading the plan itself")
-        engine = machine.load_engine(plan, None, tensorrt)
+        engine = machine.load_engine(plan, None, options)
         _list_interface(report, engine.inputs, engine.outputs)
         report.profile = engine.profile
         report.summary = "an engine with no manifest; it loads on this machine"
@@ -43,8 +44,7 @@ def _inspect_engine(plan: Path, tensorrt: str, report: Report) -> None:
     report.target, report.precision = manifest.target, manifest.precision
     report.profile = manifest.profiles[0]
     report.interface_changes = list(manifest.interface_changes)
-    needs = " and ".join(filter(None, (str(manifest.target), manifest.settings)))
-    report.summary = f"a plain engine, made by trtgraft {manifest.trtgraft}; it needs {needs}"
+    report.summary = manifest.description
 
 
 def _list_interface(

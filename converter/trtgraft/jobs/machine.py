@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from trtgraft.core.errors import MachineError
 from trtgraft.core.manifest import Manifest
+from trtgraft.core.options import Options
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Report
 from trtgraft.engine import flavour
@@ -56,9 +57,9 @@ def obstacle_to_running(
 
 
 def load_engine(
-    plan: Path, manifest: Manifest | None, choice: str, for_timing: bool = False
+    plan: Path, manifest: Manifest | None, options: Options, for_timing: bool = False
 ) -> "Engine":
     from trtgraft.engine.runner import Engine
 
     announce("loading the engine")
-    return Engine(plan, manifest, choice, for_timing)
+    return Engine(plan, manifest, options.tensorrt, options.plugins, for_timing)

@@ -65,7 +65,7 @@ def _open(job: Job, folder: Path, report: Report, for_timing: bool = False) -> "
     trt = machine.start_for_running(manifest, job.options.tensorrt)
     report.target, report.precision = trt.target, manifest.precision if manifest else None
     try:
-        return machine.load_engine(job.engine, manifest, job.options.tensorrt, for_timing)
+        return machine.load_engine(job.engine, manifest, job.options, for_timing)
     except InputError:
         if problem := gpu_problem(trt, folder):
             raise MachineError(problem) from None

@@ -11,6 +11,7 @@ from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import Profile, ShapeRange
+from trtgraft.engine.flavour import TensorRT
 from trtgraft.jobs import machine
 from trtgraft.pipeline import Pipeline
 from trtgraft.report.summary import summarise
@@ -26,10 +27,10 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     report.target = trt.target
     obstacle = machine.obstacle_to_running(trt, folder, options.require or "engine", report)
     if obstacle:
-        _without_running(pipeline, manifest, options)
+        _without_running(pipeline, trt, manifest, options)
         report.conclude("build")
     else:
-        engine = machine.load_engine(job.engine, manifest, options.tensorrt)
+        engine = machine.load_engine(job.engine, manifest, options)
         if manifest and manifest.model_sha256 != pipeline.model.sha256:
             report.warn("The engine was built from another model file than this one.")
         ranges = _fixed_shapes(engine.inputs) | engine.profile
@@ -39,7 +40,9 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     report.summary = summarise(report, obstacle)
 
 
-def _without_running(pipeline: Pipeline, manifest: Manifest | None, options: Options) -> None:
+def _without_running(
+    pipeline: Pipeline, trt: TensorRT, manifest: Manifest | None, options: Options
+) -> None:
     """The manifest shows that the builder made this plan of this model; check the graph again."""
     if manifest is None:
         raise MachineError("Nothing can be shown of an engine with no manifest without a GPU.")
@@ -47,9 +50,9 @@ def _without_running(pipeline: Pipeline, manifest: Manifest | None, options: Opt
         raise InputError(
             "The engine was built from another model file than this one. Convert again."
         )
-    options = replace(options, random=manifest.random or "seeded")
+    options = replace(options, random=manifest.random or "seeded", lower=manifest.lower)
     pipeline.configure(_within(options, manifest.profiles[0], manifest.inputs, manifest.inputs))
-    pipeline.check_graph(pipeline.rewrite(manifest.target))
+    pipeline.check_graph(pipeline.rewrite_for(trt))
 
 
 def _fixed_shapes(inputs: Iterable[TensorSpec]) -> Profile:

@@ -62,6 +62,8 @@ def print_report(report: Report, with_summary: bool = True) -> None:
             _print_table(console, header, rows)
     for warning in report.warnings:
         console.print(_text("warning: ", "yellow") + _text(warning))
+    for hint in report.hints:
+        console.print(_text("hint: ", "cyan") + _text(hint))
     if report.written:
         console.print(_text(f"wrote {', '.join(report.written)}"))
     if with_summary:

@@ -1,17 +1,25 @@
 """What a rule may read, and where it records what it did."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import onnx
 
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
+from trtgraft.core.shapes import Shape
 from trtgraft.core.target import Target
 from trtgraft.graph.builder import Builder, Replacement, replace_nodes
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.surgery import Node, Surgery, op_of
+from trtgraft.graph.flow import shape_ingredients
+from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of
 from trtgraft.rewrites.streams import streams_of
+
+_MUCH_FASTER = 2.0
 
 # A node's new outputs, or None to keep it; and why, or nothing if that is not worth a line.
 Outcome = tuple[Replacement, str]
@@ -20,31 +28,36 @@ Outcome = tuple[Replacement, str]
 @dataclass(frozen=True)
 class Rewritten:
     model: onnx.ModelProto
+    target: Target
     decisions: list[Decision]
     interface_changes: list[InterfaceChange]
     warnings: list[str]
+    hints: list[str]
     random: str | None  # seeded or stock; None for a model that draws nothing
     fixed_seed: bool
     streams: dict[str, int]  # by node name, for the random nodes that `--random stock` leaves
 
 
+@dataclass(frozen=True)
+class Settings:
+    target: Target
+    examples: Sequence[Mapping[str, Fact]] = ()  # the inputs at the profile's min, opt and max
+    random: str = "seeded"
+    lower: Mapping[str, str] = field(default_factory=dict)
+    external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
+
+
 class Context:
-    def __init__(
-        self,
-        surgery: Surgery,
-        target: Target,
-        examples: Sequence[Mapping[str, Fact]],
-        random_mode: str,
-    ) -> None:
+    def __init__(self, surgery: Surgery, settings: Settings) -> None:
         self.surgery = surgery
-        self.target = target
-        self.examples = examples
-        self.random_mode = random_mode
+        self.settings = settings
+        self._estimates: list[Facts] = []
         self.streams = streams_of(surgery)  # now, while every node is in its original place
         self.seeded_draws: list[bool] = []  # for each node that draws: has it a `seed`?
         self.decisions: list[Decision] = []
         self.interface_changes: list[InterfaceChange] = []
         self.warnings: list[str] = []
+        self.hints: list[str] = []
 
     def apply(
         self, rule: str, ops: Collection[str] | None, lower: Callable[[Builder], Outcome]
@@ -56,10 +69,53 @@ class Context:
                 return None
             replacement, why = lower(b)
             if why:
-                self.decide(b.node, rule, "kept" if replacement is None else "rewritten", why)
+                plugin = any(node.domain == PLUGIN_DOMAIN for node in b.nodes)
+                action = "kept" if replacement is None else "plugin" if plugin else "rewritten"
+                self.decide(b.node, rule, action, why)
             return replacement
 
         replace_nodes(self.surgery, replace)
+
+    def estimate(self, tensors: Iterable[Tensor]) -> None:
+        """Prepare `shapes_of` for these tensors. Call it between passes, not during one."""
+        if any(self.surgery.fact(tensor).static_shape is None for tensor in tensors):
+            model = self.surgery.export()
+            self._estimates = [infer(model, example) for example in self.settings.examples]
+
+    def shapes_of(self, tensor: Tensor) -> list[Shape]:
+        """Its one shape, or those at min, opt and max; empty unless all are known."""
+        if (static := self.surgery.fact(tensor).static_shape) is not None:
+            return [static]
+        facts = (estimate.get(tensor.name, Fact()) for estimate in self._estimates)
+        shapes = [fact.static_shape for fact in facts if fact.static_shape is not None]
+        return shapes if len(shapes) == len(self._estimates) else []
+
+    def lowering(self, op: str) -> str:
+        return self.settings.lower.get(op, self.settings.lower.get("*", "auto"))
+
+    def wants_plugin(self, b: Builder, only_a_plugin_works: bool = False) -> bool:
+        """Is a plugin asked for, and possible? Records the reason where it is not possible."""
+        asked = self.lowering(b.node.op)
+        if asked == "native" or (asked == "auto" and not only_a_plugin_works):
+            return False
+        if b.enclosing and not self.settings.target.imports_plugins:
+            why = "this TensorRT runs plugins only between engines, not inside a loop or a branch"
+        elif b.node.outputs[0].name in self._shape_ingredients:
+            why = "a shape is computed from it"
+        else:
+            return True
+        self.decide(b.node, "plugin", "kept", f"no plugin, since {why}")
+        return False
+
+    @cached_property
+    def _shape_ingredients(self) -> set[str]:
+        return shape_ingredients(self.surgery.graph)
+
+    def suggest_plugin(self, op: str, gain: float) -> None:
+        """`gain` is the estimated time of the native form over the plugin's."""
+        if gain >= _MUCH_FASTER and self.lowering(op) == "auto":
+            hint = f"{op} would be much faster as a plugin, which needs Python to run"
+            self.hints.append(f"{hint}: --lower {op}=plugin")
 
     def decide(self, node: Node, rule: str, action: str, why: str) -> None:
         self.decisions.append(Decision(node.name, op_of(node), rule, action, why))
@@ -67,10 +123,12 @@ class Context:
     def finish(self) -> Rewritten:
         return Rewritten(
             self.surgery.export(),
+            self.settings.target,
             self.decisions,
             self.interface_changes,
             self.warnings,
-            random=self.random_mode if self.seeded_draws else None,
+            list(dict.fromkeys(self.hints)),
+            random=self.settings.random if self.seeded_draws else None,
             fixed_seed=bool(self.seeded_draws) and all(self.seeded_draws),
             streams=self.streams,
         )

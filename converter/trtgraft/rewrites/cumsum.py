@@ -5,6 +5,7 @@ Div(CumSum(half x), n)     ->  Cast(Div(CumSum(Cast(x)), Cast(n))), in FP32
 CumSum(x[2^26], 0)         ->  blocks, scanned and joined; see scan_forms
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,6 @@ from trtgraft.core.shapes import Shape
 from trtgraft.core.target import MERGES_CUMSUMS
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.flow import ARITHMETIC, MOVERS
-from trtgraft.graph.infer import infer
 from trtgraft.graph.surgery import Node, op_of, walk
 from trtgraft.graph.widen import Widener
 from trtgraft.rewrites import scan_cost, scan_forms
@@ -64,18 +64,25 @@ def lower_cumsums(context: Context) -> None:
         context.apply("cumsum", {"CumSum"}, _Lowering(context, nodes).lower)
 
 
+def on_each_axis(b: Builder, rank: int, scan: Callable[[int], Value]) -> Value:
+    """For an axis that is known only at run time: scan every axis, and pick one result."""
+    wanted, y = b.Reshape(b.input(1).to(np.int64), [1]) % rank, scan(0)
+    for axis in range(1, rank):
+        y = b.Where(b.Equal(wanted, axis), scan(axis), y)
+    return y
+
+
 class _Lowering:
     def __init__(self, context: Context, nodes: list[Node]) -> None:
         surgery = context.surgery
-        dynamic = any(surgery.fact(node.inputs[0]).static_shape is None for node in nodes)
-        model = surgery.export() if dynamic and context.examples else None
-        self._estimates = [infer(model, example) for example in context.examples] if model else []
+        self._context = context
+        context.estimate(node.inputs[0] for node in nodes)
         several = len(nodes) > 1 or surgery.fact(nodes[0].inputs[1]).value is None
-        self._must_be_alike = several and context.target.has_fault(MERGES_CUMSUMS)
+        self._must_be_alike = several and context.settings.target.has_fault(MERGES_CUMSUMS)
 
     def lower(self, b: Builder) -> Outcome:
         x, axis = b.input(0), b.input(1)
-        shapes = self._shapes(x)
+        shapes = self._context.shapes_of(x.tensor)
         known = shapes[0] if shapes else x.fact.shape
         if not known or x.dtype is None:
             return None, "cumulative layer, since its input's rank is unknown"
@@ -95,27 +102,21 @@ class _Lowering:
             return None, why
         return self._emit(b, x, scan, form, shapes), why
 
-    def _shapes(self, x: Value) -> list[Shape]:
-        """The input's shape at min, opt and max; empty unless all are known."""
-        if (static := x.fact.static_shape) is not None:
-            return [static]
-        facts = (estimate.get(x.tensor.name, x.fact) for estimate in self._estimates)
-        shapes = [fact.static_shape for fact in facts if fact.static_shape is not None]
-        return shapes if len(shapes) == len(self._estimates) else []
-
     def _form(self, x: Value, scan: Scan, shapes: list[Shape]) -> str:
         if not shapes:
             return scan_cost.NATIVE
         static = x.fact.shape is not None and x.fact.shape[scan.axis] is not None
-        return scan_cost.choose_form(shapes, scan.axis, x.dtype.itemsize, static)
+        workload = (shapes, scan.axis, x.dtype.itemsize, static)
+        form = scan_cost.choose_form(*workload)
+        self._context.suggest_plugin("CumSum", scan_cost.plugin_gain(form, *workload))
+        return form
 
     def _any_axis(self, b: Builder, x: Value, scan: Scan, shapes: list[Shape]) -> Value:
-        wanted = b.Reshape(b.input(1).to(np.int64), [1]) % scan.rank
-        scans = (replace(scan, axis=axis) for axis in range(scan.rank))
-        y, *others = (self._emit(b, x, s, self._form(x, s, shapes), shapes) for s in scans)
-        for axis, other in enumerate(others, start=1):
-            y = b.Where(b.Equal(wanted, axis), other, y)
-        return y
+        def along(axis: int) -> Value:
+            chosen = replace(scan, axis=axis)
+            return self._emit(b, x, chosen, self._form(x, chosen, shapes), shapes)
+
+        return on_each_axis(b, scan.rank, along)
 
     def _emit(self, b: Builder, x: Value, scan: Scan, form: str, shapes: list[Shape]) -> Value:
         dtype = x.dtype

@@ -12,7 +12,7 @@ import math
 import numpy as np
 import onnx
 
-from trtgraft.core.arrays import is_float
+from trtgraft.core.arrays import Array, is_float
 from trtgraft.graph.builder import Builder
 from trtgraft.graph.surgery import tensor_proto
 from trtgraft.rewrites.context import Context, Outcome
@@ -23,11 +23,15 @@ def lower_fills(context: Context) -> None:
     context.apply("range", {"Range"}, _range)
 
 
+def fill_value(b: Builder) -> Array:
+    """The value of the builder's ConstantOfShape node."""
+    if "value" not in b.node.attrs:
+        return np.zeros(1, np.float32)
+    return onnx.numpy_helper.to_array(tensor_proto(b.node.attrs["value"]))
+
+
 def _constant_of_shape(b: Builder) -> Outcome:
-    shape, attribute = b.input(0), b.node.attrs.get("value")
-    value = np.zeros(1, np.float32)
-    if attribute is not None:
-        value = onnx.numpy_helper.to_array(tensor_proto(attribute))
+    shape, value = b.input(0), fill_value(b)
     if is_float(value.dtype) and value.dtype.itemsize == 2 and value.dtype != np.float16:
         # ONNX Runtime has no BF16 kernel, and would leave the rewritten graph unchecked.
         wide = onnx.numpy_helper.from_array(value.astype(np.float32))

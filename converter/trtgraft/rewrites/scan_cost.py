@@ -15,6 +15,7 @@ NATIVE, TRANSPOSED, BLOCKED = "native", "transposed", "blocked"
 SHIFTED, STAGED, CHAINED = "shifted", "staged", "chained"  # these use no cumulative layer
 
 _LAUNCH = 4500.0
+_PLUGIN_CALL = 30000.0
 _COPY_PER_BYTE = 0.0005
 _PER_ROW = 3.9
 _PER_ELEMENT_OF_ONE_ROW = 1.15
@@ -65,6 +66,15 @@ def choose_form(shapes: Sequence[Shape], axis: int, itemsize: int, static: bool)
     opt = len(loads) // 2
     winners = [form for form in forms if times[form][opt] < _CLEAR_WIN * times[NATIVE][opt]]
     return min(winners, key=lambda form: sum(times[form]), default=NATIVE)
+
+
+def plugin_gain(
+    form: str, shapes: Sequence[Shape], axis: int, itemsize: int, static: bool
+) -> float:
+    """The form's time at opt, over the Cumulative plugin's."""
+    load = _workload(shapes[len(shapes) // 2], axis, itemsize)
+    longest = max(shape[axis] for shape in shapes)
+    return _time(form, load, longest, static) / (_PLUGIN_CALL + 1.2 * load.copy)
 
 
 def _workload(shape: Shape, axis: int, itemsize: int) -> _Workload:

@@ -19,20 +19,17 @@ STRIDE = 0x9E3779B97F4A7C15 - 2**64
 class Squares:
     """Draws from one stream. All arithmetic wraps at 64 bits."""
 
-    def __init__(self, builder: Builder, stream: int) -> None:
+    def __init__(self, builder: Builder, stream: int, state: Value | None = None) -> None:
         self.b = builder
         self._stream = stream
+        self._state = noise_state(builder) if state is None else state
 
     def bits(self, shape: Value) -> Value:
         """An int64 tensor of independent values in [0, 2^32)."""
         b = self.b
-        state = b.value(rng_input(b.surgery))
-        seed, offset = (b.slice(state, 0, index, index + 1) for index in (0, 1))
+        seed, offset = (b.slice(self._state, 0, index, index + 1) for index in (0, 1))
         key = self._rounds(seed + self._stream, b.constant(KEY_OF_KEYS, np.int64)) * 2 + 1
         first = offset * STRIDE
-        for loop in b.enclosing:
-            if (iteration := _iteration(b, loop)) is not None:
-                first = (first + iteration) * STRIDE
         # Before opset 14, Reshape cannot be asked for a dimension of zero.
         exact = b.surgery.opset >= 14 or (shape.fact.value is not None and shape.fact.value.all())
         sizes = shape if exact else b.at_least(shape, 1)
@@ -54,7 +51,16 @@ class Squares:
         return self.b.Where(x < 0, (x + 1) / WORD + (WORD - 1), x / WORD)
 
 
-def rng_input(surgery: Surgery) -> Tensor:
+def noise_state(b: Builder) -> Value:
+    """(seed, offset), with the iteration of each enclosing loop folded into the offset."""
+    state = b.value(_rng_input(b.surgery))
+    for loop in b.enclosing:
+        if (iteration := _iteration(b, loop)) is not None:
+            state = state * b.constant([1, STRIDE]) + iteration * b.constant([0, 1])
+    return state
+
+
+def _rng_input(surgery: Surgery) -> Tensor:
     inputs = surgery.graph.inputs
     if all(tensor.name != RNG_INPUT for tensor in inputs):
         inputs.append(surgery.new_variable(RNG_INPUT, Fact(np.dtype(np.int64), (2,))))

@@ -1,0 +1,55 @@
+"""Load what `--plugins` names: Python modules, and TensorRT plugin libraries."""
+
+import ctypes
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import trtgraft_plugins
+from trtgraft.core.errors import InputError, first_line
+from trtgraft.core.target import STANDARD
+from trtgraft.engine.flavour import TensorRT
+
+
+def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """Returns the modules' rewrites, by operator."""
+    rewrites = {}
+    for source in sources:
+        try:
+            rewrites.update(getattr(_load(trt, source), "TRTGRAFT_REWRITES", {}))
+        except Exception as problem:  # the user's code
+            raise InputError(
+                f"--plugins cannot load {source}: {first_line(problem)}. "
+                "Give an importable module, a .py file or a shared library."
+            ) from None
+    return rewrites
+
+
+@cache
+def _load(trt: TensorRT, source: str) -> Any:
+    path = Path(source).resolve()
+    if re.search(r"\.(so(\.\d+)*|dll)$", source):
+        # A library registers its creators either as it loads, or when the registry asks.
+        library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        if hasattr(library, "getCreators") and trt.target.flavour == STANDARD:
+            trt.api.get_plugin_registry().load_library(str(path))
+        return None
+    spec = importlib.util.spec_from_file_location(path.stem, path) if path.suffix == ".py" else None
+    if spec is None or spec.loader is None:
+        return importlib.import_module(source)
+    if getattr(sys.modules.get(spec.name), "__file__", None) != str(path):
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules[spec.name]
+
+
+def parser_imports_plugins(trt: TensorRT) -> bool:
+    """Also registers them."""
+    imports = trtgraft_plugins.parser_imports_plugins(trt.api, trt.logger)
+    trt.take_errors()
+    return imports
