@@ -8,6 +8,7 @@ from tests.support import parse, prove
 from trtgraft.core.target import STANDARD, Target
 from trtgraft.graph.protos import all_nodes
 from trtgraft.rewrites import scan_cost
+from trtgraft.validate.oracle import Oracle, RejectedInputsError
 
 FLAGS = list(itertools.product((0, 1), repeat=2))
 # Each form, with the shortest and a long length that it takes.
@@ -106,8 +107,19 @@ def test_the_form_is_chosen_from_a_computed_shape(level, tmp_path):
 def test_shifted_adds_fail_loudly_past_their_range(tmp_path):
     proof = prove(four_scans("float", (50000, "n"), 1), tmp_path, dims={"n": "1:4:6"})
     assert "CumSum" not in proof.ops
-    with pytest.raises(Exception, match="Reshape"):
-        proof.run({"x": np.ones((50000, 17))})
+    for optimise in (False, True):
+        with pytest.raises(RejectedInputsError, match="Reshape"):
+            Oracle(proof.model, tmp_path, optimise).run({"x": np.ones((50000, 17))})
+
+
+def test_a_length_that_peaks_away_from_the_corners(level, tmp_path):
+    text = """(float[4096,m] x, float[n] past) => (float[4096,k] y)
+        <int64 a = {1}, int64[1] end = {1000}, int64[1] axes = {1}> {
+        start = Shape(past)
+        rest = Slice(x, start, end, axes)
+        y = CumSum(rest, a) }"""
+    proof = prove(text, tmp_path, level, dims={"m": "2:32:64", "n": "1:30:60"})
+    assert proof.run({"x": np.ones((4096, 64)), "past": np.ones(1)})["y"][0, -1] == 63
 
 
 @pytest.mark.parametrize("form", [scan_cost.NATIVE, scan_cost.SHIFTED, scan_cost.BLOCKED])
@@ -158,8 +170,8 @@ def test_a_computed_axis_costs_one_scan(level, tmp_path):
 
 def test_in_a_loop_body(force, level, tmp_path):
     force(scan_cost.SHIFTED)
-    text = """(float[3,5] x) => (float[3,5] y) <int64 trips = {3}, bool go = {1}, int64 a = {1}> {
-        y = Loop(trips, go, x) <body =
+    text = """(float[3,5] x) => (float[3,5] y) <int64 trips = {3}, int64 a = {1}> {
+        y = Loop(trips, "", x) <body =
         step (int64 i, bool c, float[3,5] v) => (bool d, float[3,5] w) {
             d = Identity(c)
             w = CumSum(v, a) }> }"""

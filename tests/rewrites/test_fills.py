@@ -41,6 +41,19 @@ def test_a_narrow_fill_inside_the_graph(kind, level, tmp_path):
     assert prove(text, tmp_path, level, dims={"n": "1:2:8"}).report.interface_changes == []
 
 
+def test_a_byte_mask_and_an_fp8_fill(level, tmp_path):
+    text = """(float[n,n] x) => (float[n,n] y) {
+        s = Shape(x)
+        ones = ConstantOfShape<value = uint8[1] {1}>(s)
+        causal = Trilu<upper = 0>(ones)
+        mask = Cast<to = 1>(causal)
+        small = ConstantOfShape<value = float8e4m3fn[1] {64}>(s)
+        two = Cast<to = 1>(small)
+        y = Sum(x, mask, two) }"""
+    proof = prove(parse(text, 21), tmp_path, level, dims={"n": "1:2:8"})
+    assert proof.run({"x": np.zeros((2, 2))})["y"].tolist() == [[3, 2], [3, 3]]
+
+
 def test_a_scalar_and_an_empty_tensor(level, tmp_path):
     text = """(float x) => (float y, float[2,0] none) <int64[0] rank0 = {}, int64[2] s = {2, 0}> {
         k = ConstantOfShape<value = float[1] {4}>(rank0)

@@ -36,6 +36,12 @@ def test_uniform_distribution(level, tmp_path):
     assert stats.kstest(y, stats.uniform(-2, 8).cdf).pvalue > 0.01
 
 
+def test_a_range_wider_than_the_largest_float(tmp_path):
+    text = "() => (float[64] y) { y = RandomUniform<shape = [64], low = -3e38, high = 3e38>() }"
+    expected = (noise_oracle.uniform((64,), RNG).astype(float) * 2 - 1) * 3e38
+    np.testing.assert_allclose(draw(prove(text, tmp_path))["y"], expected, atol=1e32)
+
+
 def test_normal_distribution(level, tmp_path):
     text = f"() => (float[{N}] y) {{ y = RandomNormal<shape = [{N}], mean = 1.0, scale = 2.0>() }}"
     z = (draw(prove(text, tmp_path, level))["y"].astype(float) - 1) / 2
@@ -158,10 +164,11 @@ def test_a_rewritten_model_converts_again_unchanged(level, tmp_path):
 
 
 def test_stock_keeps_the_fill_layer_and_the_interface(level, tmp_path):
-    text = """(float[n,8] x) => (float[n,8] a, float[n,8] b, float[2] c, float[n,8] plain) {
+    text = """(float[n,8] x) => (float[n,8] a, float[n,8] b, float c, float[n,8] plain) {
         a = RandomNormalLike(x)
         b = Bernoulli(x)
-        c = RandomUniform<shape = [2]>()
+        top = ReduceMax<keepdims = 0>(x)
+        c = RandomUniformLike(top)
         plain = Neg(x) }"""
     proof = convert(text, tmp_path, level, random="stock", dims={"n": "4:5:6"})
     assert {"RandomNormalLike", "RandomUniformLike", "RandomUniform"} <= set(proof.ops)

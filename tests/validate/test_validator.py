@@ -87,6 +87,28 @@ def test_min_opt_and_max_are_checked_beside_the_users_data(tmp_path):
     ]
 
 
+def test_a_stored_half_weight_or_an_unused_tf32_excuses_nothing(tmp_path):
+    text = """(float[2] x) => (float[2] y) <float16[1] w = {15360}> {
+        wide = Cast<to = 1>(w)
+        y = Mul(x, wide) }"""
+    assert judge(text, tmp_path, [1, 2], [1.0, 2.0]).verdict == "passed"
+    assert judge(text, tmp_path, [1, 2], [1.0, 2.004], "tf32").verdict == "failed"
+
+
+def test_a_masked_score_does_not_make_everything_a_tie(tmp_path):
+    text = "(float[3] x) => (int64[1] y) { y = ArgMax(x) }"
+    assert judge(text, tmp_path, [1, 0.5, -10000], [1], "tf32").verdict == "failed"
+
+
+def test_every_setting_of_a_switch_is_checked(tmp_path):
+    text = """(float[2,3] x, bool training, int64 a) => (float[2,3] y) {
+        kept = Dropout(x, , training)
+        y = CumSum(kept, a) }"""
+    data = {"x": np.ones((2, 3)), "training": False, "a": 0}
+    cases = [check.case for check in prove(text, tmp_path, inputs=data).report.checks]
+    assert cases == ["sample 1", "training=1", "a=1", "a=-1"]
+
+
 def test_onnx_reference_stands_in_and_the_report_says_so(tmp_path):
     report = prove("(bfloat16[4] x) => (bfloat16[4] y) { y = Neg(x) }", tmp_path).report
     assert report.checks[0].reference == "onnx.reference"

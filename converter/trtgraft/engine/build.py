@@ -13,6 +13,7 @@ from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.flavour import TensorRT, adapt_config, check_can_build, polygraphy_for
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
+from trtgraft.graph.protos import spec_of
 
 _BUILDING = "building the engine"
 
@@ -34,6 +35,8 @@ class Network:
         errors = map(self._parser.get_error, range(self._parser.num_errors))
         self.blockers = list({error.node_name(): _blocker(error) for error in errors}.values())
         reason = trt.take_errors()
+        if not parsed and (odd := _odd_interface(model.graph)):
+            self.blockers = [b for b in self.blockers if b.op] + odd
         if not parsed and not self.blockers:
             self.blockers = [Decision("the graph", "", "parser", "refused", reason)]
         if parsed and (expected := len(plugin_nodes(model))) > self._plugin_layers():
@@ -74,7 +77,12 @@ class Network:
             progress_monitor=monitor,
         )
         adapt_config(trt, config)
-        config.add_optimization_profile(self._optimization_profile(profile))
+        try:
+            config.add_optimization_profile(self._optimization_profile(profile))
+        except (RuntimeError, TypeError) as problem:  # 10.8 takes only int32 shape values
+            raise InputError(
+                f"TensorRT rejects the ranges: {first_line(problem)}. Narrow them."
+            ) from None
         from polygraphy.exception import PolygraphyException
 
         try:
@@ -104,8 +112,24 @@ class Network:
         return result
 
 
+def _odd_interface(graph: onnx.GraphProto) -> list[Decision]:
+    """The parser's own message for a type that it lacks names no tensor."""
+    why = "TensorRT has no {}, and an operator on it has no stand-in; export it as int32 or int64"
+    return [
+        Decision(spec.name, "tensor", "parser", "refused", why.format(spec.dtype))
+        for spec in map(spec_of, (*graph.input, *graph.output))
+        if spec.dtype in ("int16", "uint16", "uint32", "uint64")
+    ]
+
+
 def _blocker(error: Any) -> Decision:
-    reason = error.desc().strip()
+    lines = (line.strip() for line in error.desc().splitlines())
+    told = (
+        line
+        for line in lines
+        if not line.startswith("Invalid Node") and "driver" not in line.lower()
+    )
+    reason = next(filter(None, told), "")
     if "Plugin not found" in reason or "Unsupported op" in reason:
         reason = "TensorRT has no such operator"
     elif reason in ("", "false"):

@@ -18,7 +18,7 @@ from trtgraft.engine.flavour import TensorRT
 
 def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
     """Returns the modules' rewrites, by operator."""
-    rewrites = {}
+    rewrites: dict[str, Callable[..., Any]] = {}
     for source in sources:
         try:
             rewrites.update(getattr(_load(trt, source), "TRTGRAFT_REWRITES", {}))

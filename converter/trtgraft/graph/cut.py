@@ -114,13 +114,12 @@ def _piece(
     read = {name for node in nodes for name in _reads(node)} | set(outputs)
     graph = onnx.GraphProto(name=model.graph.name, node=nodes)
     graph.initializer.extend(t for t in model.graph.initializer if t.name in read)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    graph.output.extend(_info(name, estimates[0][name], None) for name in outputs)
     profile = {}
     for name in inputs:
         span = _span(name, [estimate[name] for estimate in estimates])
         sizes = [low if low == high else None for low, high in zip(span.min, span.max, strict=True)]
-        dtype = onnx_type(estimates[0][name].dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, sizes))
+        graph.input.append(_info(name, estimates[0][name], sizes))
         if name in given and given[name].of_values:
             profile[name] = given[name]
         elif None in sizes:
@@ -128,6 +127,10 @@ def _piece(
     piece = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     piece.graph.CopyFrom(graph)
     return Piece(piece, profile)
+
+
+def _info(name: str, fact: Fact, sizes: list[int | None] | None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx_type(fact.dtype), sizes)
 
 
 def _span(name: str, facts: Sequence[Fact]) -> ShapeRange:

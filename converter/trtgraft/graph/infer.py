@@ -7,6 +7,7 @@ result is computed.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -25,7 +26,10 @@ _NEVER_FOLDED = RANDOM_OPS | {"QuantizeLinear", "DequantizeLinear", "DynamicQuan
 def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> Facts:
     """Facts that hold for every input or, given an `example` of the inputs, for that one."""
     inference = _Inference(opset_of(model), is_example=example is not None)
-    inputs = [(example or {}).get(i.name) or Fact.of_info(i) for i in model.graph.input]
+    inputs = [Fact.of_info(info) for info in model.graph.input]
+    for index, info in enumerate(model.graph.input):
+        if example and info.name in example:  # its type is the graph's, which a rule may change
+            inputs[index] = replace(example[info.name], dtype=inputs[index].dtype)
     inference.run(model.graph, inputs)
     return inference.facts
 

@@ -13,6 +13,7 @@ from trtgraft.rewrites import (
     folding,
     foreign,
     leaky_relu,
+    loops,
     plugins,
     random,
 )
@@ -22,6 +23,7 @@ RULES: tuple[Callable[[Context], None], ...] = (
     external.apply_external_rewrites,
     foreign.refuse_impostors,
     folding.fold_constants,
+    loops.complete_loops,
     cumsum.widen_half_cumsums,
     plugins.lower_to_plugins,
     fills.lower_fills,

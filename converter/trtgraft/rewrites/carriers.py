@@ -36,10 +36,13 @@ _CARRIERS: dict[Any, Any] = {
 }
 _EXACT_OPS = MOVERS | {
     *("Cast", "Concat", "Constant", "ConstantOfShape", "Equal", "Pad", "Range", "Shape", "Size"),
-    "Where",
+    *("Trilu", "Where"),
 }
-_WRAPPING_OPS = frozenset({"Add", "Sub", "Mul", "Neg", "CumSum"})
-_ORDERED_OPS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Min", "Max"})
+_WRAPPING_OPS = frozenset({"Abs", "Add", "Sub", "Mul", "Neg", "CumSum"})
+_ORDERED_OPS = frozenset(
+    {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Min", "Max"}
+    | {"Abs", "Clip", "ReduceMax", "ReduceMin"}
+)
 
 _FLOAT64_WARNING = (
     "TensorRT has no float64, so the model's float64 tensors are float32 in the engine."
@@ -105,7 +108,7 @@ def _tensors_of(node: Node) -> Iterator[Tensor]:
 
 def _is_exact(node: Node, dtype: Any) -> bool:
     op = op_of(node)
-    return op in _EXACT_OPS or op in _WRAPPING_OPS or (op in _ORDERED_OPS and dtype != np.uint64)
+    return bool(dtype != np.uint64) if op in _ORDERED_OPS else op in _EXACT_OPS | _WRAPPING_OPS
 
 
 def _is_image_input(group: list[Tensor], users: list[Node], surgery: Surgery) -> bool:

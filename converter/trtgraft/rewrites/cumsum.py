@@ -13,6 +13,7 @@ import numpy as np
 from trtgraft.core.arrays import is_float
 from trtgraft.core.shapes import Shape
 from trtgraft.core.target import MERGES_CUMSUMS
+from trtgraft.graph.bounds import bounded_axes
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.flow import ARITHMETIC, MOVERS
 from trtgraft.graph.surgery import Node, op_of, walk
@@ -77,6 +78,8 @@ class _Lowering:
         surgery = context.surgery
         self._context = context
         context.estimate(node.inputs[0] for node in nodes)
+        dynamic = any(surgery.fact(node.inputs[0]).static_shape is None for node in nodes)
+        self._bounded = bounded_axes(surgery.export()) if dynamic else {}
         several = len(nodes) > 1 or surgery.fact(nodes[0].inputs[1]).value is None
         self._must_be_alike = several and context.settings.target.has_fault(MERGES_CUMSUMS)
 
@@ -107,9 +110,14 @@ class _Lowering:
             return scan_cost.NATIVE
         static = x.fact.shape is not None and x.fact.shape[scan.axis] is not None
         workload = (shapes, scan.axis, x.dtype.itemsize, static)
-        form = scan_cost.choose_form(*workload)
+        form = scan_cost.choose_form(*workload, self._unbounded(x, scan.rank))
         self._context.suggest_plugin("CumSum", scan_cost.plugin_gain(form, *workload))
         return form
+
+    def _unbounded(self, x: Value, rank: int) -> set[int]:
+        sizes = x.fact.shape or (None,) * rank
+        dynamic = {axis for axis, size in enumerate(sizes) if size is None}
+        return dynamic - self._bounded.get(x.tensor.name, set())
 
     def _any_axis(self, b: Builder, x: Value, scan: Scan, shapes: list[Shape]) -> Value:
         def along(axis: int) -> Value:

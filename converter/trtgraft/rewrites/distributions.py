@@ -82,7 +82,9 @@ def _uniform(b: Builder, noise: Noise) -> Value:
     dtype = _dtype(b)
     held = np.dtype(np.float32) if dtype is None or dtype.itemsize > 2 else dtype
     y = noise.uniform(shape_of(b))
-    if (low, high) != (0, 1):
+    if high - low > float(np.finfo(np.float32).max):
+        y = y * high + (1.0 - y) * low
+    elif (low, high) != (0, 1):
         y = y * (high - low) + low
     if low < high and ((low, high) != (0, 1) or held != np.float32):
         # Rounding, here or in the cast, could reach `high` or fall below `low`.

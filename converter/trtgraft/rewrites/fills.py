@@ -12,9 +12,10 @@ import math
 import numpy as np
 import onnx
 
-from trtgraft.core.arrays import Array, is_float
+from trtgraft.core.arrays import BFLOAT16, Array, is_float
+from trtgraft.core.errors import InputError
 from trtgraft.graph.builder import Builder
-from trtgraft.graph.surgery import tensor_proto
+from trtgraft.graph.surgery import op_of, tensor_proto
 from trtgraft.rewrites.context import Context, Outcome
 
 
@@ -32,9 +33,14 @@ def fill_value(b: Builder) -> Array:
 
 def _constant_of_shape(b: Builder) -> Outcome:
     shape, value = b.input(0), fill_value(b)
-    if is_float(value.dtype) and value.dtype.itemsize == 2 and value.dtype != np.float16:
-        # ONNX Runtime has no BF16 kernel, and would leave the rewritten graph unchecked.
+    if value.dtype.isbuiltin == 2:  # BF16, FP8 and the like: FP32 holds all their values
         wide = onnx.numpy_helper.from_array(value.astype(np.float32))
+        if value.dtype != BFLOAT16 and all(op_of(n) == "Cast" for n in b.node.outputs[0].outputs):
+            # TensorRT has such types only for quantisation, so the casts read FP32 instead.
+            name = b.node.outputs[0].name
+            if all(name != output.name for output in b.surgery.graph.outputs):
+                b.surgery.retype(name, np.dtype(np.float32))
+                return b.ConstantOfShape(shape, value=wide), "broadcast of one FP32 value"
         return b.ConstantOfShape(shape, value=wide).to(value.dtype), "broadcast of one FP32 value"
     if shape.fact.shape == (0,):
         return b.constant(value.reshape(())), "a scalar constant"
@@ -51,6 +57,8 @@ def _range(b: Builder) -> Outcome:
         # TensorRT would count in FP32, and be one out on a long range.
         start, limit, step = known
         count = max(math.ceil((limit - start) / step), 0)
+        if count >= 2**63:
+            raise InputError(f"Range {b.node.name!r} has {count:.1e} values. Check its step.")
         steps = b.Range(b.constant(0, np.int64), count, 1).to(np.float32)
         return (steps * step + start).to(dtype), "integer fill, scaled, so the length is exact"
     if dtype.itemsize < 4:

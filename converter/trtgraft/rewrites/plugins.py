@@ -62,7 +62,8 @@ def _constant_of_shape(b: Builder) -> Value | None:
     shape, value = b.input(0), fill_value(b)
     if shape.fact.static_shape is None or not 0 < shape.fact.static_shape[0] < _MAX_RANK:
         return None
-    held = value.astype(kernel_type(value.dtype))
+    dtype = kernel_type(value.dtype)
+    held = value.astype(dtype)
     dims, inputs = dims_of(shape)
 
     def reference(r: Builder, *given: Value) -> Value:
@@ -70,7 +71,7 @@ def _constant_of_shape(b: Builder) -> Value | None:
         sizes = given[0] if given else r.constant(dims, np.int64)
         return r.ConstantOfShape(sizes, value=onnx.numpy_helper.from_array(plain)).to(held.dtype)
 
-    plugin = Fill("constant", held.dtype.name, dims, alpha=held.item())
+    plugin = Fill("constant", dtype.name, dims, alpha=held.item())
     return call_plugin(b, plugin, inputs, reference).to(value.dtype)
 
 

@@ -102,7 +102,9 @@ class _FillLayer:
 
     def _fill(self, op: str, shape: Value) -> Value:
         b, sizes = self._b, shape.fact.value
-        if sizes is not None and sizes.size:
+        if sizes is not None and not sizes.size:  # the builder fails on a scalar fill
+            return b.Reshape(self._fill(op, b.constant([1], np.int64)), shape)
+        if sizes is not None:
             noise = b.emit(op, shape=sizes.tolist())
         else:
             noise = b.emit(f"{op}Like", b.ConstantOfShape(shape))

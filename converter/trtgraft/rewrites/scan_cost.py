@@ -5,7 +5,7 @@ how well they choose.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from trtgraft.core.shapes import Shape
@@ -46,18 +46,23 @@ class _Workload:
         return 0 if self.stride == 1 else 2 * (_LAUNCH + 1.4 * self.copy)
 
 
-def choose_form(shapes: Sequence[Shape], axis: int, itemsize: int, static: bool) -> str:
-    """The best form over the min, opt and max `shapes` that is a clear win at opt."""
+def choose_form(
+    shapes: Sequence[Shape], axis: int, itemsize: int, static: bool, unbounded: Collection[int] = ()
+) -> str:
+    """The best form over the min, opt and max `shapes` that is a clear win at opt.
+
+    `unbounded` are the axes whose sizes may lie outside what those three shapes show.
+    """
     loads = [_workload(shape, axis, itemsize) for shape in shapes]
     longest = max(load.length for load in loads)
-    never_empty = all(load.rows * load.length for load in loads)
+    never_empty = not unbounded and all(load.rows * load.length for load in loads)
     can_split_axis = len(shapes[0]) < _MAX_RANK
     coalesced = loads[len(loads) // 2].stride >= _COALESCED_STRIDE
     applies = {
         NATIVE: True,
         TRANSPOSED: True,
         BLOCKED: longest > BLOCK and can_split_axis,
-        SHIFTED: longest <= 256,
+        SHIFTED: longest <= 256 and axis not in unbounded,
         STAGED: 16 < longest <= 512 and never_empty and not coalesced,
         CHAINED: 8 < longest <= 2048 and never_empty and coalesced and can_split_axis,
     }

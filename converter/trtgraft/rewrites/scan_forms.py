@@ -105,9 +105,8 @@ def chained(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
 
 def _insist_on_length(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
     """A free Reshape that fails on a longer row, which would otherwise be summed only in part."""
-    sizes: list[Value | int] = [0] * scan.rank
-    sizes[scan.axis] = b.at_most(b.size(x, scan.axis), longest)
-    return b.Reshape(x, b.vector(sizes))
+    limits = [longest if axis == scan.axis else END for axis in range(scan.rank)]
+    return b.Reshape(x, b.at_most(b.Shape(x), b.constant(limits, np.int64)))
 
 
 def even_block(length: int) -> int | None:

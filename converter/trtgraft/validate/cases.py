@@ -1,7 +1,7 @@
 """The sets of inputs to check: the user's, and made-up ones for the corners that those miss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.interface import RNG_INPUT, TensorSpec
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.surgery import Surgery
-from trtgraft.validate.generate import generate_inputs
+from trtgraft.validate.generate import generate_inputs, switch_settings
 
 # Any seed would do. This one is past 32 bits, so that an engine which drops the rest is caught.
 _NOISE_SEED = 2**40 + 7
@@ -20,6 +20,7 @@ class Case:
     name: str
     feeds: Feeds  # with the noise state, which a model that draws nothing ignores
     generated: bool
+    essential: bool = True  # if not, the model may reject it
 
 
 def make_cases(
@@ -28,14 +29,21 @@ def make_cases(
     profile: Profile,
     samples: Sequence[tuple[str, Feeds]],
 ) -> list[Case]:
-    cases = [(name, feeds, False) for name, feeds in samples]
+    cases = [Case(name, feeds, generated=False) for name, feeds in samples]
     for seed, corner in enumerate(CORNERS):
-        if not any(_is_at(feeds, profile, corner) for _, feeds, _ in cases):
+        if not any(_is_at(case.feeds, profile, corner) for case in cases):
             name = corner if any(span.min != span.max for span in profile.values()) else "generated"
-            cases.append((name, generate_inputs(surgery, inputs, profile, corner, seed), True))
+            feeds = generate_inputs(surgery, inputs, profile, corner, seed)
+            cases.append(Case(name, feeds, generated=True, essential=not samples))
+    usual = next(case.feeds for case in cases if _is_at(case.feeds, profile, "opt"))
+    for spec in inputs:
+        for setting in switch_settings(surgery, spec) if spec.name not in profile else ():
+            if all(case.feeds[spec.name] != setting for case in cases):
+                feeds = {**usual, spec.name: np.full_like(usual[spec.name], setting)}
+                cases.append(Case(f"{spec.name}={setting}", feeds, generated=True, essential=False))
     return [
-        Case(name, {**feeds, RNG_INPUT: np.array([_NOISE_SEED, run], np.int64)}, generated)
-        for run, (name, feeds, generated) in enumerate(cases, start=1)
+        replace(case, feeds={**case.feeds, RNG_INPUT: np.array([_NOISE_SEED, run], np.int64)})
+        for run, case in enumerate(cases, start=1)
     ]
 
 

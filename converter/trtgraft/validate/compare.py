@@ -11,8 +11,9 @@ from trtgraft.core.shapes import format_shape
 # Shares of max |reference|. docs/validation.md has their calibration.
 DEFAULT_RTOL = {"fp32": 1e-4, "tf32": 5e-3, "float16": 2e-2, "bfloat16": 1e-1}
 
-# Mask constants such as the float minimum. As part of the signal they would excuse any error.
-_SENTINEL = 1e30
+_HUGE = 1e30
+_SMALLEST_MASK = 9000
+_MASK_GAP = 100
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,29 @@ class Tolerance:
         return self.atol + self.rtol * signal
 
 
+def _ordinary(reference: Array) -> Array:
+    """Where it holds neither NaN, infinity nor a mask constant, such as -1e9 or the float minimum.
+
+    As part of the signal, a mask constant would excuse any error.
+    """
+    magnitude = np.abs(reference)
+    ordinary = magnitude < _HUGE
+    masked = ordinary & (reference <= -_SMALLEST_MASK)
+    rest = np.max(magnitude, where=ordinary & ~masked, initial=0.0)
+    apart = rest * _MASK_GAP < np.min(magnitude, where=masked, initial=np.inf)
+    return np.asarray(ordinary & ~masked if apart else ordinary)
+
+
 def signal_of(reference: Array) -> float:
-    magnitude = np.abs(reference.astype(np.float64))
-    return float(np.max(magnitude, where=magnitude < _SENTINEL, initial=0.0))
+    values = reference.astype(np.float64)
+    return float(np.max(np.abs(values), where=_ordinary(values), initial=0.0))
 
 
-def distance(one: Array, other: Array) -> float:
-    """max |one - other|, where `other` holds ordinary numbers."""
-    first, second = one.astype(np.float64), other.astype(np.float64)
+def distance(got: Array, reference: Array) -> float:
+    """max |got - reference|, where the reference holds ordinary numbers."""
+    ours, theirs = got.astype(np.float64), reference.astype(np.float64)
     with np.errstate(all="ignore"):
-        return float(np.max(np.abs(first - second), where=np.abs(second) < _SENTINEL, initial=0.0))
+        return float(np.max(np.abs(ours - theirs), where=_ordinary(theirs), initial=0.0))
 
 
 def mismatch_in_form(got: Array | None, want: Array) -> str | None:
@@ -55,8 +69,10 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Compari
         return Comparison(name, PASSED, 0.0, 0.0, weak=bool(weakness), note=weakness)
     ours, theirs = got.astype(np.float64), want.astype(np.float64)
     with np.errstate(all="ignore"):
-        special = ~np.isfinite(ours) | ~(np.abs(theirs) < _SENTINEL)
-        misplaced = special & ~np.isclose(ours, theirs, max(tolerance.rtol, 1e-7), equal_nan=True)
+        special = ~np.isfinite(ours) | ~_ordinary(theirs)
+        misplaced = special & ~np.isclose(
+            ours, theirs, max(tolerance.rtol, 1e-7), tolerance.atol, True
+        )
     if misplaced.any():
         note = _where(misplaced, got, want, "differ in NaN, infinity or a mask constant")
         return Comparison(name, FAILED, note=note)

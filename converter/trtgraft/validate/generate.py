@@ -36,6 +36,20 @@ def generate_inputs(
     return feeds
 
 
+def switch_settings(surgery: Surgery, spec: TensorSpec) -> list[int]:
+    """For an input that picks between computations, a value for each; otherwise none."""
+    if spec.static_shape not in ((), (1,)):
+        return []
+    if spec.dtype == "bool":
+        return [0, 1]
+    tensor = next(t for t in surgery.graph.inputs if t.name == spec.name)
+    scans = (
+        node for node, index in uses(tensor, {"Cast"}) if (op_of(node), index) == ("CumSum", 1)
+    )
+    rank = min((len(surgery.fact(node.inputs[0]).shape or ()) for node in scans), default=0)
+    return [*range(rank), -1] if rank else []
+
+
 def _shape(spec: TensorSpec, profile: Profile, corner: str) -> Shape:
     span = profile.get(spec.name)
     if span and not span.of_values:

@@ -15,10 +15,9 @@ from trtgraft.graph.flow import MOVERS
 from trtgraft.graph.surgery import Surgery, op_of
 from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError
+from trtgraft.validate.upstream import MATRIX_OPS
 
 FLOAT64 = "a float64 run"
-
-_MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
 
 
 class RoundingProbe:
@@ -94,7 +93,7 @@ def _in_tf32(surgery: Surgery) -> onnx.ModelProto:
         return split - (split - x)
 
     def round_operands(b: Builder) -> Replacement:
-        if op_of(b.node) not in _MATRIX_OPS or b.input(0).dtype != np.float32:
+        if op_of(b.node) not in MATRIX_OPS or b.input(0).dtype != np.float32:
             return None
         operands = [b.value(tensor) for tensor in b.node.inputs if tensor.name]
         return b.repeat(*map(shorten, operands[:2]), *operands[2:])

@@ -28,7 +28,7 @@ def only_ties_differ(
     if not is_float(scores.dtype):
         return bool(np.all(chosen == best))
     limit = tolerance.limit(signal_of(scores))
-    return bool(np.allclose(chosen.astype(float), best.astype(float), rtol=0, atol=limit))
+    return bool(np.allclose(chosen.astype(float), best.astype(float), tolerance.rtol, limit))
 
 
 def _ranking_node(tensor: Tensor) -> Node | None:

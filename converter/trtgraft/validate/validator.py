@@ -13,7 +13,6 @@ from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.options import Options
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
-from trtgraft.graph.flow import ancestors
 from trtgraft.graph.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
@@ -22,6 +21,7 @@ from trtgraft.validate.oracle import Oracle, RejectedInputsError
 from trtgraft.validate.repairs import repaired
 from trtgraft.validate.rounding import FLOAT64, RoundingProbe
 from trtgraft.validate.ties import only_ties_differ
+from trtgraft.validate.upstream import Upstream, upstream_of
 
 _ROUNDING_MULTIPLE = 3
 _INCONCLUSIVE_SHARE = 0.1
@@ -40,9 +40,9 @@ class Validator:
         self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
         self._measurements: dict[tuple[str, int], Any] = {}
         self.warnings: list[str] = []
-        self._expected = [(c, want) for c in cases if (want := self._expect(c, cases)) is not None]
+        self._expected = [(c, want) for c in cases if (want := self._expect(c)) is not None]
 
-    def _expect(self, case: Case, cases: Sequence[Case]) -> Feeds | None:
+    def _expect(self, case: Case) -> Feeds | None:
         try:
             return self._oracle.run(case.feeds)
         except RejectedInputsError as problem:
@@ -51,9 +51,9 @@ class Validator:
                     f"The model rejects {case.name}: {problem}. Fix the data."
                 ) from None
             rejection = f"The model rejects the inputs generated for {case.name!r} ({problem})."
-            if all(other.generated for other in cases):
+            if case.essential:
                 raise InputError(f"{rejection} Check the shapes, or give --inputs.") from None
-            self.warnings.append(f"{rejection} That shape is unchecked: add data for it.")
+            self.warnings.append(f"{rejection} That case is unchecked: add data for it.")
             return None
 
     @cached_property
@@ -75,7 +75,7 @@ class Validator:
                     outputs.append(Comparison(name, FAILED, note=fault or ""))
                     continue
                 result = compare(name, got, want, self._tolerance(name, precision))
-                if result.verdict == FAILED and noise != "seeded" and self._is_noisy(name):
+                if result.verdict == FAILED and noise != "seeded" and self._upstream[name].noise:
                     result = _unseeded(name, got, run(case.feeds)[name], noise)
                 elif result.verdict == FAILED:
                     result = self._reconsider(result, case, got, want, precision)
@@ -87,19 +87,9 @@ class Validator:
         return checks
 
     @cached_property
-    def _sources(self) -> dict[str, set[str]]:
-        """For each output, the names of the inputs and of the types that it is computed from."""
+    def _upstream(self) -> dict[str, Upstream]:
         surgery = self._surgery
-        return {
-            output.name: {
-                RNG_INPUT if tensor.name == RNG_INPUT else str(surgery.fact(tensor).dtype)
-                for tensor in ancestors([output])
-            }
-            for output in surgery.graph.outputs
-        }
-
-    def _is_noisy(self, output: str) -> bool:
-        return RNG_INPUT in self._sources[output]
+        return {output.name: upstream_of(surgery, output) for output in surgery.graph.outputs}
 
     @property
     def _limits_are_given(self) -> bool:
@@ -108,8 +98,7 @@ class Validator:
     def _tolerance(self, output: str, precision: str) -> Tolerance:
         if self._limits_are_given:
             return Tolerance(self._options.rtol or 0.0, self._options.atol or 0.0)
-        kinds = {precision} | (self._sources[output] & DEFAULT_RTOL.keys())
-        return Tolerance(max(DEFAULT_RTOL[kind] for kind in kinds))
+        return Tolerance(self._upstream[output].rtol(precision))
 
     def _reconsider(
         self, failure: Comparison, case: Case, got: Array, want: Array, precision: str

@@ -1,0 +1,40 @@
+"""What an output is computed from, which decides how close it must be."""
+
+from dataclasses import dataclass
+
+from trtgraft.core.interface import RNG_INPUT
+from trtgraft.graph.flow import MOVERS, ancestors
+from trtgraft.graph.surgery import Surgery, Tensor, op_of
+from trtgraft.validate.compare import DEFAULT_RTOL
+
+MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
+_MAY_USE_TF32 = {*MATRIX_OPS, "Attention", "DeformConv", "DFT", "GRU", "LSTM", "RNN", "STFT"}
+# Under tf32 with none of those. It leaves room for one product that TensorRT makes by itself.
+_TF32_UNUSED_RTOL = 1e-3
+
+
+@dataclass(frozen=True)
+class Upstream:
+    noise: bool
+    matrix_products: bool
+    computed_types: frozenset[str]
+
+    def rtol(self, precision: str) -> float:
+        unused = precision == "tf32" and not self.matrix_products
+        halves = (DEFAULT_RTOL[dtype] for dtype in self.computed_types & DEFAULT_RTOL.keys())
+        return max([_TF32_UNUSED_RTOL if unused else DEFAULT_RTOL[precision], *halves])
+
+
+def upstream_of(surgery: Surgery, output: Tensor) -> Upstream:
+    tensors = list(ancestors([output]))
+    producers = [(node, tensor) for tensor in tensors for node in tensor.inputs]
+    return Upstream(
+        noise=any(tensor.name == RNG_INPUT for tensor in tensors),
+        matrix_products=any(n.op in _MAY_USE_TF32 or op_of(n) != n.op for n, _ in producers),
+        # A half tensor that is only stored or moved has no rounding of its own.
+        computed_types=frozenset(
+            str(surgery.fact(tensor).dtype)
+            for node, tensor in producers
+            if op_of(node) not in MOVERS and op_of(node) != "Constant"
+        ),
+    )
