@@ -16,6 +16,7 @@ from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.graph.protos import all_nodes
 from trtgraft.pipeline import Pipeline
 from trtgraft.validate.oracle import Oracle
+from trtgraft.validate.upstream import MAY_USE_TF32
 
 SOME_RTX = Target(RTX, "1.6.1")
 
@@ -67,7 +68,7 @@ class Proof:
 
 
 def convert(model, folder, level="graph", target=None, **options):
-    """Take a model to `level`, and judge it by the strict FP32 tolerance."""
+    """Take a model to `level`, and judge it by the strictest tolerance that applies."""
     pipeline = open_pipeline(model, folder, **options)
     trt = None if level == "graph" else import_tensorrt(RTX)
     rewritten = (
@@ -85,7 +86,9 @@ def convert(model, folder, level="graph", target=None, **options):
         from trtgraft.engine.runner import Engine
 
         proof.engine = Engine(proof.plan, manifest)
-        pipeline.report.precision = "fp32"
+        # The engine was built for TF32, which only matrix products use.
+        uses_tf32 = not MAY_USE_TF32.isdisjoint(proof.ops)
+        pipeline.report.precision = "tf32" if uses_tf32 else "fp32"
         pipeline.check_engine(proof.engine, manifest)
     pipeline.report.conclude(level)
     return proof

@@ -1,7 +1,6 @@
 """Load, rewrite, build, validate."""
 
 import shlex
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from trtgraft.core.report import Report
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.core.target import Target
 from trtgraft.core.version import __version__
-from trtgraft.engine.build import Network
+from trtgraft.engine.build import Network, parser_probe
 from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
 from trtgraft.engine.flavour import TensorRT, check_can_build, required_environment
 from trtgraft.engine.staging import StagedNetwork
@@ -68,10 +67,11 @@ class Pipeline:
             )
             self.report.profile = self._profile
 
-    def rewrite(self, target: Target, external: Mapping[str, Any] | None = None) -> Rewritten:
+    def rewrite(self, target: Target, **abilities: Any) -> Rewritten:
+        """`abilities` are the fields of `Settings` that only a TensorRT can supply."""
         announce("rewriting the graph")
         options = self._options
-        settings = Settings(target, self._examples(), options.random, options.lower, external or {})
+        settings = Settings(target, self._examples(), options.random, options.lower, **abilities)
         try:
             rewritten = rewrite_model(self.model, settings)
         except PluginError as problem:
@@ -91,7 +91,7 @@ class Pipeline:
         if options.plugins or "plugin" in options.lower.values() or has_products:
             check_can_build(trt)
             target = replace(target, imports_plugins=parser_imports_plugins(trt))
-        return self.rewrite(target, external)
+        return self.rewrite(target, external=external, parses=parser_probe(trt, self.model.folder))
 
     def _examples(self) -> list[dict[str, Fact]]:
         return [] if self._profile is None else [self._example(corner) for corner in CORNERS]

@@ -1,6 +1,8 @@
 """Parse and build, with TensorRT's own parser and builder."""
 
 import time
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,13 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
-from trtgraft.engine.flavour import TensorRT, adapt_config, check_can_build, polygraphy_for
+from trtgraft.engine.flavour import (
+    TensorRT,
+    adapt_config,
+    can_build,
+    check_can_build,
+    polygraphy_for,
+)
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
 from trtgraft.graph.protos import spec_of
 
@@ -110,6 +118,24 @@ class Network:
             elif span and not span.of_values:
                 result.set_shape(tensor.name, span.min, span.opt, span.max)
         return result
+
+
+def parser_probe(trt: TensorRT, folder: Path) -> Callable[[onnx.ModelProto], bool]:
+    """A function that says whether the parser takes a model whose weights are in `folder`."""
+
+    @cache
+    def builder() -> Any:
+        return trt.api.Builder(trt.logger)
+
+    def parses(model: onnx.ModelProto) -> bool:
+        typed = 1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        network = builder().create_network(typed)
+        parser = trt.api.OnnxParser(network, trt.logger)
+        parsed = parser.parse(model.SerializeToString(), str(folder / "probe.onnx"))
+        trt.take_errors()
+        return bool(parsed)
+
+    return parses if can_build(trt) else lambda model: False
 
 
 def _odd_interface(graph: onnx.GraphProto) -> list[Decision]:

@@ -90,8 +90,12 @@ def polygraphy_for(trt: TensorRT) -> Any:
     return backend
 
 
+def can_build(trt: TensorRT) -> bool:
+    return trt.target.flavour == RTX or find_gpu() is not None
+
+
 def check_can_build(trt: TensorRT) -> None:
-    if trt.target.flavour == STANDARD and find_gpu() is None:
+    if not can_build(trt):
         raise MachineError(f"{trt.target} builds only on a GPU. Use `--tensorrt rtx` here.")
 
 

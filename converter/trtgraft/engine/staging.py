@@ -11,12 +11,13 @@ from trtgraft.core.shapes import Profile
 from trtgraft.engine.archive import Archive, PluginCall, write_archive
 from trtgraft.engine.build import Network
 from trtgraft.engine.flavour import TensorRT
-from trtgraft.graph.builder import Builder, Replacement, replace_nodes
+from trtgraft.graph.builder import Builder, Replacement
 from trtgraft.graph.cut import Piece, cut
 from trtgraft.graph.edit import edit
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.plugin_nodes import plugin_of, without_references
 from trtgraft.graph.protos import spec_of
+from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery
 
 

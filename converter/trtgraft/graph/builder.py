@@ -5,7 +5,6 @@ dynamic shapes alike.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,72 +12,21 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from trtgraft.core.arrays import Array
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.infer import infer_node
-from trtgraft.graph.protos import onnx_type
-from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor
+from trtgraft.graph.opsets import require_opset_for
+from trtgraft.graph.surgery import Node, Surgery, Tensor, operand
+from trtgraft.graph.value import Operand, Value
+
+__all__ = ["END", "Builder", "CannotLowerError", "Operand", "Replacement", "Value"]
 
 END = int(np.iinfo(np.int64).max)
-OLDEST_OPSET = 11
+_LONGEST_PREFIX = 200  # names nest as rules lower what other rules emit
 
 
-class OpsetTooOldError(Exception):
-    """Formulas need OLDEST_OPSET; `graph.edit` upgrades the model and starts again."""
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A tensor in a formula. A Python number beside it takes its type."""
-
-    builder: "Builder"
-    tensor: Tensor
-
-    @property
-    def fact(self) -> Fact:
-        return self.builder.surgery.fact(self.tensor)
-
-    @property
-    def dtype(self) -> Any:
-        return self.fact.dtype
-
-    def to(self, dtype: Any) -> "Value":
-        if self.dtype is not None and self.dtype == dtype:
-            return self
-        cast = self.builder.Cast(self, to=onnx_type(dtype))
-        if cast.dtype is None:
-            self.builder.surgery.retype(cast.tensor.name, np.dtype(dtype))
-        return cast
-
-    def __add__(self, other: "Operand") -> "Value":
-        return self.builder.Add(self, other)
-
-    def __sub__(self, other: "Operand") -> "Value":
-        return self.builder.Sub(self, other)
-
-    def __rsub__(self, other: "Operand") -> "Value":
-        return self.builder.Sub(other, self)
-
-    def __mul__(self, other: "Operand") -> "Value":
-        return self.builder.Mul(self, other)
-
-    def __truediv__(self, other: "Operand") -> "Value":
-        """ONNX's Div: integers round towards zero."""
-        return self.builder.Div(self, other)
-
-    def __mod__(self, other: "Operand") -> "Value":
-        return self.builder.Mod(self, other)
-
-    def __neg__(self) -> "Value":
-        return self.builder.Neg(self)
-
-    def __lt__(self, other: "Operand") -> "Value":
-        return self.builder.Less(self, other)
-
-    def __gt__(self, other: "Operand") -> "Value":
-        return self.builder.Greater(self, other)
-
-
-Operand = Value | int | float
+class CannotLowerError(Exception):
+    """A rule declines its node. The message gives the reason and a way out."""
 
 
 class Builder:
@@ -101,6 +49,52 @@ class Builder:
     def input(self, index: int) -> Value:
         return Value(self, self.node.inputs[index])
 
+    def optional(self, index: int) -> Value | None:
+        tensor = operand(self.node, index)
+        return None if tensor is None else Value(self, tensor)
+
+    def inputs(self) -> list[Value | None]:
+        return [self.optional(index) for index in range(len(self.node.inputs))]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The node's attribute: text as `str`, a tensor as an array."""
+        for attribute in self.surgery.proto_of(self.node).attribute:
+            if attribute.name == name:
+                if attribute.HasField("t"):
+                    return self.surgery.array_of(attribute.t)
+                if attribute.strings:
+                    return [text.decode() for text in attribute.strings]
+                value = onnx.helper.get_attribute_value(attribute)
+                return value.decode() if isinstance(value, bytes) else value
+        return default
+
+    def is_used(self, index: int) -> bool:
+        """Does anything read the node's output of this number?"""
+        outputs = self.node.outputs
+        named = index < len(outputs) and bool(outputs[index].name)
+        return named and (bool(outputs[index].outputs) or self.is_returned(index))
+
+    def is_returned(self, index: int) -> bool:
+        """Is that output one of its graph's outputs?"""
+        graphs = self.enclosing[-1].subgraphs() if self.enclosing else [self.surgery.graph]
+        return any(t is self.node.outputs[index] for graph in graphs for t in graph.outputs)
+
+    def known(self, x: Value) -> Array | None:
+        """The values of a constant of any size, or None for a tensor that is computed."""
+        return self.surgery.values_of(x.tensor)
+
+    def needs_constant(self, x: Value, role: str) -> Array:
+        if (values := self.known(x)) is None:
+            raise CannotLowerError(f"its {role} is computed at run time; export it as a constant")
+        return values
+
+    def rank(self, x: Value) -> int:
+        if x.fact.shape is None or x.dtype is None:
+            raise CannotLowerError(
+                f"the type or rank of {x.tensor.name!r} is unknown; give the model's inputs ranks"
+            )
+        return len(x.fact.shape)
+
     def constant(self, values: Any, dtype: Any = None) -> Value:
         array = np.asarray(values, dtype)
         name = self.surgery.names.fresh(f"{self.node.name}/constant")
@@ -108,32 +102,41 @@ class Builder:
         return Value(self, gs.Constant(name, array))
 
     def emit(self, op: str, *operands: Any, **attributes: Any) -> Value:
-        """Operands are Values, numbers, or lists of int64. An attribute of None is left out."""
-        return self._emit(onnx.helper.make_node(op, [], [], **attributes), operands)
+        """Operands are Values, numbers, or lists of int64. Any None is left out."""
+        return self.emit_all(op, 1, *operands, **attributes)[0]
 
-    def repeat(self, *operands: Value, like: onnx.NodeProto | None = None) -> Value:
-        """The node that is being replaced, or the one that it is to be `like`, on these operands."""
-        original = like or self.surgery.proto_of(self.node)
-        proto = onnx.NodeProto(op_type=original.op_type, attribute=original.attribute)
-        if original.domain:
-            proto.domain = original.domain
-        return self._emit(proto, operands)
+    def emit_all(self, op: str, count: int, *operands: Any, **attributes: Any) -> list[Value]:
+        """A node with `count` outputs."""
+        return self.emit_like(onnx.helper.make_node(op, [], [], **attributes), operands, count)
 
-    def _emit(self, proto: onnx.NodeProto, operands: Sequence[Any]) -> Value:
+    def repeat(self, *operands: Value | None, like: onnx.NodeProto | None = None) -> Value:
+        """The node that is being replaced, or one `like` this, on these operands."""
+        return self.emit_like(like or self.surgery.proto_of(self.node), operands, 1)[0]
+
+    def emit_like(self, like: onnx.NodeProto, operands: Sequence[Any], count: int) -> list[Value]:
+        """A node with the operator and attributes of `like`, which has no subgraphs."""
+        surgery = self.surgery
+        proto = onnx.NodeProto(op_type=like.op_type, attribute=like.attribute)
+        if like.domain:
+            proto.domain = like.domain
         typed = operands[1:] if proto.op_type == "Where" else operands
         dtype = next((operand.dtype for operand in typed if isinstance(operand, Value)), None)
-        inputs = [self._as_value(operand, dtype).tensor for operand in operands]
-        proto.name = self.surgery.names.fresh(f"{self.node.name}/{proto.op_type}")
+        inputs = [
+            gs.Variable.empty() if operand is None else self._as_value(operand, dtype).tensor
+            for operand in operands
+        ]
+        while inputs and not inputs[-1].name:
+            inputs.pop()
+        proto.name = surgery.names.fresh(f"{self.node.name[-_LONGEST_PREFIX:]}/{proto.op_type}")
         proto.input.extend(tensor.name for tensor in inputs)
-        proto.output.append(self.surgery.names.fresh(f"{proto.name}_output"))
-        (fact,) = infer_node(proto, self.surgery.facts, self.surgery.opset)
-        if fact.value is not None:
-            return self.constant(fact.value)
-        if self.surgery.opset < OLDEST_OPSET:
-            raise OpsetTooOldError
-        output = self.surgery.new_variable(proto.output[0], fact)
-        self.nodes.append(self.surgery.new_node(proto, inputs, [output]))
-        return Value(self, output)
+        proto.output.extend(surgery.names.fresh(f"{proto.name}_output") for _ in range(count))
+        facts = infer_node(proto, surgery.facts, surgery.opset)
+        if all(fact.value is not None for fact in facts):
+            return [self.constant(fact.value) for fact in facts]
+        require_opset_for(proto, [surgery.fact(tensor).dtype for tensor in inputs], surgery.opset)
+        outputs = list(map(surgery.new_variable, proto.output, facts))
+        self.nodes.append(surgery.new_node(proto, inputs, outputs))
+        return [Value(self, output) for output in outputs]
 
     def _as_value(self, operand: Any, dtype: Any) -> Value:
         if isinstance(operand, Value):
@@ -151,6 +154,37 @@ class Builder:
             return self.constant([known], np.int64)
         return self.Gather(self.Shape(x), [axis])
 
+    def shape(self, x: Value, axes: Iterable[int] | None = None) -> Value:
+        """The lengths of some axes, or of all, as a vector. Known ones are constants."""
+        if axes is None and x.fact.shape is None:
+            return self.Shape(x)
+        sizes = [self.size(x, a) for a in (range(self.rank(x)) if axes is None else axes)]
+        return self.vector(sizes) if sizes else self.constant([], np.int64)
+
+    def reshape(self, x: Value, parts: Iterable[Value | int]) -> Value:
+        """Unlike a plain Reshape, a size of 0 means 0, where the opset can say so."""
+        parts = list(parts)
+        shape = self.vector(parts) if parts else self.constant([], np.int64)
+        inferred = any(isinstance(part, int) and part == -1 for part in parts)
+        literal = self.surgery.opset >= 14 and not inferred
+        result = self.Reshape(x, shape, allowzero=1 if literal else None)
+        if result.fact.static_shape is None and (sizes := _sizes_in(parts)) is not None:
+            self.surgery.facts[result.tensor.name] = Fact(x.dtype, sizes)
+        return result
+
+    def scalar(self, x: Value) -> Value:
+        return x if x.fact.shape == () else self.reshape(x, [])
+
+    def arange(self, count: Value | int) -> Value:
+        """0 to `count` - 1, in int64."""
+        stop = self.scalar(count) if isinstance(count, Value) else count
+        return self.Range(self.constant(0, np.int64), stop, 1)
+
+    def reduce(self, op: str, x: Value, axes: Sequence[int], keep: bool = False) -> Value:
+        if self.surgery.opset < (13 if op == "ReduceSum" else 18):
+            return self.emit(op, x, axes=list(axes), keepdims=int(keep))
+        return self.emit(op, x, list(axes), keepdims=int(keep))
+
     def slice(self, x: Value, axis: int, start: Value | int, stop: Value | int) -> Value:
         return self.Slice(x, self.vector([start]), self.vector([stop]), [axis])
 
@@ -158,6 +192,11 @@ class Builder:
         if self.surgery.opset < 13:
             return self.Unsqueeze(x, axes=[axis])
         return self.Unsqueeze(x, [axis])
+
+    def squeeze(self, x: Value, axis: int) -> Value:
+        if self.surgery.opset < 13:
+            return self.Squeeze(x, axes=[axis])
+        return self.Squeeze(x, [axis])
 
     # Min and Max take integers only from opset 12.
     def at_least(self, x: Value, floor: Operand) -> Value:
@@ -167,49 +206,20 @@ class Builder:
         return self.Where(x > ceiling, ceiling, x)
 
 
-Replacement = Value | Sequence[Value] | None
+def _sizes_in(parts: Sequence[Value | int]) -> tuple[int | None, ...] | None:
+    """What is known of the shape that these parts spell."""
+    sizes: list[int | None] = []
+    for part in parts:
+        if isinstance(part, int):
+            sizes.append(part)
+        elif part.fact.value is not None:
+            sizes += part.fact.value.tolist()
+        elif part.fact.static_shape:
+            sizes += [None] * part.fact.static_shape[0]
+        else:
+            return None
+    return tuple(size if size and size > 0 else None for size in sizes)
 
 
-def replace_nodes(surgery: Surgery, replace: Callable[[Builder], Replacement]) -> None:
-    """Offer each node, in subgraphs too, to `replace`, which returns its new outputs or None."""
-    _replace_in(surgery, surgery.graph, (), replace)
-
-
-def _replace_in(
-    surgery: Surgery,
-    graph: Graph,
-    enclosing: tuple[Node, ...],
-    replace: Callable[[Builder], Replacement],
-) -> None:
-    nodes = []
-    for node in graph.nodes:  # a rule may append to this list
-        for subgraph in node.subgraphs():
-            _replace_in(surgery, subgraph, (*enclosing, node), replace)
-        builder = Builder(surgery, node, enclosing)
-        results = replace(builder)
-        if results is None:
-            nodes.append(node)
-            continue
-        outputs = list(node.outputs)
-        node.outputs.clear()
-        node.inputs.clear()
-        values = [results] if isinstance(results, Value) else results
-        for output, result in zip(outputs, values, strict=False):
-            if output.name:
-                _connect(builder, result.tensor, output, graph)
-        nodes += builder.nodes
-    graph.nodes = nodes
-
-
-def _connect(builder: Builder, result: Tensor, output: Tensor, graph: Graph) -> None:
-    """Give `result` the old output's name. A needless Identity can cost TensorRT a copy."""
-    surgery = builder.surgery
-    fact = surgery.fact(result)
-    if fact.value is not None and not any(output is kept for kept in graph.outputs):
-        output.to_constant(fact.value)
-        surgery.facts[output.name] = fact
-    elif not result.outputs and builder.nodes and builder.nodes[-1].outputs[0] is result:
-        builder.nodes[-1].outputs[0] = output
-    else:
-        proto = onnx.NodeProto(op_type="Identity", name=surgery.names.fresh(builder.node.name))
-        builder.nodes.append(surgery.new_node(proto, [result], [output]))
+# An entry of None stands for an output that nothing reads.
+Replacement = Value | Sequence[Value | None] | None

@@ -8,7 +8,7 @@ import onnx
 import onnx.version_converter
 
 from trtgraft.core.errors import ConversionError, first_line
-from trtgraft.graph.builder import OLDEST_OPSET, OpsetTooOldError
+from trtgraft.graph.opsets import OpsetTooOldError
 from trtgraft.graph.protos import opset_of
 from trtgraft.graph.surgery import Surgery
 from trtgraft.graph.tidy import tidy
@@ -17,19 +17,20 @@ Result = TypeVar("Result")
 
 
 def edit(model: onnx.ModelProto, folder: Path, change: Callable[[Surgery], Result]) -> Result:
-    try:
-        return change(Surgery(model, folder))
-    except OpsetTooOldError:
-        return change(Surgery(_upgraded(model), folder))
+    while True:
+        try:
+            return change(Surgery(model, folder))
+        except OpsetTooOldError as need:
+            model = _upgraded(model, need.opset)
 
 
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     try:
-        upgraded = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        upgraded = onnx.version_converter.convert_version(model, opset)
     except Exception as problem:  # the converter raises several unrelated types
         raise ConversionError(
             f"The model needs rewrites, and its opset {opset_of(model)} cannot be raised for them: "
-            f"{first_line(problem)}. Export it at opset {OLDEST_OPSET} or later."
+            f"{first_line(problem)}. Export it at opset {opset} or later."
         ) from None
     tidy(upgraded)
     return upgraded

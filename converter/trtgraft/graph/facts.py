@@ -57,6 +57,18 @@ class Fact:
         """Of a numeric type that NumPy has by itself, and so ONNX Runtime can be handed."""
         return self.dtype is not None and self.dtype.kind in "biuf" and self.dtype.isbuiltin != 2
 
+    def refined_by(self, other: "Fact") -> "Fact | None":
+        """What both say of one tensor, or None if `other` adds nothing."""
+        if other.value is not None:
+            return other if self.value is None else None
+        dtype, shape = other.dtype if self.dtype is None else self.dtype, self.shape
+        if shape is None:
+            shape = other.shape
+        elif other.shape is not None and len(shape) == len(other.shape):
+            shape = tuple(b if a is None else a for a, b in zip(shape, other.shape, strict=True))
+        same = shape == self.shape and (dtype is None) == (self.dtype is None)
+        return None if same else Fact(dtype, shape)
+
     def rank_only(self) -> "Fact":
         return Fact(self.dtype, None if self.shape is None else (None,) * len(self.shape))
 

@@ -1,4 +1,4 @@
-"""Nodes that stand for plugins. Each calls a local function that computes the same in plain ONNX."""
+"""Nodes that stand for plugins. Each calls a local function that does the same in plain ONNX."""
 
 from collections.abc import Sequence
 

@@ -10,12 +10,15 @@ from typing import Any
 
 import onnx
 import onnx_graphsurgeon as gs
+from onnx.external_data_helper import uses_external_data
 from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 
+from trtgraft.core.arrays import Array
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer
+from trtgraft.graph.infer import infer, infer_node
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, all_nodes, onnx_type, opset_of
 from trtgraft.graph.tidy import Names, tensor_names
+from trtgraft.graph.weights import stored_bytes
 
 # graphsurgeon has no type annotations.
 Graph = Any
@@ -35,6 +38,10 @@ def op_of(node: Node) -> str:
 def operand(node: Node, index: int) -> Tensor | None:
     """An optional input, or None where it is left out."""
     return node.inputs[index] if index < len(node.inputs) and node.inputs[index].name else None
+
+
+def has_subgraphs(node: Node) -> bool:
+    return any(True for _ in node.subgraphs())
 
 
 def walk(graph: Graph) -> Iterator[Node]:
@@ -60,6 +67,7 @@ class Surgery:
         self.opset_imports = list(model.opset_import)
         self.functions: list[onnx.FunctionProto] = []  # for new nodes to call, by overload
         self._original = model
+        self._improved: set[str] = set()  # tensors of which more is known than at inference
         self._protos = {node.name: node for node in all_nodes(model.graph)}
         self.names = Names([*tensor_names(model.graph), *self._protos])
         scopes = list(all_graphs(model.graph))
@@ -70,6 +78,47 @@ class Surgery:
 
     def fact(self, tensor: Tensor) -> Fact:
         return self.facts.get(tensor.name, Fact())
+
+    def learn(self, name: str, fact: Fact) -> None:
+        """Add to what is known of a tensor. `refine` passes it on to the nodes that read it."""
+        if (better := self.facts.get(name, Fact()).refined_by(fact)) is not None:
+            self.facts[name] = better
+            self._improved.add(name)
+
+    def refine(self, node: Node) -> None:
+        if any(t.name in self._improved for t in node.inputs) and not has_subgraphs(node):
+            facts = infer_node(self.current_proto(node), self.facts, self.opset)
+            for tensor, fact in zip(node.outputs, facts, strict=False):
+                if tensor.name:
+                    self.learn(tensor.name, fact)
+
+    def reinfer(self) -> None:
+        """Infer the whole graph again, which reaches through control flow as `refine` cannot."""
+        for name, fact in infer(self.export()).items():
+            self.learn(name, fact)
+        self._improved.clear()
+
+    def array_of(self, tensor: onnx.TensorProto) -> Array:
+        if uses_external_data(tensor):
+            data = stored_bytes(tensor, self.folder)
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return onnx.numpy_helper.to_array(tensor)
+
+    def values_of(self, tensor: Tensor) -> Array | None:
+        if (small := self.fact(tensor).value) is not None:
+            return small
+        if isinstance(tensor, gs.Constant) and tensor.name not in self._sparse:
+            return self.array_of(tensor_proto(tensor))
+        for node in tensor.inputs:
+            if op_of(node) == "Constant" and "value" in node.attrs:
+                return self.array_of(self.proto_of(node).attribute[0].t)
+        return None
+
+    def current_proto(self, node: Node) -> onnx.NodeProto:
+        """A copy of the node's proto, with the names of the tensors that it now has."""
+        proto = onnx.NodeProto()
+        self._export_node(node, proto)
+        return proto
 
     def proto_of(self, node: Node) -> onnx.NodeProto:
         return self._protos[node.name]
@@ -122,14 +171,16 @@ class Surgery:
         proto.output.extend(self._infos(graph.outputs))
         annotated = self._declared.keys() - {tensor.name for tensor in graph.outputs}
         for node in graph.nodes:
-            exported = proto.node.add()
-            exported.CopyFrom(self._protos[node.name])
-            exported.input[:] = [tensor.name for tensor in node.inputs]
-            exported.output[:] = [tensor.name for tensor in node.outputs]
-            for attribute in exported.attribute:
-                if attribute.HasField("g"):
-                    self._export_graph(node.attrs[attribute.name], attribute.g)
+            self._export_node(node, proto.node.add())
             proto.value_info.extend(self._infos(t for t in node.outputs if t.name in annotated))
+
+    def _export_node(self, node: Node, proto: onnx.NodeProto) -> None:
+        proto.CopyFrom(self._protos[node.name])
+        proto.input[:] = [tensor.name for tensor in node.inputs]
+        proto.output[:] = [tensor.name for tensor in node.outputs]
+        for attribute in proto.attribute:
+            if attribute.HasField("g"):
+                self._export_graph(node.attrs[attribute.name], attribute.g)
 
     def _infos(self, tensors: Iterable[Tensor]) -> Iterator[onnx.ValueInfoProto]:
         for tensor in tensors:
@@ -147,4 +198,6 @@ def _prune(graph: Graph, needed: set[str]) -> None:
             needed.update(tensor.name for tensor in node.inputs if tensor.name)
             for subgraph in node.subgraphs():
                 _prune(subgraph, needed)
+        else:
+            node.inputs.clear()  # so that it no longer counts as a reader
     graph.nodes = kept[::-1]

@@ -10,19 +10,28 @@ from trtgraft.rewrites import (
     cumsum,
     external,
     fills,
-    folding,
     foreign,
+    layers,
     leaky_relu,
     loops,
+    numeric,
     plugins,
     random,
 )
 from trtgraft.rewrites.context import Context, Rewritten, Settings
+from trtgraft.rewrites.rule import Rule, apply_rules
 
-RULES: tuple[Callable[[Context], None], ...] = (
+NODE_RULES: tuple[Rule, ...] = (*layers.RULES, *numeric.RULES)
+
+
+def lower_operators(context: Context) -> None:
+    apply_rules(context, NODE_RULES)
+
+
+PASSES: tuple[Callable[[Context], None], ...] = (
     external.apply_external_rewrites,
     foreign.refuse_impostors,
-    folding.fold_constants,
+    lower_operators,
     loops.complete_loops,
     cumsum.widen_half_cumsums,
     plugins.lower_to_plugins,
@@ -35,11 +44,11 @@ RULES: tuple[Callable[[Context], None], ...] = (
 
 
 def rewrite_model(model: Model, settings: Settings) -> Rewritten:
-    def apply_rules(surgery: Surgery) -> Rewritten:
+    def apply_passes(surgery: Surgery) -> Rewritten:
         context = Context(surgery, settings)
-        for rule in RULES:
+        for rewrite in PASSES:
             surgery.prune()
-            rule(context)
+            rewrite(context)
         return context.finish()
 
-    return edit(model.proto, model.folder, apply_rules)
+    return edit(model.proto, model.folder, apply_passes)

@@ -11,11 +11,13 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Shape
 from trtgraft.core.target import Target
-from trtgraft.graph.builder import Builder, Replacement, replace_nodes
+from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import shape_ingredients
 from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.isolate import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
+from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of
 from trtgraft.rewrites.streams import streams_of
 
@@ -35,6 +37,8 @@ class Rewritten:
     hints: list[str]
     random: str | None  # seeded or stock; None for a model that draws nothing
     fixed_seed: bool
+    declined: dict[str, str]  # by node name, why no rule could lower it
+    origins: dict[str, str]  # by a new node's name, the model's node that it stands in for
     streams: dict[str, int]  # by node name, for the random nodes that `--random stock` leaves
 
 
@@ -45,6 +49,8 @@ class Settings:
     random: str = "seeded"
     lower: Mapping[str, str] = field(default_factory=dict)
     external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
+    # Does the target's parser take this model? With no parser to ask, every rule applies.
+    parses: Callable[[onnx.ModelProto], bool] = lambda model: False
 
 
 class Context:
@@ -58,6 +64,9 @@ class Context:
         self.interface_changes: list[InterfaceChange] = []
         self.warnings: list[str] = []
         self.hints: list[str] = []
+        self.declined: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
+        self._parsed: dict[bytes, bool] = {}
 
     def apply(
         self, rule: str, ops: Collection[str] | None, lower: Callable[[Builder], Outcome]
@@ -67,7 +76,12 @@ class Context:
         def replace(b: Builder) -> Replacement:
             if ops is not None and op_of(b.node) not in ops:
                 return None
-            replacement, why = lower(b)
+            try:
+                replacement, why = lower(b)
+            except CannotLowerError as reason:
+                self.declined.setdefault(b.node.name, str(reason))
+                return None
+            self.adopt(b.node, b.nodes)
             if why:
                 plugin = any(node.domain == PLUGIN_DOMAIN for node in b.nodes)
                 action = "kept" if replacement is None else "plugin" if plugin else "rewritten"
@@ -75,6 +89,18 @@ class Context:
             return replacement
 
         replace_nodes(self.surgery, replace)
+
+    def adopt(self, node: Node, new: Iterable[Node]) -> None:
+        origin = self._origins.get(node.name, node.name)
+        self._origins.update((made.name, origin) for made in new)
+
+    def parser_takes(self, b: Builder) -> bool:
+        if (model := isolated(self.surgery, b.node)) is None:
+            return False
+        key = model.SerializeToString()
+        if key not in self._parsed:
+            self._parsed[key] = self.settings.parses(model)
+        return self._parsed[key]
 
     def estimate(self, tensors: Iterable[Tensor]) -> None:
         """Prepare `shapes_of` for these tensors. Call it between passes, not during one."""
@@ -130,5 +156,7 @@ class Context:
             list(dict.fromkeys(self.hints)),
             random=self.settings.random if self.seeded_draws else None,
             fixed_seed=bool(self.seeded_draws) and all(self.seeded_draws),
+            declined=self.declined,
+            origins=self._origins,
             streams=self.streams,
         )

@@ -7,14 +7,12 @@ the result would be small.
 """
 
 from trtgraft.graph.builder import Builder
-from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.context import Outcome
 
 
-def fold_constants(context: Context) -> None:
-    context.apply("fold", None, _fold)
-
-
-def _fold(b: Builder) -> Outcome:
+def fold(b: Builder) -> Outcome:
+    if b.node.op == "Identity" and b.is_returned(0):  # a graph's output needs a node
+        return None, ""
     facts = [b.surgery.fact(output) for output in b.node.outputs]
     if not all(fact.value is not None and fact.is_plain for fact in facts):
         return None, ""

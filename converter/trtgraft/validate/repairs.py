@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from trtgraft.graph.builder import Builder, Replacement, Value, replace_nodes
+from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.edit import edit
 from trtgraft.graph.evaluate import evaluate
 from trtgraft.graph.protos import RANDOM_OPS, all_nodes
+from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, op_of
 from trtgraft.rewrites.distributions import SeededNoise, draw, draws
 from trtgraft.rewrites.squares import Squares

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 
 from trtgraft.core.arrays import Array, Feeds, is_float
-from trtgraft.graph.builder import Builder, Replacement, Value, replace_nodes
+from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.edit import edit
 from trtgraft.graph.evaluate import has_kernel
 from trtgraft.graph.flow import MOVERS
+from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, op_of
 from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError

@@ -8,7 +8,7 @@ from trtgraft.graph.surgery import Surgery, Tensor, op_of
 from trtgraft.validate.compare import DEFAULT_RTOL
 
 MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
-_MAY_USE_TF32 = {*MATRIX_OPS, "Attention", "DeformConv", "DFT", "GRU", "LSTM", "RNN", "STFT"}
+MAY_USE_TF32 = {*MATRIX_OPS, "Attention", "DeformConv", "DFT", "GRU", "LSTM", "RNN", "STFT"}
 # Under tf32 with none of those. It leaves room for one product that TensorRT makes by itself.
 _TF32_UNUSED_RTOL = 1e-3
 
@@ -30,7 +30,7 @@ def upstream_of(surgery: Surgery, output: Tensor) -> Upstream:
     producers = [(node, tensor) for tensor in tensors for node in tensor.inputs]
     return Upstream(
         noise=any(tensor.name == RNG_INPUT for tensor in tensors),
-        matrix_products=any(n.op in _MAY_USE_TF32 or op_of(n) != n.op for n, _ in producers),
+        matrix_products=any(n.op in MAY_USE_TF32 or op_of(n) != n.op for n, _ in producers),
         # A half tensor that is only stored or moved has no rounding of its own.
         computed_types=frozenset(
             str(surgery.fact(tensor).dtype)

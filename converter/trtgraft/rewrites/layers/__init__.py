@@ -1,0 +1,5 @@
+"""Operators on tensors that TensorRT lacks, or builds wrongly, in layers that it has."""
+
+from trtgraft.rewrites.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

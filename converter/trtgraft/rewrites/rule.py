@@ -1,0 +1,82 @@
+"""Rules that lower one node at a time, and the pass that applies them all."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
+from trtgraft.graph.replace import replace_nodes
+from trtgraft.graph.surgery import op_of
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.folding import fold
+
+
+def never(b: Builder) -> bool:
+    return False
+
+
+def always(b: Builder) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`lower` is called for a node that the parser refuses, or takes but is `mishandled`.
+
+    It returns (None, "") for a node that it has nothing to offer, so that a later rule may try.
+    It raises CannotLowerError to explain to the user, should no other rule succeed.
+    """
+
+    name: str
+    ops: Collection[str]  # a foreign operator is written with its domain
+    summary: str  # for the table of rules in the docs
+    lower: Callable[[Builder], Outcome]
+    mishandled: Callable[[Builder], bool] = never  # built wrongly, or failing in the builder
+
+
+def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
+    """In one pass, which folds constants as it goes and lowers what the rules emit too."""
+    by_op: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in rule.ops:
+            by_op.setdefault(op, []).append(rule)
+    # A rule never sees its own result, so the pass ends.
+    made_by: dict[str, frozenset[tuple[str, str]]] = {}
+
+    def lower(b: Builder) -> Replacement:
+        node, op = b.node, op_of(b.node)
+        history = made_by.get(node.name, frozenset())
+        folded, why = fold(b)
+        if folded is not None:
+            if why and not history:
+                context.decide(node, "fold", "rewritten", why)
+            return folded
+        untried = [rule for rule in by_op.get(op, ()) if (rule.name, op) not in history]
+        name, (replacement, why) = _first_to_succeed(untried, b, context)
+        if replacement is not None:
+            made_by.update((new.name, history | {(name, op)}) for new in b.nodes)
+            context.adopt(node, b.nodes)
+            if not history:
+                context.decide(node, name, "rewritten", why)
+        return replacement
+
+    replace_nodes(context.surgery, lower, revisit=True)
+
+
+def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tuple[str, Outcome]:
+    refusal = None
+    for rule in rules:
+        mishandled = False
+        try:
+            mishandled = rule.mishandled(b)
+            if mishandled or not context.parser_takes(b):
+                replacement, why = rule.lower(b)
+                if replacement is not None:
+                    return rule.name, (replacement, why)
+        except CannotLowerError as reason:
+            context.declined.setdefault(b.node.name, str(reason))
+            refusal = refusal or ((rule.name, str(reason)) if mishandled else None)
+        while b.nodes:
+            b.nodes.pop().inputs.clear()
+    if refusal:  # the parser would take it without a word
+        context.decide(b.node, refusal[0], "refused", refusal[1])
+    return "", (None, "")
