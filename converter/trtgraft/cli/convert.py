@@ -22,6 +22,8 @@ def convert(
     opt_shapes: flags.OptShapes = None,
     max_shapes: flags.MaxShapes = None,
     inputs: flags.Inputs = None,
+    bound: flags.Bound = None,
+    fallback: flags.Fallback = None,
     precision: flags.Precision = None,
     lower: flags.Lower = None,
     random: flags.Random = None,

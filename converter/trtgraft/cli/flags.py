@@ -54,6 +54,12 @@ Inputs = Annotated[
         help="Data: .npz, .npy, Polygraphy JSON, a test_data_set_N, or a folder of them.",
     ),
 ]
+Bound = Annotated[
+    Many, Option(metavar="[TENSOR=]N", help="The most that a size computed from data may be.")
+]
+Fallback = Annotated[
+    str | None, Option(metavar="onnxruntime", help="Run on the CPU what TensorRT cannot.")
+]
 Precision = Annotated[
     str | None, Option(metavar="tf32|fp32", help="tf32 is TensorRT's default; fp32 is strict.")
 ]

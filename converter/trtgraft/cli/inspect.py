@@ -18,6 +18,8 @@ def inspect(
     opt_shapes: flags.OptShapes = None,
     max_shapes: flags.MaxShapes = None,
     inputs: flags.Inputs = None,
+    bound: flags.Bound = None,
+    fallback: flags.Fallback = None,
     lower: flags.Lower = None,
     random: flags.Random = None,
     plugins: flags.Plugins = None,

@@ -18,6 +18,7 @@ def rewrite(
     opt_shapes: flags.OptShapes = None,
     max_shapes: flags.MaxShapes = None,
     inputs: flags.Inputs = None,
+    bound: flags.Bound = None,
     precision: flags.Precision = None,
     lower: flags.Lower = None,
     random: flags.Random = None,

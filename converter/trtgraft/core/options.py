@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -16,6 +17,7 @@ StrPath = str | os.PathLike[str]
 _ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
 
 _CHOICES = {
+    "fallback": ("onnxruntime",),
     "precision": ("tf32", "fp32"),
     "random": ("seeded", "stock"),
     "require": LEVELS,
@@ -37,6 +39,8 @@ class Keywords(TypedDict, total=False):
     min_shapes: _ShapesArgument
     opt_shapes: _ShapesArgument
     max_shapes: _ShapesArgument
+    bound: str | Sequence[str] | Mapping[str, int] | None
+    fallback: str | None
     precision: str | None
     lower: str | Sequence[str] | Mapping[str, str] | None
     plugins: StrPath | Sequence[StrPath] | None
@@ -62,6 +66,8 @@ class Options:
     min_shapes: dict[str, Shape] = field(default_factory=dict)
     opt_shapes: dict[str, Shape] = field(default_factory=dict)
     max_shapes: dict[str, Shape] = field(default_factory=dict)
+    bound: dict[str, int] = field(default_factory=dict)  # by tensor; "*" for the rest
+    fallback: str | None = None
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
     lower: dict[str, str] = field(default_factory=dict)  # by operator; "*" for the rest
     plugins: tuple[str, ...] = ()
@@ -98,6 +104,8 @@ def _parse(name: str, value: Any) -> Any:
         return parse_dims(value)
     if name.endswith("shapes"):
         return parse_shapes(value, flag)
+    if name == "bound":
+        return _bounds(value)
     if name == "lower":
         return _lowerings(value)
     if name == "plugins":
@@ -131,6 +139,22 @@ def _choice(flag: str, value: Any, choices: tuple[str, ...]) -> str:
 
 def _listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _bounds(given: Any) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        # A name may hold commas, so one ends an entry only after its number.
+        entries = (
+            e for item in _listed(given) for e in re.findall(r".*?=\d+(?:,|$)|.+", str(item))
+        )
+        given = {name or "*": n for name, _, n in (e.rstrip(",").rpartition("=") for e in entries)}
+    for name, size in given.items():
+        if not re.fullmatch(r"[0-9]{1,10}", str(size)) or not 0 < int(size) < 2**31:
+            raise InputError(
+                f"--bound for {name!r} must be a whole number from 1 to 2^31 - 1, not {size!r}. "
+                "Write it as TENSOR=N."
+            )
+    return {str(name): int(size) for name, size in given.items()}
 
 
 def _lowerings(given: Any) -> dict[str, str]:
