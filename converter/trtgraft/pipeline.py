@@ -3,13 +3,14 @@
 import shlex
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from trtgraft.core.arrays import Feeds
-from trtgraft.core.errors import ConversionError
+from trtgraft.core.errors import ConversionError, InputError, suggest
 from trtgraft.core.files import sha256_of
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.manifest import Manifest
@@ -31,9 +32,9 @@ from trtgraft.graph.plugin_nodes import plugin_nodes
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.save import save_model
 from trtgraft.graph.surgery import Surgery
-from trtgraft.rewrites import rewrite_model
+from trtgraft.rewrites import PASSES, rewrite_model
 from trtgraft.rewrites.context import Rewritten, Settings
-from trtgraft.validate.cases import make_cases
+from trtgraft.validate.cases import Case, make_cases
 from trtgraft.validate.data import read_samples
 from trtgraft.validate.oracle import ORT, Oracle, OracleError, RejectedInputsError
 from trtgraft.validate.repairs import repaired
@@ -58,6 +59,7 @@ class Pipeline:
 
     def configure(self, options: Options, needs_ranges: bool = True) -> None:
         self._options, inputs = options, self.model.inputs
+        _check_names(options, [spec.name for spec in self.model.outputs])
         self._samples = read_samples(options.inputs, inputs)
         data = [feeds for _, feeds in self._samples]
         command = shlex.join(["trtgraft", self.report.command, self.report.model])
@@ -72,6 +74,7 @@ class Pipeline:
         announce("rewriting the graph")
         options = self._options
         settings = Settings(target, self._examples(), options.random, options.lower, **abilities)
+        settings = replace(settings, disabled=frozenset(options.disable))
         try:
             rewritten = rewrite_model(self.model, settings)
         except PluginError as problem:
@@ -188,13 +191,16 @@ class Pipeline:
                 "engine", run, self.report.precision or "tf32", noise
             )
 
+    @cached_property
+    def cases(self) -> list[Case]:
+        """The sets of inputs that are checked."""
+        surgery = Surgery(self.model.proto, self.model.folder)
+        return make_cases(surgery, self.model.inputs, self.report.profile, self._samples)
+
     def _reference(self) -> Validator | None:
         if self._validator is None:
-            model = self.model
-            surgery = Surgery(model.proto, model.folder)
-            cases = make_cases(surgery, model.inputs, self.report.profile, self._samples)
             try:
-                self._validator = Validator(model, cases, self._options)
+                self._validator = Validator(self.model, self.cases, self._options)
             except OracleError as problem:
                 self.report.warn(f"There is no reference for this model: {problem}.")
                 return None
@@ -202,3 +208,11 @@ class Pipeline:
             if self._validator.reference != ORT:
                 self.report.warn(f"{ORT} cannot run this model, so onnx.reference stood in.")
         return self._validator
+
+
+def _check_names(options: Options, outputs: list[str]) -> None:
+    for name in options.outputs.keys() - {"*", *outputs}:
+        raise InputError(f"The model has no output {name!r} to limit. {suggest(name, outputs)}")
+    passes = [rewrite.__name__ for rewrite in PASSES]
+    for name in set(options.disable) - set(passes):
+        raise InputError(f"There is no rewrite pass {name!r} to disable. {suggest(name, passes)}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.limits import Limits, parse_limits
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 
 LEVELS = ("graph", "build", "engine")
@@ -48,6 +49,8 @@ class Keywords(TypedDict, total=False):
     require: str | None
     atol: float | None
     rtol: float | None
+    outputs: str | Sequence[str] | Mapping[str, Mapping[str, float]] | None
+    disable: str | Sequence[str] | None
     validate: bool
     keep_failed: bool
     report: StrPath | None
@@ -75,12 +78,18 @@ class Options:
     require: str | None = None
     atol: float | None = None
     rtol: float | None = None
+    outputs: dict[str, Limits] = field(default_factory=dict)  # by output; "*" for the rest
+    disable: tuple[str, ...] = ()  # rewrite passes
     validate: bool = True
     keep_failed: bool = False
     report: str | None = None
     save_onnx: str | None = None
     tensorrt: str = "auto"
     timeout: float = DEFAULT_TIMEOUT
+
+    def limits_for(self, output: str) -> Limits:
+        general = self.outputs.get("*", Limits()).over(Limits(self.atol, self.rtol))
+        return self.outputs.get(output, Limits()).over(general)
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -108,6 +117,10 @@ def _parse(name: str, value: Any) -> Any:
         return _bounds(value)
     if name == "lower":
         return _lowerings(value)
+    if name == "outputs":
+        return parse_limits(value)
+    if name == "disable":
+        return tuple(sorted({n.strip() for item in _listed(value) for n in str(item).split(",")}))
     if name == "plugins":
         return tuple(path_of(source, flag) for source in _listed(value))
     if name == "inputs":

@@ -9,6 +9,9 @@ from trtgraft.core.target import Target
 
 PASSED, INCONCLUSIVE, FAILED = "passed", "inconclusive", "failed"
 
+# Shares of max |reference|. A histogram counts errors up to each edge, then those past the last.
+HISTOGRAM_EDGES = (0.0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -32,6 +35,10 @@ class Comparison:
     signal: float | None = None  # max |reference|
     weak: bool = False
     note: str = ""
+    cosine: float | None = None
+    snr: float | None = None  # in dB
+    top_k_agreement: float | None = None
+    histogram: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
+from trtgraft.engine.caches import timing_cache
 from trtgraft.engine.flavour import (
     TensorRT,
     adapt_config,
@@ -94,9 +95,10 @@ class Network:
         from polygraphy.exception import PolygraphyException
 
         try:
-            serialised = polygraphy.engine_bytes_from_network(
-                (self._builder, self._network), config
-            )
+            with timing_cache(trt, config):
+                serialised = polygraphy.engine_bytes_from_network(
+                    (self._builder, self._network), config
+                )
         except PolygraphyException:
             raise ConversionError(
                 f"TensorRT's builder failed: {trt.take_errors()}. Check that the min, opt and max "

@@ -107,13 +107,14 @@ def adapt_config(trt: TensorRT, config: Any) -> None:
         config.set_compute_capability(trt.api.ComputeCapability.SM75, 0)
 
 
-def create_context(trt: TensorRT, engine: Any, for_timing: bool) -> Any:
+def create_context(trt: TensorRT, engine: Any, for_timing: bool, config: Any = None) -> Any:
     """RTX tunes kernels to each new shape in the background; a timing waits for them."""
-    if trt.target.flavour != RTX or not for_timing:
+    if trt.target.flavour != RTX or (config is None and not for_timing):
         return engine.create_execution_context()
-    config = engine.create_runtime_config()
-    strategies = trt.api.DynamicShapesKernelSpecializationStrategy
-    config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    config = engine.create_runtime_config() if config is None else config
+    if for_timing:
+        strategies = trt.api.DynamicShapesKernelSpecializationStrategy
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
     return engine.create_execution_context(config)
 
 

@@ -7,7 +7,8 @@ from trtgraft.core.errors import ConversionError, InputError, MachineError
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape, ShapeRange
 from trtgraft.engine.archive import PluginCall
-from trtgraft.engine.flavour import TensorRT, create_context
+from trtgraft.engine.caches import start_context
+from trtgraft.engine.flavour import TensorRT
 from trtgraft.engine.memory import Memory
 from trtgraft.engine.tensors import Tensors
 
@@ -76,7 +77,7 @@ class EngineStage:
                 f"{trt.target} cannot load the engine: {trt.take_errors()}. It is damaged, or was "
                 "built for another TensorRT or GPU. Convert the model again here."
             )
-        self._context = create_context(trt, engine, for_timing)
+        self._context, self._runtime_cache = start_context(trt, engine, plan, for_timing)
         if self._context is None:
             raise MachineError(
                 f"TensorRT cannot start the engine: {trt.take_errors()}. Check the GPU's free "

@@ -51,6 +51,7 @@ class Settings:
     external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
     # Does the target's parser take this model? With no parser to ask, every rule applies.
     parses: Callable[[onnx.ModelProto], bool] = lambda model: False
+    disabled: frozenset[str] = frozenset()  # the passes to leave out, by their functions' names
 
 
 class Context:

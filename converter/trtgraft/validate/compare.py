@@ -25,29 +25,29 @@ class Tolerance:
         return self.atol + self.rtol * signal
 
 
-def _ordinary(reference: Array) -> Array:
+def ordinary(reference: Array) -> Array:
     """Where it holds neither NaN, infinity nor a mask constant, such as -1e9 or the float minimum.
 
     As part of the signal, a mask constant would excuse any error.
     """
     magnitude = np.abs(reference)
-    ordinary = magnitude < _HUGE
-    masked = ordinary & (reference <= -_SMALLEST_MASK)
-    rest = np.max(magnitude, where=ordinary & ~masked, initial=0.0)
+    plain = magnitude < _HUGE
+    masked = plain & (reference <= -_SMALLEST_MASK)
+    rest = np.max(magnitude, where=plain & ~masked, initial=0.0)
     apart = rest * _MASK_GAP < np.min(magnitude, where=masked, initial=np.inf)
-    return np.asarray(ordinary & ~masked if apart else ordinary)
+    return np.asarray(plain & ~masked if apart else plain)
 
 
 def signal_of(reference: Array) -> float:
     values = reference.astype(np.float64)
-    return float(np.max(np.abs(values), where=_ordinary(values), initial=0.0))
+    return float(np.max(np.abs(values), where=ordinary(values), initial=0.0))
 
 
 def distance(got: Array, reference: Array) -> float:
     """max |got - reference|, where the reference holds ordinary numbers."""
     ours, theirs = got.astype(np.float64), reference.astype(np.float64)
     with np.errstate(all="ignore"):
-        return float(np.max(np.abs(ours - theirs), where=_ordinary(theirs), initial=0.0))
+        return float(np.max(np.abs(ours - theirs), where=ordinary(theirs), initial=0.0))
 
 
 def mismatch_in_form(got: Array | None, want: Array) -> str | None:
@@ -69,7 +69,7 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Compari
         return Comparison(name, PASSED, 0.0, 0.0, weak=bool(weakness), note=weakness)
     ours, theirs = got.astype(np.float64), want.astype(np.float64)
     with np.errstate(all="ignore"):
-        special = ~np.isfinite(ours) | ~_ordinary(theirs)
+        special = ~np.isfinite(ours) | ~ordinary(theirs)
         misplaced = special & ~np.isclose(
             ours, theirs, max(tolerance.rtol, 1e-7), tolerance.atol, True
         )

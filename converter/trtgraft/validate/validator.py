@@ -17,6 +17,7 @@ from trtgraft.graph.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, distance, mismatch_in_form
+from trtgraft.validate.metrics import measured
 from trtgraft.validate.oracle import Oracle, RejectedInputsError
 from trtgraft.validate.repairs import repaired
 from trtgraft.validate.rounding import FLOAT64, RoundingProbe
@@ -79,7 +80,7 @@ class Validator:
                     result = _unseeded(name, got, run(case.feeds)[name], noise)
                 elif result.verdict == FAILED:
                     result = self._reconsider(result, case, got, want, precision)
-                outputs.append(result)
+                outputs.append(measured(result, got, want, self._options.limits_for(name)))
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
             checks.append(
                 Check(level, case.name, case.generated, shapes, self.reference, tuple(outputs))
@@ -91,13 +92,9 @@ class Validator:
         surgery = self._surgery
         return {output.name: upstream_of(surgery, output) for output in surgery.graph.outputs}
 
-    @property
-    def _limits_are_given(self) -> bool:
-        return self._options.rtol is not None or self._options.atol is not None
-
     def _tolerance(self, output: str, precision: str) -> Tolerance:
-        if self._limits_are_given:
-            return Tolerance(self._options.rtol or 0.0, self._options.atol or 0.0)
+        if (limits := self._options.limits_for(output)).bound_the_error:
+            return Tolerance(limits.rtol or 0.0, limits.atol or 0.0)
         return Tolerance(self._upstream[output].rtol(precision))
 
     def _reconsider(
@@ -111,7 +108,7 @@ class Validator:
             if only_ties_differ(self._surgery, output, case.feeds, got, want, tolerance):
                 return Comparison(name, PASSED, note="indices differ only where their scores tie")
             return failure
-        if failure.max_error is None or self._limits_are_given:
+        if failure.max_error is None or self._options.limits_for(name).are_given:
             return failure
         announce("measuring rounding error", case.name)
         others = self._once("reference", case, self._probe.other_runs)

@@ -1,0 +1,89 @@
+"""What a user may demand of one output, in place of the default limit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from trtgraft.core.errors import InputError, suggest
+
+_RANGES = {
+    "atol": (0, math.inf, "a finite number, 0 or more"),
+    "rtol": (0, math.inf, "a finite number, 0 or more"),
+    "cosine": (math.ulp(0), 1, "above 0 and at most 1"),
+    "snr": (math.ulp(0), math.inf, "a number of decibels above 0"),
+    "top_k": (1, 2**31, "a whole number, 1 or more"),
+    "top_k_agreement": (math.ulp(0), 1, "a share above 0 and at most 1"),
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Every limit that is given must hold."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    cosine: float | None = None  # the least cosine similarity
+    snr: float | None = None  # the least signal-to-noise ratio, in dB
+    top_k: int | None = None  # along the last axis
+    top_k_agreement: float | None = None  # the least share of the top k; all of it if left out
+
+    @property
+    def bound_the_error(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @property
+    def are_given(self) -> bool:
+        return self != Limits()
+
+    def over(self, general: "Limits") -> "Limits":
+        """These, and `general` where these are silent. atol and rtol make one limit together."""
+        own = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
+        pair = {"atol": self.atol, "rtol": self.rtol} if self.bound_the_error else {}
+        return Limits(**{**vars(general), **own, **pair})
+
+
+def parse_limits(given: Any) -> dict[str, Limits]:
+    """From {output: {limit: value}}, or from entries `[OUTPUT:]LIMIT=VALUE`. `*` is any output."""
+    if isinstance(given, str | list | tuple):
+        given = _tables([given] if isinstance(given, str) else given)
+    if not isinstance(given, Mapping):
+        raise InputError(f"outputs must hold a table of limits for each output, not {given!r}.")
+    return {str(output): _limits(str(output), table) for output, table in given.items()}
+
+
+def _tables(entries: Sequence[Any]) -> dict[str, dict[str, float]]:
+    tables: dict[str, dict[str, float]] = {}
+    for entry in entries:
+        left, _, number = str(entry).rpartition("=")
+        output, _, limit = left.rpartition(":")
+        try:
+            tables.setdefault(output or "*", {})[limit.strip().replace("-", "_")] = float(number)
+        except ValueError:
+            raise InputError(
+                f"Cannot read the limit {entry!r}. Write [OUTPUT:]LIMIT=NUMBER, like y:snr=40."
+            ) from None
+    return tables
+
+
+def _limits(output: str, table: Any) -> Limits:
+    if not isinstance(table, Mapping):
+        raise InputError(
+            f"The limits of output {output!r} must be a table, such as {{rtol = 1e-3}}, "
+            f"not {table!r}."
+        )
+    for key, value in table.items():
+        if key not in _RANGES:
+            quoting = " Put a name that holds dots in quotes." * isinstance(value, Mapping)
+            raise InputError(
+                f"Output {output!r} has no limit {key!r}. {suggest(str(key), _RANGES)}{quoting}"
+            )
+        low, high, wanted = _RANGES[key]
+        number = isinstance(value, int | float) and not isinstance(value, bool)
+        sound = number and math.isfinite(value) and low <= value <= high
+        if not sound or (key == "top_k" and value % 1):
+            raise InputError(f"{key} of output {output!r} must be {wanted}, not {value!r}.")
+    if "top_k_agreement" in table and "top_k" not in table:
+        raise InputError(f"Output {output!r} has top_k_agreement but no top_k. Give both.")
+    values: dict[str, Any] = {k: int(v) if k == "top_k" else float(v) for k, v in table.items()}
+    return Limits(**values)
