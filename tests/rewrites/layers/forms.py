@@ -3,8 +3,10 @@
 import numpy as np
 import onnx
 import onnx.shape_inference
+from onnx.reference import ReferenceEvaluator
 
-from tests.support import parse, prove
+from tests.support import SOME_RTX, open_pipeline, parse, prove
+from trtgraft.validate.oracle import Oracle
 
 
 def model_of(inputs, nodes, opset=22, **constants):
@@ -33,3 +35,18 @@ def lowered(op, model, folder, level="graph", **options):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+
+
+def rewritten(model, folder, **options):
+    """For a model that ONNX Runtime cannot run, so that the test brings its own reference."""
+    return open_pipeline(model, folder, **options).rewrite(SOME_RTX).model
+
+
+def like_the_specification(model, folder, feeds, tolerance=1e-5):
+    """Judge the rewritten model by onnx.reference, where ONNX Runtime lacks the form or errs."""
+    result = rewritten(model, folder, inputs=feeds)
+    assert result.graph.node != model.graph.node
+    got = Oracle(result, folder).run(feeds).values()
+    for mine, expected in zip(got, ReferenceEvaluator(model).run(None, feeds), strict=True):
+        assert mine.shape == expected.shape
+        np.testing.assert_allclose(mine, expected, rtol=tolerance, atol=tolerance)
