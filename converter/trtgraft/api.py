@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Unpack
 from trtgraft.core.errors import Error, InputError
 from trtgraft.core.files import check_destinations
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import manifest_path, read_manifest
+from trtgraft.core.manifest import read_manifest
 from trtgraft.core.options import Keywords, Options, StrPath, path_of
 from trtgraft.core.report import Decision, Report
-from trtgraft.report.json import write_json
+from trtgraft.report.advice import point_to_diagnose
+from trtgraft.report.files import write_reports
 from trtgraft.worker.parent import run_in_child
 
 if TYPE_CHECKING:
@@ -89,22 +91,18 @@ def work_folder() -> Iterator[Path]:
         yield Path(name)
 
 
-def perform(job: Job, folder: Path) -> tuple[Report, Error | None]:
-    """Do a job, and write its JSON report whether or not it was refused."""
-    options = job.options
-    sources = [path for path in (job.model, job.engine) if path]
-    sources += [manifest_path(job.engine)] if job.engine else []
-    sources += [Path(source) for source in options.inputs if isinstance(source, str)]
-    outputs = [Path(path) for path in (job.output, options.save_onnx, options.report) if path]
-    outputs += [manifest_path(job.output)] if job.command == "convert" and job.output else []
-    check_destinations(outputs, sources)
+def perform(
+    job: Job, folder: Path, stop: threading.Event | None = None
+) -> tuple[Report, Error | None]:
+    """Do a job, and write its reports whether or not it was refused."""
+    check_destinations(job.destinations, job.sources)
     subject = job.model or job.engine
     name = "MODEL" if subject and subject.parent == folder else str(subject or "")
-    report, refusal = run_in_child(job, folder, Report(job.command, name))
+    report, refusal = run_in_child(job, folder, Report(job.command, name), stop)
     if refusal:
         report.refuse(refusal)
-    if options.report:
-        write_json(report, Path(options.report))
+    point_to_diagnose(report, job)
+    write_reports(report, job.options.report_files)
     return report, refusal
 
 

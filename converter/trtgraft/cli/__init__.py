@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trtgraft.cli import bench, convert, doctor, inspect, rewrite, run, validate
+from trtgraft.cli import bench, check, convert, doctor, inspect, rewrite, run, validate
 from trtgraft.cli.flags import join_listed_shapes
 from trtgraft.core.version import __version__
 
@@ -24,6 +24,8 @@ for command in (
     convert.convert,
     rewrite.rewrite,
     validate.validate,
+    check.check,
+    check.merge,
     inspect.inspect,
     run.run,
     bench.bench,

@@ -9,6 +9,7 @@ from trtgraft.api import perform, work_folder
 from trtgraft.core.errors import Error
 from trtgraft.core.job import Job
 from trtgraft.core.options import Keywords, Options
+from trtgraft.report.advice import DIAGNOSE_HINT
 
 
 def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
@@ -25,5 +26,6 @@ def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
     if refusal is None or command in ("inspect", "doctor"):
         print_report(report, with_summary=refusal is None)
     if refusal:
-        print_error(str(refusal))
+        hints = [f"hint: {hint}" for hint in report.hints if hint.startswith(DIAGNOSE_HINT)]
+        print_error("\n".join([str(refusal), *hints]))
     raise typer.Exit(report.exit_status)

@@ -84,6 +84,25 @@ Rtol = Annotated[float | None, Option(help="The error allowed, as a share of max
 Validate = Annotated[bool, Option("--validate/--no-validate", help="Compare with ONNX Runtime.")]
 KeepFailed = Annotated[bool, Option("--keep-failed", help="Write the result even if it fails.")]
 Report = Annotated[Path | None, Option(metavar="FILE.json", help="Write the report as JSON.")]
+Junit = Annotated[Path | None, Option(metavar="FILE.xml", help="Write the report as JUnit XML.")]
+Html = Annotated[Path | None, Option(metavar="FILE.html", help="Write the report as one web page.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE.md", help="Write the report as Markdown.")]
+Limit = Annotated[
+    Many,
+    Option(
+        "--limit",
+        metavar="[OUTPUT:]LIMIT=N",
+        help="atol, rtol, cosine, snr, top_k or top_k_agreement, for one output or for all.",
+    ),
+]
+Disable = Annotated[Many, Option(metavar="PASS", help="Leave out a rewrite pass.")]
+Cache = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Keep engines and compiled kernels here.")
+]
+Latency = Annotated[
+    bool | None,
+    Option("--latency/--no-latency", help="Time the engine. Default: for check and --html."),
+]
 SaveOnnx = Annotated[Path | None, Option(metavar="FILE.onnx", help="Write the rewritten model.")]
 TensorRT = Annotated[
     str | None, Option(metavar="auto|rtx|tensorrt", help="Which installed TensorRT to use.")

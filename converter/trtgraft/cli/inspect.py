@@ -22,6 +22,7 @@ def inspect(
     fallback: flags.Fallback = None,
     lower: flags.Lower = None,
     random: flags.Random = None,
+    disable: flags.Disable = None,
     plugins: flags.Plugins = None,
     report: flags.Report = None,
     tensorrt: flags.TensorRT = None,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trtgraft.core.manifest import manifest_path
 from trtgraft.core.options import Options
 
 
@@ -16,3 +17,26 @@ class Job:
     scratch: Path | None = None  # where `rewrite` leaves the model for a caller in Python
     rng: tuple[int, int] | None = None
     runs: int = 100
+    against: Path | None = None  # for `diagnose`: the model to build, where it is not `model`
+    max_builds: int = 300
+    gpu: str | None = None  # the child's CUDA_VISIBLE_DEVICES
+
+    @property
+    def sources(self) -> list[Path]:
+        paths = [path for path in (self.model, self.engine, self.against) if path]
+        paths += [manifest_path(self.engine)] if self.engine else []
+        return paths + [Path(source) for source in self.options.inputs if isinstance(source, str)]
+
+    @property
+    def destinations(self) -> list[Path]:
+        paths = [Path(path) for path in (self.output, self.options.save_onnx) if path]
+        if self.output and self.command == "convert":
+            paths.append(manifest_path(self.output))
+        if self.output and self.command == "diagnose":
+            paths += repro_companions(self.output)
+        return [*paths, *self.options.report_files.values()]
+
+
+def repro_companions(model: Path) -> tuple[Path, Path]:
+    """The inputs and the notes that go with a shrunk model."""
+    return model.parent / f"{model.stem}.npz", model.parent / f"{model.stem}.txt"

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
@@ -13,6 +14,8 @@ from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
+REPORT_OPTIONS = ("report", "junit", "html", "markdown")
+PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache")
 
 StrPath = str | os.PathLike[str]
 _ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
@@ -54,7 +57,12 @@ class Keywords(TypedDict, total=False):
     validate: bool
     keep_failed: bool
     report: StrPath | None
+    junit: StrPath | None
+    html: StrPath | None
+    markdown: StrPath | None
     save_onnx: StrPath | None
+    cache: StrPath | None
+    latency: bool | None
     tensorrt: str | None
     timeout: float | None
 
@@ -83,9 +91,19 @@ class Options:
     validate: bool = True
     keep_failed: bool = False
     report: str | None = None
+    junit: str | None = None
+    html: str | None = None
+    markdown: str | None = None
     save_onnx: str | None = None
+    cache: str | None = None
+    latency: bool | None = None  # left out, it is measured for a suite or an HTML page
     tensorrt: str = "auto"
     timeout: float = DEFAULT_TIMEOUT
+
+    @property
+    def report_files(self) -> dict[str, Path]:
+        """By format."""
+        return {name: Path(path) for name in REPORT_OPTIONS if (path := getattr(self, name))}
 
     def limits_for(self, output: str) -> Limits:
         general = self.outputs.get("*", Limits()).over(Limits(self.atol, self.rtol))
@@ -127,10 +145,15 @@ def _parse(name: str, value: Any) -> Any:
         return tuple(
             dict(s) if isinstance(s, Mapping) else path_of(s, flag) for s in _listed(value)
         )
-    if name in ("report", "save_onnx"):
+    if name in PATH_OPTIONS:
         return path_of(value, flag)
     if name in ("atol", "rtol", "timeout"):
-        if not isinstance(value, int | float) or not math.isfinite(value) or value < 0:
+        if (
+            type(value) is bool
+            or not isinstance(value, int | float)
+            or not math.isfinite(value)
+            or value < 0
+        ):
             raise InputError(f"{flag} must be a finite number, 0 or more, not {value!r}.")
         return float(value)
     if not isinstance(value, bool):
@@ -141,6 +164,8 @@ def _parse(name: str, value: Any) -> Any:
 def path_of(value: Any, role: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{role} must be a path, not a {type(value).__name__}.")
+    if "\0" in os.fsdecode(value):
+        raise InputError(f"{role} holds a NUL character, which no path can.")
     return os.fspath(value)
 
 

@@ -53,6 +53,30 @@ class Check:
     outputs: tuple[Comparison, ...]
 
 
+@dataclass(frozen=True)
+class Latency:
+    """GPU time for one run, in milliseconds. Copies to and from the host are not counted."""
+
+    shapes: dict[str, tuple[int, ...]]
+    runs: int
+    min: float
+    median: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `diagnose` found."""
+
+    kind: str  # faulty, amplified, refused or unbuildable
+    node: str | None  # None where several nodes are at fault together
+    op: str | None
+    nodes: tuple[str, ...]  # all that could not be cleared, `node` among them
+    first_divergent: str | None = None  # a tensor
+    builds: int = 0
+
+
 @dataclass
 class Report:
     """`passed` is None where nothing was validated. `level` is the furthest level that ran."""
@@ -74,6 +98,29 @@ class Report:
     hints: list[str] = field(default_factory=list)
     details: dict[str, str | float] = field(default_factory=dict)
     written: list[str] = field(default_factory=list)
+    cached: bool | None = None  # did the engine come from the cache? None if there was no engine
+    latency: Latency | None = None
+    regressions: list[str] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    name: str | None = None  # in its suite
+    roster: list[str] = field(default_factory=list)  # a suite's names, over all of its shards
+    models: list["Report"] = field(default_factory=list)  # a suite's results
+
+    @property
+    def label(self) -> str:
+        return self.name or self.model
+
+    @property
+    def parts(self) -> list["Report"]:
+        """A report for each model."""
+        return self.models if self.command == "check" else [self]
+
+    @property
+    def outcome(self) -> str:
+        """The exit status in a word."""
+        if self.passed is None:
+            return "unchecked"
+        return {0: PASSED, 1: FAILED, 5: INCONCLUSIVE}.get(self.exit_status, "error")
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))

@@ -5,14 +5,21 @@ from pathlib import Path
 
 from trtgraft.core.job import Job
 from trtgraft.core.report import Report
-from trtgraft.jobs import convert, doctor, inspect, run, validate
+from trtgraft.engine.caches import keeping_caches
+from trtgraft.jobs import convert, doctor, inspect, latency, run, validate
 
-JOBS: dict[str, Callable[[Job, Path, Report], None]] = {
+_JOBS: dict[str, Callable[[Job, Path, Report], None]] = {
     "convert": convert.convert,
     "rewrite": convert.rewrite,
     "validate": validate.validate,
     "inspect": inspect.inspect,
     "run": run.run,
     "bench": run.bench,
+    "latency": latency.latency,
     "doctor": doctor.doctor,
 }
+
+
+def do(job: Job, folder: Path, report: Report) -> None:
+    with keeping_caches(Path(job.options.cache) if job.options.cache else None):
+        _JOBS[job.command](job, folder, report)

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from trtgraft.cache import build_once
 from trtgraft.core.errors import MachineError
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import manifest_path, publish_engine
 from trtgraft.core.report import FAILED, Report
 from trtgraft.graph.save import save_model
-from trtgraft.jobs import machine
+from trtgraft.jobs import latency, machine
 from trtgraft.pipeline import Pipeline
 from trtgraft.report.summary import summarise
 
@@ -35,11 +36,12 @@ def convert(job: Job, folder: Path, report: Report) -> None:
         verdict = report.conclude("graph")
     if verdict != FAILED or options.keep_failed:
         plan = folder / "plan.engine"
-        manifest = pipeline.build(network, rewritten, plan)
+        manifest = build_once(pipeline, network, rewritten, options, plan)
         if options.validate and verdict != FAILED:
             if not obstacle:
                 pipeline.check_engine(machine.load_engine(plan, manifest, options), manifest)
             verdict = report.conclude("build" if obstacle else "engine")
+            latency.measure_if_wanted(pipeline, plan, manifest, options)
         if verdict != FAILED or options.keep_failed:
             publish_engine(plan, manifest, job.output)
             report.written += [str(job.output), str(manifest_path(job.output))]

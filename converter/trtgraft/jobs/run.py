@@ -18,13 +18,11 @@ from trtgraft.core.report import Report
 from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.engine.gpu import require_gpu
 from trtgraft.engine.probe import gpu_problem
-from trtgraft.jobs import machine
+from trtgraft.jobs import latency, machine
 from trtgraft.validate.data import read_samples
 
 if TYPE_CHECKING:
     from trtgraft.engine.runner import Engine
-
-_WARM_UP_RUNS = 10
 
 
 def run(job: Job, folder: Path, report: Report) -> None:
@@ -50,12 +48,10 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     engine = _open(job, folder, report, for_timing=True)
     samples = read_samples(job.options.inputs, engine.inputs)
     feeds = samples[0][1] if samples else _filler(engine, job)
-    announce("timing the engine")
-    times = engine._time(feeds, _WARM_UP_RUNS + job.runs)[_WARM_UP_RUNS:]
+    report.latency = times = latency.time_engine(engine, feeds, job.runs)
     report.details.update({f"input {name}": format_shape(a.shape) for name, a in feeds.items()})
-    for label, percent in (("min", 0), ("median", 50), ("p90", 90), ("p99", 99)):
-        report.details[f"{label} ms"] = round(float(np.percentile(times, percent)), 4)
-    report.summary = f"median {np.median(times):.4g} ms of GPU time over {job.runs} runs"
+    report.details.update({f"{n} ms": getattr(times, n) for n in ("min", "median", "p90", "p99")})
+    report.summary = f"median {times.median:.4g} ms of GPU time over {job.runs} runs"
 
 
 def _open(job: Job, folder: Path, report: Report, for_timing: bool = False) -> "Engine":

@@ -12,7 +12,7 @@ from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import Profile, ShapeRange
 from trtgraft.engine.flavour import TensorRT
-from trtgraft.jobs import machine
+from trtgraft.jobs import latency, machine
 from trtgraft.pipeline import Pipeline
 from trtgraft.report.summary import summarise
 
@@ -37,6 +37,8 @@ def validate(job: Job, folder: Path, report: Report) -> None:
         pipeline.configure(_within(options, ranges, engine.inputs, pipeline.model.inputs))
         pipeline.check_engine(engine, manifest)
         report.conclude("engine")
+        del engine  # its GPU memory
+        latency.measure_if_wanted(pipeline, job.engine, manifest, options)
     report.summary = summarise(report, obstacle)
 
 

@@ -23,12 +23,12 @@ def main() -> None:
 
     job, folder, report = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
-    from trtgraft.jobs import JOBS
+    from trtgraft.jobs import do
 
     refusal: Error | None = None
     try:
         with listening(lambda step, detail: send("progress", step, detail)):
-            JOBS[job.command](job, folder, report)
+            do(job, folder, report)
     except Error as error:
         refusal = error
     except MemoryError:

@@ -1,5 +1,6 @@
 """Start the child, relay its progress, and stop it when time runs out."""
 
+import math
 import os
 import pickle
 import queue
@@ -18,19 +19,28 @@ from trtgraft.core.progress import announce
 from trtgraft.core.report import Report
 
 _LOG_LINES = 6
+_POLL_SECONDS = 0.1
 
 
-def run_in_child(job: Job, folder: Path, report: Report) -> tuple[Report, Error | None]:
-    """The filled-in report, and the refusal that ended the job if there was one."""
+def run_in_child(
+    job: Job, folder: Path, report: Report, stop: threading.Event | None = None
+) -> tuple[Report, Error | None]:
+    """The filled-in report, and the refusal that ended the job if there was one.
+
+    `stop` is for a caller in another thread than the one that Ctrl-C reaches.
+    """
     log = folder / "child.log"
     search_path = os.pathsep.join(filter(None, sys.path))
+    # With one hash seed, one model is always rewritten to the same bytes, which the cache needs.
+    environment = {**os.environ, "PYTHONPATH": search_path, "PYTHONHASHSEED": "0"}
+    environment |= {"CUDA_VISIBLE_DEVICES": job.gpu} if job.gpu else {}
     with log.open("wb") as errors:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "trtgraft.worker.child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            env={**os.environ, "PYTHONPATH": search_path},
+            env=environment,
             start_new_session=True,  # Ctrl-C is for us, and we stop the child
         )
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -39,9 +49,9 @@ def run_in_child(job: Job, folder: Path, report: Report) -> tuple[Report, Error 
     )
     talker.start()
     timeout, step = job.options.timeout, "starting"
-    deadline = time.monotonic() + timeout if timeout else None
+    deadline = time.monotonic() + timeout if timeout else math.inf
     try:
-        while message := messages.get(timeout=deadline and max(deadline - time.monotonic(), 0)):
+        while message := _receive(messages, deadline, stop):
             kind, first, second = message
             if kind == "done":
                 return first, second
@@ -60,6 +70,17 @@ def run_in_child(job: Job, folder: Path, report: Report) -> tuple[Report, Error 
         for pipe in filter(None, (child.stdin, child.stdout)):
             _close(pipe)
     return report, ConversionError(failure)
+
+
+def _receive(
+    messages: "queue.SimpleQueue[Any]", deadline: float, stop: threading.Event | None
+) -> Any:
+    while time.monotonic() < deadline:
+        if stop and stop.is_set():
+            raise KeyboardInterrupt
+        with suppress(queue.Empty):
+            return messages.get(timeout=_POLL_SECONDS)
+    raise queue.Empty
 
 
 def _talk(

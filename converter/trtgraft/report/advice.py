@@ -1,0 +1,40 @@
+"""Point a failed conversion to `diagnose`, with a command line ready to run."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from trtgraft.core.job import Job
+from trtgraft.core.options import Options
+from trtgraft.core.report import Report
+from trtgraft.core.shapes import format_shape
+
+DIAGNOSE_HINT = "to find the node at fault, run: "
+
+_PLAIN = ("precision", "fallback", "random", "atol", "rtol", "tensorrt")
+
+
+def point_to_diagnose(report: Report, job: Job) -> None:
+    named = [d for d in report.decisions if d.action == "refused" and d.op]
+    if job.command in ("convert", "validate") and report.exit_status in (1, 3) and not named:
+        words = ["trtgraft", "diagnose", report.model, *flags_of(job.options)]
+        report.hints.append(DIAGNOSE_HINT + shlex.join(words))
+
+
+def flags_of(options: Options) -> Iterator[str]:
+    """Those that decide what is built, and how it is judged."""
+    for name, span in options.dims.items():
+        yield f"--dim={name}={':'.join(map(str, span))}"
+    for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
+        for name, shape in getattr(options, flag).items():
+            yield f"--{flag.replace('_', '-')}={name}:{format_shape(shape)}"
+    for flag in ("inputs", "plugins", "disable"):
+        yield from (f"--{flag}={item}" for item in getattr(options, flag) if isinstance(item, str))
+    for flag in ("bound", "lower"):
+        for name, value in getattr(options, flag).items():
+            yield f"--{flag}={value}" if name == "*" else f"--{flag}={name}={value}"
+    for name, limits in options.outputs.items():
+        yield from (f"--limit={name}:{k}={v}" for k, v in asdict(limits).items() if v is not None)
+    for flag in _PLAIN:
+        if getattr(options, flag) != getattr(Options(), flag):
+            yield f"--{flag}={getattr(options, flag)}"

@@ -1,0 +1,102 @@
+"""A report as rows of plain text, which every format for people then lays out in its own way."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison, Report
+from trtgraft.core.shapes import Shape, format_shape
+
+Row = Sequence[str]
+Table = tuple[Row, list[Row]]
+
+
+def printable(words: str) -> str:
+    """With control characters, which XML forbids and terminals obey, spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words)
+
+
+def printable_lines(words: str) -> str:
+    return "\n".join(map(printable, words.split("\n")))
+
+
+def figure(value: float | None, form: str = ".1e") -> str:
+    return "-" if value is None or not math.isfinite(value) else format(value, form)
+
+
+def shapes_text(shapes: dict[str, Shape]) -> str:
+    return ", ".join(f"{name}:{format_shape(shape)}" for name, shape in shapes.items())
+
+
+def facts(report: Report) -> list[Row]:
+    setting = (str(report.target), report.precision, report.gpu)
+    rows: list[Row] = [("target", ", ".join(filter(None, setting)))] if report.target else []
+    rows += [(label, str(value)) for label, value in report.details.items()]
+    rows += [("cache", "the engine was not built again")] if report.cached else []
+    rows += [
+        (f"{'values' if span.of_values else 'shapes'} of {name}", str(span))
+        for name, span in report.profile.items()
+    ]
+    if (times := report.latency) and report.command != "bench":
+        spread = f"min {times.min:.4g}, p90 {times.p90:.4g}, p99 {times.p99:.4g}"
+        where = f"{times.runs} runs at {shapes_text(times.shapes) or 'no input'}"
+        rows.append(("latency", f"median {times.median:.4g} ms ({spread}); {where}"))
+    return rows + [("interface", str(change)) for change in report.interface_changes]
+
+
+def decisions(report: Report) -> Table:
+    if report.command == "inspect":
+        each: list[Row] = [(d.node, d.op, d.action, d.why) for d in report.decisions]
+        return ("node", "operator", "action", "why"), each
+    groups = Counter(
+        ("various" if d.rule == "fold" else d.op, d.action, d.why) for d in report.decisions
+    )
+    return ("nodes", "operator", "action", "why"), [(str(n), *key) for key, n in groups.items()]
+
+
+def worst_cases(report: Report) -> list[tuple[Check, Comparison]]:
+    """One for each level and output."""
+    results: dict[tuple[str, str], list[tuple[Check, Comparison]]] = {}
+    for check in report.checks:
+        for output in check.outputs:
+            results.setdefault((check.level, output.output), []).append((check, output))
+    return [max(pairs, key=lambda pair: _badness(pair[1])) for pairs in results.values()]
+
+
+def closeness(report: Report) -> Table:
+    rows: list[Row] = []
+    for check, worst in worst_cases(report):
+        case = check.case + " (generated inputs)" * check.generated
+        figures = (figure(worst.max_error), figure(worst.limit), figure(worst.snr, ".0f"))
+        note = "; ".join(filter(None, (case, worst.note)))
+        rows.append((check.level, worst.output, *figures, worst.verdict, note))
+    return ("level", "output", "error", "limit", "SNR dB", "verdict", "worst on"), rows
+
+
+def overview(suite: Report) -> Table:
+    rows: list[Row] = []
+    for report in suite.parts:
+        compared = "engine" if report.level == "engine" else "graph"
+        results = [result for check, result in worst_cases(report) if check.level == compared]
+        worst = max(results, key=_badness, default=Comparison("", ""))
+        rows.append(
+            (
+                report.outcome,
+                report.label,
+                report.level or "-",
+                figure(worst.max_error),
+                figure(worst.limit),
+                f"{report.latency.median:.4g} ms" if report.latency else "-",
+                {True: "cached", False: "built", None: "-"}[report.cached],
+            )
+        )
+    return ("result", "model", "level", "worst error", "limit", "latency", "engine"), rows
+
+
+def _badness(result: Comparison) -> tuple[int, bool, float]:
+    share = (result.max_error or 0) / (result.limit or 1)
+    return (
+        (PASSED, INCONCLUSIVE, FAILED).index(result.verdict),
+        bool(result.note) and not result.weak,
+        share,
+    )

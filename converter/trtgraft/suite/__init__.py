@@ -1,0 +1,1 @@
+"""Many models at once, for CI: the suite file, the run, shards and baselines."""

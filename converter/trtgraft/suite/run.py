@@ -1,0 +1,124 @@
+"""Convert a suite's models, several at a time, each in a process of its own."""
+
+import os
+import queue
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from trtgraft.api import perform, work_folder
+from trtgraft.core.errors import Error, MachineError
+from trtgraft.core.job import Job
+from trtgraft.core.options import REPORT_OPTIONS
+from trtgraft.core.report import Report
+from trtgraft.suite.file import Entry
+
+
+def job_of(entry: Entry) -> Job:
+    return Job("convert", entry.options, entry.model, output=entry.output)
+
+
+def run_models(entries: Sequence[Entry], jobs: int, say: Callable[[str], None]) -> list[Report]:
+    gpus = visible_gpus()
+    with work_folder() as folder:
+        conversions = [
+            replace(_quiet(job_of(entry)), output=entry.output or folder / f"{number}.engine")
+            for number, entry in enumerate(entries)
+        ]
+
+        def converted(index: int, report: Report) -> None:
+            entry = entries[index]
+            report.name = entry.name
+            if entry.output is None:
+                report.written = [p for p in report.written if not Path(p).is_relative_to(folder)]
+                report.summary = report.summary.partition("; nothing written")[0]
+            say(f"{entry.name}: {report.outcome}")
+
+        slots = [gpus[slot % len(gpus)] for slot in range(min(jobs, len(entries)))]
+        reports = _run_all(conversions, slots, converted)
+        timed = [
+            (job, report)
+            for entry, job, report in zip(entries, conversions, reports, strict=True)
+            if entry.options.latency is not False
+            and report.level == "engine"
+            and report.exit_status in (0, 5)
+        ]
+        if timed:
+            say("timing the engines...")
+            _time(timed, gpus[:jobs])
+    return reports
+
+
+def _quiet(job: Job) -> Job:
+    """The suite times its engines and writes their reports itself, once all are known."""
+    silence: dict[str, None] = dict.fromkeys(REPORT_OPTIONS)
+    return replace(job, options=replace(job.options, latency=False, **silence))  # type: ignore[arg-type]
+
+
+def _time(converted: Sequence[tuple[Job, Report]], gpus: Sequence[str | None]) -> None:
+    """After all conversions, and one to a GPU, so that nothing of ours disturbs a timing."""
+    jobs = [
+        Job("latency", replace(job.options, save_onnx=None), job.model, engine=job.output)
+        for job, _ in converted
+    ]
+    for (_, report), timing in zip(converted, _run_all(jobs, gpus), strict=True):
+        report.latency = timing.latency
+        if timing.latency is None:
+            report.warn(f"The engine was not timed: {timing.summary}")
+
+
+def _run_all(
+    jobs: Sequence[Job],
+    slots: Sequence[str | None],
+    finished: Callable[[int, Report], None] = lambda index, report: None,
+) -> list[Report]:
+    """A slot runs one job at a time, on the GPU that it names."""
+    free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    for slot in slots:
+        free.put(slot)
+    stop = threading.Event()
+
+    def run(index: int) -> Report:
+        gpu = free.get()
+        try:
+            report = _run_one(replace(jobs[index], gpu=gpu), stop)
+        finally:
+            free.put(gpu)
+        finished(index, report)
+        return report
+
+    with ThreadPoolExecutor(len(slots) or 1) as pool:
+        try:
+            return list(pool.map(run, range(len(jobs))))
+        finally:
+            stop.set()
+
+
+def _run_one(job: Job, stop: threading.Event) -> Report:
+    try:
+        with work_folder() as folder:
+            return perform(job, folder, stop)[0]
+    except (Error, OSError) as problem:
+        report = Report(job.command, str(job.model))
+        report.refuse(problem if isinstance(problem, Error) else MachineError(str(problem)))
+        return report
+
+
+def visible_gpus() -> list[str | None]:
+    """Values for CUDA_VISIBLE_DEVICES, or one None where there is nothing to choose."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in (_installed_gpus() if listed is None else listed.split(","))]
+    usable = names[: next((i for i, n in enumerate(names) if n in ("", "-1")), len(names))]
+    return [*usable] if len(usable) > 1 else [None]
+
+
+def _installed_gpus() -> list[str]:
+    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line for line in answer.stdout.splitlines() if line.startswith("GPU-")]
