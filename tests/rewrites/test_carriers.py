@@ -1,7 +1,11 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support import convert, prove
+from tests.rewrites.numeric.models import model_of
+from tests.support import SOME_RTX, convert, open_pipeline, prove
+from trtgraft.core.errors import ConversionError
+from trtgraft.graph.protos import onnx_type
 
 CODES = {"uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "uint32": 12, "uint64": 13}
 
@@ -23,10 +27,75 @@ def test_image_bytes_stay_bytes(level, tmp_path):
     assert proof.report.interface_changes == []
 
 
-def test_an_operator_that_a_carrier_would_change_is_left_alone(tmp_path):
-    text = """(uint8[8] x) => (uint8[8] y) <uint8 one = {1}> {
-        y = BitShift<direction = "LEFT">(x, one) }"""
-    assert prove(text, tmp_path).report.interface_changes == []
+def test_a_carrier_crosses_the_boundaries_of_subgraphs(level, tmp_path):
+    text = """(uint8[8] x, bool flag) => (uint8[8] y) <int64 three = {3}, uint8 step = {200}> {
+        grown = Loop(three, "", x) <
+            body = loop (int64 i, bool go, uint8[8] v) => (bool on, uint8[8] w) {
+            on = Identity(go)
+            w = Add(v, step) }>
+        y = If(flag) <
+            then_branch = a () => (uint8[8] out) { out = Mul(grown, x) },
+            else_branch = b () => (uint8[8] out) { out = Sub(x, grown) }> }"""
+    inputs = [{"x": np.arange(8) * 36, "flag": flag} for flag in (True, False)]
+    changes = prove(text, tmp_path, level, inputs=inputs).report.interface_changes
+    assert list(map(str, changes)) == ["x is carried as int32", "y is carried as int32"]
+
+
+SHORT_FLOATS = [
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float4_e2m1fn",
+]
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+def test_short_floats_round_as_their_types_do(saturate, level, tmp_path):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)  # with every tie
+    x = x[~np.isnan(x)]
+    body = "\n".join(
+        f"{kind}_y = Cast<to = {onnx_type(kind)}, saturate = {saturate}>(x)"
+        for kind in SHORT_FLOATS
+    )
+    model = model_of(body, {"x": x}, {f"{kind}_y": kind for kind in SHORT_FLOATS}, opset=24)
+    got = convert(model, tmp_path, level, inputs={"x": x}).run({"x": x})
+    for kind in SHORT_FLOATS:
+        most = float(ml_dtypes.finfo(kind).max) if saturate else np.inf
+        want = np.clip(x, -most, most).astype(kind).astype(np.float32)
+        np.testing.assert_array_equal(got[f"{kind}_y"].astype(np.float32), want, kind)
+
+
+def test_four_bit_integers_wrap(level, tmp_path):
+    inputs = {"x": np.arange(-8, 8).astype(ml_dtypes.int4), "n": np.arange(-20, 20)}
+    body = "f = Cast<to = 1>(x) u = Cast<to = 21>(n) s = Cast<to = 22>(n)"
+    model = model_of(body, inputs, {"f": "float32", "u": "uint4", "s": "int4"}, opset=21)
+    prove(model, tmp_path, level, inputs=inputs)
+
+
+def test_uint64_rounds_to_float_once(tmp_path):
+    x = np.array([2**63 + 2**39 + 1, 2**63 + 2**39, 2**64 - 1, 5], np.uint64)
+    proof = prove(
+        "(uint64[4] x) => (float[4] y) { y = Cast<to = 1>(x) }", tmp_path, inputs={"x": x}
+    )
+    assert proof.run({"x": x})["y"].tolist() == [2**63 + 2**40, 2**63, 2**64, 5]
+
+
+@pytest.mark.parametrize("factor", ["1e100", "1e-100"])
+def test_a_float64_factor_beyond_float32_is_refused(factor, tmp_path):
+    text = f"(double[4] x) => (double[4] y) <double k = {{{factor}}}> {{ y = Div(x, k) }}"
+    pipeline = open_pipeline(text, tmp_path)
+    pipeline.rewrite(SOME_RTX)
+    with pytest.raises(ConversionError, match="float64 constant 'k'"):
+        pipeline.stop_at_blockers()
+
+
+def test_a_float64_mask_constant_stays_finite(tmp_path):
+    text = """(double[4] x, double[4] hidden) => (double[4] y) <double least = {-1.7e308}> {
+        penalty = Mul(hidden, least)
+        scores = Add(x, penalty)
+        y = Softmax(scores) }"""
+    prove(text, tmp_path, inputs={"x": [1, 2, 3, 4], "hidden": [0, 0, 1, 0]})
 
 
 def test_a_model_that_needs_float64_fails_and_says_so(tmp_path):

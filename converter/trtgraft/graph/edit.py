@@ -1,4 +1,4 @@
-"""Open a model for editing, raising its opset only if an edit needs that."""
+"""Open a model for editing, raising its opset only if the parser or an edit needs that."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,15 +8,20 @@ import onnx
 import onnx.version_converter
 
 from trtgraft.core.errors import ConversionError, first_line
-from trtgraft.graph.opsets import OpsetTooOldError
-from trtgraft.graph.protos import opset_of
+from trtgraft.graph.opsets import OLDEST_OPSET, OpsetTooOldError
+from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, opset_of
 from trtgraft.graph.surgery import Surgery
 from trtgraft.graph.tidy import tidy
 
 Result = TypeVar("Result")
 
+_OLDEST_PARSED = 7  # before it, broadcasting had attributes, which the parser ignores
+_ASIDE = "trtgraft.aside"
+
 
 def edit(model: onnx.ModelProto, folder: Path, change: Callable[[Surgery], Result]) -> Result:
+    if opset_of(model) < _OLDEST_PARSED:
+        model = _upgraded(model, OLDEST_OPSET)
     while True:
         try:
             return change(Surgery(model, folder))
@@ -26,7 +31,7 @@ def edit(model: onnx.ModelProto, folder: Path, change: Callable[[Surgery], Resul
 
 def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     try:
-        upgraded = onnx.version_converter.convert_version(model, opset)
+        upgraded = _convert(model, opset)
     except Exception as problem:  # the converter raises several unrelated types
         raise ConversionError(
             f"The model needs rewrites, and its opset {opset_of(model)} cannot be raised for them: "
@@ -34,3 +39,23 @@ def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         ) from None
     tidy(upgraded)
     return upgraded
+
+
+def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """ONNX Runtime adds operators to the standard domain, which ONNX's converter must not see."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    foreign = [o for o in original.opset_import if o.domain not in STANDARD_DOMAINS]
+    if len(foreign) == len(original.opset_import):
+        model.opset_import.add(domain="", version=opset)
+    model.opset_import.add(domain=_ASIDE, version=1)
+    for node in all_nodes(model.graph):
+        if node.domain in STANDARD_DOMAINS and not onnx.defs.has(node.op_type, opset_of(original)):
+            node.domain = _ASIDE
+    model = onnx.version_converter.convert_version(model, opset)
+    for node in all_nodes(model.graph):
+        if node.domain == _ASIDE:
+            node.ClearField("domain")
+    del model.opset_import[:]
+    model.opset_import.extend([onnx.helper.make_opsetid("", opset), *foreign])
+    return model

@@ -1,48 +1,41 @@
 """Carry the types that TensorRT lacks in ones that it has.
 
     Cast<uint8>(x) + 200  ->  (Cast<int32>(x) % 256 + 200) % 256
+    Cast<float8e5m2>(x)   ->  x rounded to that type's values, in float32
     float64               ->  float32, which the parser would do without a word
 
-Connected integer tensors move together, and only if every operator on them is known to give the
-same values in the carrier. Others, such as quantised tensors, are left to the parser.
+The rules in `numeric` have by now replaced the operators that would give other values in a carrier.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from onnx.external_data_helper import uses_external_data
 
-from trtgraft.core.arrays import Array
+from trtgraft.core.arrays import Array, is_float
 from trtgraft.core.interface import InterfaceChange
+from trtgraft.core.target import RTX
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.flow import MOVERS
 from trtgraft.graph.protos import numpy_type, onnx_type
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, tensor_proto, walk
-from trtgraft.graph.weights import stored_bytes
+from trtgraft.graph.surgery import Node, Tensor, has_subgraphs, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.numeric.groups import carried_tensors, tensors_of
+from trtgraft.rewrites.numeric.quantised.codes import IN_FLOAT
+from trtgraft.rewrites.numeric.quantised.linear import PAIR, feeds_convolution, in_float
+from trtgraft.rewrites.numeric.short_floats import rounded
+from trtgraft.rewrites.numeric.types import CARRIERS, SHORT_FLOATS, is_exact_cast, limits
+from trtgraft.rewrites.numeric.weights import new_weights
 
-_CARRIERS: dict[Any, Any] = {
-    np.dtype(missing): np.dtype(carrier)
-    for carrier, types in (
-        (np.int32, (np.int8, np.uint8, np.int16, np.uint16)),
-        (np.int64, (np.uint32, np.uint64)),  # uint64 keeps its bits, not its value
-        (np.float32, (np.float64,)),
-    )
-    for missing in types
+_WRAPPING_OPS = {
+    *("Abs", "Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sum", "Shrink", "CumSum", "CumProd"),
+    *("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Einsum"),
+    *("ScatterElements", "ScatterND"),
 }
-_EXACT_OPS = MOVERS | {
-    *("Cast", "Concat", "Constant", "ConstantOfShape", "Equal", "Pad", "Range", "Shape", "Size"),
-    *("Trilu", "Where"),
-}
-_WRAPPING_OPS = frozenset({"Abs", "Add", "Sub", "Mul", "Neg", "CumSum"})
-_ORDERED_OPS = frozenset(
-    {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Min", "Max"}
-    | {"Abs", "Clip", "ReduceMax", "ReduceMin"}
-)
+_NEEDS_UINT64_VALUES = {"Div", "Mod", "Pow", "ReduceMean", "Shrink", "Unique"}
+_SCALING_OPS = {"Mul", "Div", "Pow", "MatMul", "Gemm", "Log", "Sqrt"}
+_SENTINEL = 1e300  # such as the float64 minimum in a mask
+_FIRST_RTX_WITH_INT8_CONVOLUTIONS = (1, 7)
 
 _FLOAT64_WARNING = (
     "TensorRT has no float64, so the model's float64 tensors are float32 in the engine."
@@ -51,130 +44,161 @@ _FLOAT64_WARNING = (
 
 def carry_missing_types(context: Context) -> None:
     surgery = context.surgery
-    tensors = _carried_tensors(surgery)
-    was = {name: surgery.fact(tensor).dtype for name, tensor in tensors.items()}
-    for name, tensor in tensors.items():
-        if isinstance(tensor, gs.Constant):
-            tensor.values = _carried_values(tensor_proto(tensor), surgery)
-            tensor.data_location = None
-        surgery.retype(name, _CARRIERS[was[name]])
+    tensors = [*surgery.graph.inputs, *(t for n in walk(surgery.graph) for t in tensors_of(n))]
+    if any(surgery.fact(t).dtype in CARRIERS for t in (*tensors, *surgery.graph.outputs)):
+        if any(surgery.fact(tensor).dtype is None for tensor in tensors):
+            surgery.reinfer()
+        _leave_quantised_layers(context)
+        _carry_all(context)
+    if count := sum(decision.why.endswith(IN_FLOAT) for decision in context.decisions):
+        context.warnings.append(
+            f"{count} quantised nodes fall back to float, since TensorRT has no INT8 form for "
+            "them. They round as before, but are no faster than a float model."
+        )
+
+
+def _leave_quantised_layers(context: Context) -> None:
+    """For codes that other operators read, and convolutions that the builder would fail on."""
+    target = context.settings.target
+    if target.flavour == RTX and target.release < _FIRST_RTX_WITH_INT8_CONVOLUTIONS:
+        context.apply(
+            "int8-convolution",
+            {"DequantizeLinear"},
+            lambda b: in_float(b) if feeds_convolution(b) else (None, ""),
+        )
+        context.surgery.prune()
+    was = carried_tensors(context.surgery)
+
+    def lower(b: Builder) -> Outcome:
+        return in_float(b) if any(t.name in was for t in tensors_of(b.node)) else (None, "")
+
+    context.apply("quantise", PAIR, lower)
+    context.surgery.prune()
+
+
+def _carry_all(context: Context) -> None:
+    surgery = context.surgery
+    was = carried_tensors(surgery)
+    _carry_constants(context, was)
+    for name, dtype in was.items():
+        if surgery.facts[name].dtype == dtype:
+            surgery.retype(name, CARRIERS[dtype])
     for name in dict.fromkeys(t.name for t in (*surgery.graph.inputs, *surgery.graph.outputs)):
         if name in was:
-            change = InterfaceChange(name, "retyped", _CARRIERS[was[name]].name)
+            change = InterfaceChange(name, "retyped", CARRIERS[was[name]].name)
             context.interface_changes.append(change)
     if np.dtype(np.float64) in was.values():
         context.warnings.append(_FLOAT64_WARNING)
-    if was:
-        context.apply("carrier", None, lambda b: _carry(b, was))
+    context.apply("carrier", None, lambda b: _carry(b, was, context))
 
 
-def _carried_tensors(surgery: Surgery) -> dict[str, Tensor]:
-    nodes = list(walk(surgery.graph))
-    bodies = [body for node in nodes for body in node.subgraphs()]
-    touching: dict[str, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for tensor in _tensors_of(node):
-            touching[tensor.name].append(node)
-    everything = (
-        *(tensor for node in nodes for tensor in _tensors_of(node)),
-        *(tensor for graph in (surgery.graph, *bodies) for tensor in graph.inputs),
-    )
-    waiting = {t.name: t for t in everything if surgery.fact(t).dtype in _CARRIERS}
-    at_boundary = {tensor.name for body in bodies for tensor in (*body.inputs, *body.outputs)}
-    carried: dict[str, Tensor] = {}
-    while waiting:
-        group = [waiting.popitem()[1]]
-        dtype = surgery.fact(group[0]).dtype
-        for tensor in group:  # grows as it goes
-            group += [
-                waiting.pop(other.name)
-                for node in touching[tensor.name]
-                for other in _tensors_of(node)
-                if other.name in waiting and surgery.fact(other).dtype == dtype
-            ]
-        users = [node for tensor in group for node in touching[tensor.name]]
-        if dtype == np.float64 or (
-            at_boundary.isdisjoint(tensor.name for tensor in group)
-            and all(_is_exact(node, dtype) for node in users)
-            and not _is_image_input(group, users, surgery)
-        ):
-            carried.update((tensor.name, tensor) for tensor in group)
-    return carried
+def _carry_constants(context: Context, was: dict[str, Any]) -> None:
+    surgery, copies = context.surgery, {}
+
+    def is_missing(tensor: Tensor) -> bool:
+        return isinstance(tensor, gs.Constant) and surgery.fact(tensor).dtype in CARRIERS
+
+    for node in walk(surgery.graph):
+        for index, tensor in enumerate(node.inputs):
+            if not is_missing(tensor) or _reads_as_it_is(node, surgery.fact(tensor).dtype):
+                continue
+            if tensor.name not in copies and (values := surgery.values_of(tensor)) is not None:
+                _check_range(context, tensor, values)
+                copies[tensor.name] = new_weights(surgery, tensor.name, _carried_values(values))
+                was[copies[tensor.name].name] = values.dtype
+            node.inputs[index] = copies.get(tensor.name, tensor)
+    for tensor in filter(is_missing, surgery.graph.outputs):
+        if (values := surgery.values_of(tensor)) is not None:
+            tensor.values, tensor.data_location = _carried_values(values), None
+            was[tensor.name] = values.dtype
 
 
-def _tensors_of(node: Node) -> Iterator[Tensor]:
-    return (tensor for tensor in (*node.inputs, *node.outputs) if tensor.name)
+def _reads_as_it_is(node: Node, dtype: Any) -> bool:
+    return op_of(node) in PAIR or (op_of(node) != node.op and dtype != np.float64)
 
 
-def _is_exact(node: Node, dtype: Any) -> bool:
-    op = op_of(node)
-    return bool(dtype != np.uint64) if op in _ORDERED_OPS else op in _EXACT_OPS | _WRAPPING_OPS
+def _check_range(context: Context, tensor: Tensor, values: Array) -> None:
+    """A bound or a mask may be clipped to float32's range, but a factor may not."""
+    if values.dtype != np.float64:
+        return
+    sizes, info = np.abs(values[np.isfinite(values) & (values != 0)]), np.finfo(np.float32)
+    too_large = np.any((sizes > float(info.max)) & (sizes < _SENTINEL))
+    if too_large or (sizes.size and sizes.max() < float(info.smallest_subnormal)):
+        for node in tensor.outputs:
+            if op_of(node) in _SCALING_OPS:
+                why = (
+                    f"its float64 constant {tensor.name!r} does not fit float32, and TensorRT has "
+                    "no float64; rescale the model"
+                )
+                context.decide(node, "carrier", "refused", why)
 
 
-def _is_image_input(group: list[Tensor], users: list[Node], surgery: Surgery) -> bool:
-    """TensorRT takes bytes that are cast straight to float, and a carrier is 4 times larger."""
-    return (
-        len(group) == 1
-        and any(group[0] is tensor for tensor in surgery.graph.inputs)
-        and surgery.fact(group[0]).dtype in (np.uint8, np.int8)
-        and all(
-            node.op == "Cast" and numpy_type(node.attrs["to"]) in (np.float32, np.float16)
-            for node in users
-        )
-    )
-
-
-def _carried_values(tensor: onnx.TensorProto, surgery: Surgery) -> Array:
-    if uses_external_data(tensor):
-        data = stored_bytes(tensor, surgery.folder)
-        values = np.frombuffer(data, numpy_type(tensor.data_type)).reshape(tensor.dims)
-    else:
-        values = onnx.numpy_helper.to_array(tensor)
-    if values.dtype == np.float64:
-        # A mask constant such as the float64 minimum must stay finite.
+def _carried_values(values: Array) -> Array:
+    if values.dtype == np.float64:  # a mask constant must stay finite
         most = float(np.finfo(np.float32).max)
         values = np.where(np.isfinite(values), np.clip(values, -most, most), values)
-    return values.astype(_CARRIERS[values.dtype])
+    return values.astype(CARRIERS[values.dtype])
 
 
-def _carry(b: Builder, was: dict[str, Any]) -> Outcome:
+def _carry(b: Builder, was: dict[str, Any], context: Context) -> Outcome:
     node = b.node
     source, result = (was.get(t[0].name) if t else None for t in (node.inputs, node.outputs))
-    op, why = op_of(node), f"{result or source} is carried as {_CARRIERS.get(result or source)}"
-    if op == "Cast" and (source is not None or result is not None):
+    dtype, op = source if result is None else result, op_of(node)
+    if dtype is None or has_subgraphs(node):
+        return None, ""
+    why = f"{dtype} is carried as {CARRIERS[dtype]}"
+    if op == "Cast":
         return _cast(b, source, result), why
+    if dtype == np.uint64 and (
+        op in _NEEDS_UINT64_VALUES or b.attribute("reduction") in ("min", "max")
+    ):
+        context.decide(node, "carrier", "refused", "TensorRT has no uint64; export it as int64")
     if result is None:
         return None, ""
-    if op in _WRAPPING_OPS and result.kind != "f":
-        return _wrap(b.repeat(*map(b.value, node.inputs)), result), why
-    retyped = _retyped_attributes(b, result)
-    if not retyped:
-        return None, ""
-    return b.emit(op, *map(b.value, node.inputs), **{**node.attrs, **retyped}), why
+    if op in _WRAPPING_OPS and not is_float(result):
+        return _wrap(b.repeat(*b.inputs()), result), why
+    if op in ("ReduceMax", "ReduceMin") and not is_float(result):  # of nothing, the type's limit
+        least, most = limits(result)
+        return b.at_most(b.at_least(b.repeat(*b.inputs()), least), most), why
+    if retyped := _retyped(b, result):
+        return b.repeat(*b.inputs(), like=retyped), why
+    return None, ""
 
 
-def _retyped_attributes(b: Builder, dtype: Any) -> dict[str, Any]:
-    retyped: dict[str, Any] = {}
-    for attribute in b.surgery.proto_of(b.node).attribute:
+def _retyped(b: Builder, dtype: Any) -> onnx.NodeProto | None:
+    """The node, if it has attributes that name its type."""
+    original, node = b.surgery.proto_of(b.node), b.surgery.current_proto(b.node)
+    for attribute in node.attribute:
         if attribute.name == "value" and attribute.HasField("t"):
-            retyped["value"] = onnx.numpy_helper.from_array(_carried_values(attribute.t, b.surgery))
+            values = _carried_values(b.surgery.array_of(attribute.t))
+            attribute.t.CopyFrom(onnx.numpy_helper.from_array(values))
         elif attribute.name in ("dtype", "output_datatype"):
-            retyped[attribute.name] = onnx_type(_CARRIERS[dtype])
-    return retyped
+            attribute.i = onnx_type(CARRIERS[dtype])
+    return None if node.attribute == original.attribute else node
 
 
 def _cast(b: Builder, source: Any, result: Any) -> Value:
-    x = b.input(0)
+    x, destination = b.input(0), numpy_type(b.node.attrs["to"])
+    if result is not None and is_exact_cast(b.surgery, b.node):
+        return x.to(CARRIERS[result])
+    if source == np.uint64 and is_float(destination):
+        # Halved with a sticky last bit, so that it rounds only once.
+        half = (x - x % 2) / 2 - int(np.iinfo(np.int64).min)
+        sticky = b.Where(half % 2 > 0, half, half + x % 2)
+        x = b.Where(x < 0, sticky.to(np.float32) * 2, x.to(np.float32))
     if result is None:
-        destination = numpy_type(b.node.attrs["to"])
-    elif result.kind == "f":
-        destination = _CARRIERS[result]
-    else:
-        return _wrap(x if x.dtype == np.int32 else x.to(np.int64), result)
-    if source == np.uint64 and destination.kind not in "biu":
-        rounded = x.to(np.float32)
-        x = b.Where(x < 0, rounded + 2.0**64, rounded)
-    return x.to(destination)
+        return x.to(destination)
+    if result in SHORT_FLOATS:
+        return rounded(b, x.to(np.float32), result)
+    if is_float(result):
+        return x.to(CARRIERS[result])
+    if x.dtype == bool:
+        return x.to(CARRIERS[result])
+    if x.dtype is not None and is_float(x.dtype):
+        x = x.to(np.float32)
+        x = b.Where(x < 2.0**63, x, x - 2.0**64) if result == np.uint64 else x
+        x = x.to(CARRIERS[result])
+    return _wrap(x if x.dtype == np.int32 else x.to(np.int64), result)
 
 
 def _wrap(x: Value, dtype: Any) -> Value:
@@ -182,6 +206,6 @@ def _wrap(x: Value, dtype: Any) -> Value:
     if dtype == np.uint64:
         return x.to(np.int64)
     x = x.to(np.int64) if dtype == np.uint32 else x
-    least = int(np.iinfo(dtype).min)
-    span = int(np.iinfo(dtype).max) - least + 1
-    return ((x % span - least) % span + least if least else x % span).to(_CARRIERS[dtype])
+    least, most = limits(dtype)
+    span = most - least + 1
+    return ((x % span - least) % span + least if least else x % span).to(CARRIERS[dtype])

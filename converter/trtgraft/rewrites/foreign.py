@@ -1,20 +1,27 @@
-"""Refuse an operator from an unknown domain that shares its name with a standard one.
+"""Refuse an operator from another domain that shares its name with a standard one.
 
-TensorRT's parser ignores domains, so it would build `my.ops.Relu` as Relu, and ONNX Runtime, which
-cannot run the node, would never show the difference.
+TensorRT's parser ignores domains, so it would build `my.ops.Relu` as Relu. Those that a rule
+knows, such as `com.microsoft.Attention`, are left to that rule.
 """
 
 import onnx
 
-from trtgraft.graph.protos import STANDARD_DOMAINS
-from trtgraft.graph.surgery import walk
+from trtgraft.graph.surgery import op_of, walk
+from trtgraft.rewrites import numeric
 from trtgraft.rewrites.context import Context
 
-_CHECKABLE_DOMAINS = (*STANDARD_DOMAINS, "com.microsoft", "ai.onnx.ml")
+_KNOWN = {op for rule in numeric.RULES for op in rule.ops}
+_CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
+_CPU_LAYOUT = (
+    "ONNX Runtime laid it out for one CPU; convert the original model, or one optimised at "
+    "ORT_ENABLE_EXTENDED"
+)
 
 
 def refuse_impostors(context: Context) -> None:
     for node in walk(context.surgery.graph):
-        if node.domain not in _CHECKABLE_DOMAINS and onnx.defs.has(node.op):
+        if node.domain == _CPU_LAYOUT_DOMAIN:
+            context.decide(node, "foreign", "refused", _CPU_LAYOUT)
+        elif op_of(node) != node.op and op_of(node) not in _KNOWN and onnx.defs.has(node.op):
             why = f"TensorRT takes it for the standard {node.op}; export it as standard nodes"
             context.decide(node, "foreign", "refused", why)
