@@ -85,7 +85,8 @@ def _wrapping_sum(b: Builder, terms: Value) -> Value:
     low = terms % unit
     high = (terms - low) / unit
     low, high = (b.reduce("ReduceSum", part.to(np.int64), [-2]) for part in (low, high))
-    return (high * unit + low).to(terms.dtype)
+    total: Value = high * unit + low
+    return total.to(terms.dtype)
 
 
 def _has_integers(b: Builder) -> bool:

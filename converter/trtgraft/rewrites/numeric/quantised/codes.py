@@ -6,7 +6,7 @@ import numpy as np
 
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
-from trtgraft.rewrites.numeric.types import exact_cast, limits
+from trtgraft.rewrites.numeric.types import exact_cast, is_exact_cast, limits
 from trtgraft.rewrites.numeric.weights import weights
 
 IN_FLOAT = "computed in float"  # a decision that ends so is counted in a warning
@@ -29,17 +29,21 @@ def is_symmetric(b: Builder, dtype: Any, zero: Value | None) -> bool:
     return dtype in (np.int8, np.uint8) and is_always(b, zero, 128 if dtype == np.uint8 else 0)
 
 
-def along(b: Builder, parameter: Value, axis: int, rank: int) -> Value:
-    """A scale or zero point in FP32, shaped to broadcast along one axis of a tensor."""
+def along(b: Builder, parameter: Value, axis: int, x: Value) -> Value:
+    """A scale or zero point in FP32, shaped to broadcast along one axis of `x`."""
     parameter = as_float(b, parameter)
     if parameter.fact.shape in ((), (1,)):
         return b.scalar(parameter)
-    if b.rank(parameter) > 1 or axis % rank == rank - 1:
+    later_axes = -1 - axis if axis < 0 else b.rank(x) - 1 - axis
+    if b.rank(parameter) > 1 or not later_axes:
         return parameter
-    return b.reshape(parameter, [-1, *[1] * (rank - 1 - axis % rank)])
+    return b.reshape(parameter, [-1, *[1] * later_axes])
 
 
 def as_float(b: Builder, x: Value) -> Value:
+    for cast in x.tensor.inputs:
+        if is_exact_cast(b.surgery, cast) and b.value(cast.inputs[0]).dtype == np.float32:
+            return b.value(cast.inputs[0])
     values = None if x.dtype == np.float32 else b.known(x)
     return x.to(np.float32) if values is None else weights(b, values.astype(np.float32))
 

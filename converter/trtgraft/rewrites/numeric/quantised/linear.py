@@ -28,7 +28,7 @@ from trtgraft.rewrites.numeric.quantised.codes import (
     to_codes,
 )
 from trtgraft.rewrites.numeric.types import exact_cast
-from trtgraft.rewrites.numeric.weights import weights
+from trtgraft.rewrites.numeric.weights import is_constant, weights
 from trtgraft.rewrites.rule import Rule, always
 
 ACTIVATION_TYPES = (np.dtype(np.int8), np.dtype(ml_dtypes.float8_e4m3fn))
@@ -59,7 +59,20 @@ def _lower(b: Builder) -> Outcome:
             return None, ""  # its readers make their own; if any other is left, see carriers.py
         if codes := _signed_codes(b):
             return b.repeat(codes, b.input(1), _signed_zero(b, b.input(2))), "moved to int8"
-    return in_float(b)
+    return (None, "") if _suits_every_parser(b) else in_float(b)
+
+
+def _suits_every_parser(b: Builder) -> bool:
+    """It stays even where the parser could not be asked, as when a rank is unknown."""
+    scale = b.input(1)
+    floats = b.input(0).dtype if b.node.op == "QuantizeLinear" else scale.dtype
+    return (
+        not _is_mishandled(b)
+        and is_constant(scale.tensor)
+        and scale.dtype == floats
+        and floats in (np.float32, np.float16)
+        and b.node.attrs.keys() <= {"axis", "saturate"}
+    )
 
 
 def _is_symmetric_pair(b: Builder) -> bool:
@@ -91,7 +104,7 @@ def _parameter(b: Builder, index: int) -> Value | None:
     x, axis = b.input(0), b.attribute("axis", 1)
     if block := b.attribute("block_size"):
         return b.Gather(as_float(b, parameter), b.arange(b.size(x, axis)) / block, axis=axis)
-    return along(b, parameter, axis, b.rank(x))
+    return along(b, parameter, axis, x)
 
 
 def in_float(b: Builder) -> Outcome:

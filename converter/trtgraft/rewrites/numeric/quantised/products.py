@@ -37,7 +37,7 @@ Codes = tuple[Value, Value | None]  # and their zero point, shaped to broadcast
 
 def _codes(b: Builder, index: int, zero_index: int, axis: int) -> Codes:
     x, zero = b.input(index), b.optional(zero_index)
-    return x, zero and along(b, zero, axis, b.rank(x))
+    return x, zero and along(b, zero, axis, x)
 
 
 def _operands(b: Builder, x: Codes, w: Codes) -> tuple[Value, Value, str]:
@@ -101,16 +101,15 @@ def _conv_integer(b: Builder) -> Outcome:
 
 def _linear_matmul(b: Builder) -> Outcome:
     x, w, why = _operands(b, _codes(b, 0, 2, -2), _codes(b, 3, 5, -1))
-    rank = b.rank(x)
-    factor = along(b, b.input(1), -2, rank) * along(b, b.input(4), -1, b.rank(w))
-    steps = b.MatMul(x, w) * (factor / along(b, b.input(6), -2, rank))
-    return to_codes(b, steps, along(b, b.input(7), -2, rank), code_type(b.input(7))), why
+    factor = along(b, b.input(1), -2, x) * along(b, b.input(4), -1, w)
+    steps = b.MatMul(x, w) * (factor / along(b, b.input(6), -2, x))
+    return to_codes(b, steps, along(b, b.input(7), -2, x), code_type(b.input(7))), why
 
 
 def channels_first(b: Builder, x: Value) -> Value:
-    rank = b.rank(x)
-    order = [0, rank - 1, *range(1, rank - 1)]
-    return b.Transpose(x, perm=order) if b.attribute("channels_last") else x
+    if not b.attribute("channels_last"):
+        return x
+    return b.Transpose(x, perm=[0, b.rank(x) - 1, *range(1, b.rank(x) - 1)])
 
 
 def channels_restored(b: Builder, y: Value) -> Value:
@@ -120,10 +119,10 @@ def channels_restored(b: Builder, y: Value) -> Value:
 def _linear_conv(b: Builder) -> Outcome:
     codes, zero = _codes(b, 0, 2, 1)
     x, w, why = _operands(b, (channels_first(b, codes), zero), _codes(b, 3, 5, 0))
-    rank, total = b.rank(x), convolve(b, x, w)
+    total = convolve(b, x, w)
     if bias := b.optional(8):
-        total = total + along(b, bias, 1, rank)
-    factor = b.scalar(b.input(1)) * along(b, b.input(4), 1, rank) / b.scalar(b.input(6))
+        total = total + along(b, bias, 1, w)
+    factor = b.scalar(b.input(1)) * along(b, b.input(4), 1, w) / b.scalar(b.input(6))
     steps = channels_restored(b, total * factor)
     return to_codes(b, steps, b.scalar(b.input(7)), code_type(b.input(7))), why
 
@@ -134,7 +133,7 @@ def _gemm(b: Builder) -> Outcome:
     total = b.Gemm(x, w, transA=flip_x, transB=flip_w) if flip_x or flip_w else b.MatMul(x, w)
     if bias := b.optional(6):
         total = total + as_float(b, bias)
-    factor = b.scalar(b.input(1)) * b.attribute("alpha", 1.0) * along(b, b.input(4), 1, 2)
+    factor = b.scalar(b.input(1)) * b.attribute("alpha", 1.0) * along(b, b.input(4), -1, w)
     if (scale := b.optional(7)) is None:
         return total * factor, why
     zero = b.input(8)
