@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trtgraft.cli import bench, check, convert, doctor, inspect, rewrite, run, validate
+from trtgraft.cli import bench, check, convert, diagnose, doctor, inspect, rewrite, run, validate
 from trtgraft.cli.flags import join_listed_shapes
 from trtgraft.core.version import __version__
 
@@ -26,6 +26,7 @@ for command in (
     validate.validate,
     check.check,
     check.merge,
+    diagnose.diagnose,
     inspect.inspect,
     run.run,
     bench.bench,

@@ -6,12 +6,13 @@ from pathlib import Path
 from trtgraft.core.job import Job
 from trtgraft.core.report import Report
 from trtgraft.engine.caches import keeping_caches
-from trtgraft.jobs import convert, doctor, inspect, latency, run, validate
+from trtgraft.jobs import convert, diagnose, doctor, inspect, latency, run, validate
 
 _JOBS: dict[str, Callable[[Job, Path, Report], None]] = {
     "convert": convert.convert,
     "rewrite": convert.rewrite,
     "validate": validate.validate,
+    "diagnose": diagnose.diagnose,
     "inspect": inspect.inspect,
     "run": run.run,
     "bench": run.bench,

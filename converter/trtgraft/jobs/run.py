@@ -1,6 +1,5 @@
 """`run` and `bench`."""
 
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +8,10 @@ import numpy as np
 
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.errors import InputError, MachineError
-from trtgraft.core.files import check_destinations, replacing
+from trtgraft.core.files import check_destinations
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import read_manifest
+from trtgraft.core.npz import save_arrays
 from trtgraft.core.profile import resolve_profile
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Report
@@ -39,7 +39,7 @@ def run(job: Job, folder: Path, report: Report) -> None:
         if engine.last_rng:
             report.details[f"{label}: replay with"] = "--rng={},{}".format(*engine.last_rng)
         if paths:
-            _save(outputs, paths[index])
+            save_arrays(outputs, paths[index])
             report.written.append(str(paths[index]))
     report.summary = f"ran on {len(samples)} set(s) of inputs; nothing was compared"
 
@@ -103,11 +103,3 @@ def _describe(array: Array) -> str:
     return (
         f"{text}, from {float(array.min()):.4g} to {float(array.max()):.4g}" if array.size else text
     )
-
-
-def _save(outputs: Feeds, path: Path) -> None:
-    """As numpy.savez does, but an output may be called `file`."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)

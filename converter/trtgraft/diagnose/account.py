@@ -1,0 +1,66 @@
+"""Put what was found into the report, in words."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from trtgraft.core.report import Diagnosis, Report
+from trtgraft.diagnose.locate import CURES, Location
+from trtgraft.diagnose.wiring import Wiring
+from trtgraft.report.tables import figure
+
+_MOST_LISTED = 10
+
+
+def listed(nodes: Sequence[onnx.NodeProto]) -> str:
+    names = [f"{node.op_type} {node.name!r}" for node in nodes[:_MOST_LISTED]]
+    return ", ".join(names) + f" and {len(nodes) - len(names)} more" * (len(nodes) > len(names))
+
+
+def diagnosis(
+    kind: str, nodes: Sequence[onnx.NodeProto], first_divergent: str | None = None
+) -> Diagnosis:
+    node, op = (nodes[0].name, nodes[0].op_type) if len(nodes) == 1 else (None, None)
+    return Diagnosis(kind, node, op, tuple(node.name for node in nodes), first_divergent)
+
+
+def tell_location(report: Report, location: Location, wiring: Wiring) -> None:
+    finding = location.finding
+    data = {*wiring.data_tensors(), *wiring.outputs}
+    region = [wiring.nodes[index] for index in finding.nodes]
+    nodes = [node for node in region if not data.isdisjoint(node.output)] or region
+    kind = "faulty" if finding.fault else "amplified"
+    report.diagnosis = diagnosis(kind, nodes, finding.first_divergent)
+    if finding.first_divergent:
+        report.details["first tensor to diverge"] = finding.first_divergent
+    if fault := finding.fault:
+        how = fault.note if fault.max_error is None else f"it is off by {figure(fault.max_error)}"
+        how += f", where {figure(fault.limit)} is allowed" * (fault.max_error is not None)
+        report.details["faulty tensor"] = f"{fault.output}: given the run's own inputs, {how}"
+        verb = f"{listed(nodes)} is at fault" if len(nodes) == 1 else None
+        report.summary = verb or f"the fault is among {len(nodes)} nodes: {listed(nodes)}"
+    elif finding.amplified:
+        report.summary = (
+            f"no node is at fault: {listed(nodes)} amplifies the rounding error of its inputs "
+            f"{finding.amplified[1]:.3g} times"
+        )
+    else:
+        report.summary = "no node is at fault: rounding error builds up to more than the limit"
+    if not finding.fault:
+        stricter = "try --precision fp32, or " * (report.precision != "fp32")
+        report.hints.append(f"{stricter}set a limit that suits the output, such as --limit snr=40")
+    _tell_caveats(report, location, nodes)
+
+
+def _tell_caveats(report: Report, location: Location, nodes: Sequence[onnx.NodeProto]) -> None:
+    names = {node.name for node in nodes}
+    for d in report.decisions:
+        if d.node in names and d.action != "kept":
+            report.details[f"rule for {d.node}"] = f"{d.rule}: {d.why}"
+    if others := location.finding.other_faults:
+        report.details["also wrong for their inputs"] = ", ".join(others[:_MOST_LISTED])
+    for tensor, effect in location.unshown.items():
+        fusion = ", so the nodes around it go wrong only when they are fused" * (effect == CURES)
+        report.warn(f"Making {tensor!r} an output {effect}{fusion}.")
+    if not location.complete:
+        report.warn("The search was cut short. Raise --max-builds or --timeout to narrow it.")

@@ -1,0 +1,66 @@
+"""What runs in the sandbox: build a variant of the model, and run it."""
+
+from pathlib import Path
+from typing import Any
+
+from trtgraft.core.arrays import Feeds
+from trtgraft.core.errors import ConversionError
+from trtgraft.core.interface import RNG_INPUT
+from trtgraft.core.options import Options
+from trtgraft.core.report import Decision
+from trtgraft.core.target import Target
+from trtgraft.engine.build import Network
+from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
+from trtgraft.engine.flavour import TensorRT, import_tensorrt
+from trtgraft.graph.cut import Piece
+from trtgraft.pipeline import Pipeline
+from trtgraft.rewrites.context import Rewritten
+
+_loaded: list[Any] = []  # the engine of the last `build_whole`, if it was loaded
+
+
+class RefusedError(ConversionError):
+    """The parser's refusal. Its arguments are the message and the blockers."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def _start(target: Target, options: Options) -> TensorRT:
+    trt = import_tensorrt(target.flavour)
+    load_extensions(trt, options.plugins)
+    if target.imports_plugins:
+        parser_imports_plugins(trt)
+    return trt
+
+
+def _stop_at(blockers: list[Decision]) -> None:
+    if blockers:
+        raise RefusedError(f"TensorRT's parser failed: {blockers[0].why}", blockers)
+
+
+def build_whole(pipeline: Pipeline, rewritten: Rewritten, options: Options, load: bool) -> None:
+    """Just as `convert` would."""
+    _loaded.clear()
+    network = pipeline.parse(_start(rewritten.target, options), rewritten)
+    _stop_at([d for d in pipeline.report.decisions if d.action == "refused"])
+    plan = pipeline.model.folder / "trial.engine"
+    manifest = pipeline.build(network, rewritten, plan)
+    if load:
+        from trtgraft.engine.runner import Engine
+
+        _loaded.append(Engine(plan, manifest, options.tensorrt, options.plugins))
+
+
+def run_whole(feeds: Feeds) -> Feeds:
+    [engine] = _loaded
+    names = [RNG_INPUT, *(spec.name for spec in engine.inputs)]
+    return dict(engine.run({name: feeds[name] for name in names}))
+
+
+def build_piece(
+    piece: Piece, folder: Path, target: Target, precision: str, options: Options
+) -> None:
+    network = Network(_start(target, options), piece.model, folder)
+    _stop_at(network.blockers)
+    network.build(piece.profile, precision, folder / "trial.engine")

@@ -1,0 +1,73 @@
+"""Who makes and who reads each tensor of a model's main graph, and copies wired differently."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import onnx
+
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.infer import infer
+from trtgraft.graph.protos import RANDOM_OPS, all_nodes, subgraphs_of
+from trtgraft.graph.tidy import Names, tensor_names
+
+
+class Wiring:
+    """A node with subgraphs counts as one node, which reads all that they read."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        self.nodes = list(model.graph.node)
+        self.facts = infer(model)
+        self.outputs = [info.name for info in model.graph.output]
+        self.producer = {n: i for i, node in enumerate(self.nodes) for n in node.output if n}
+        known = {*self.producer, *(t.name for t in (*model.graph.input, *model.graph.initializer))}
+        self.reads = [[n for n in dict.fromkeys(_reads(node)) if n in known] for node in self.nodes]
+
+    def behind(self, tensors: Iterable[str], stopping_at: Collection[str] = ()) -> list[int]:
+        """The nodes that compute `tensors` from those in `stopping_at`, in order."""
+        pending, found = list(tensors), set()
+        while pending:
+            index = self.producer.get(pending.pop())
+            if index is not None and index not in found:
+                found.add(index)
+                pending += (name for name in self.reads[index] if name not in stopping_at)
+        return sorted(found)
+
+    def data_tensors(self) -> list[str]:
+        """Computed tensors, less small constants and shape arithmetic, which hold no news."""
+        from_values = {info.name for info in self.model.graph.input}
+        for node, reads in zip(self.nodes, self.reads, strict=True):
+            fed = node.op_type not in ("Shape", "Size") and not from_values.isdisjoint(reads)
+            from_values.update(node.output if fed or node.op_type in RANDOM_OPS else ())
+
+        def holds_data(name: str, fact: Fact) -> bool:
+            counts = fact.is_small and fact.dtype is not None and fact.dtype.kind != "f"
+            return fact.is_plain and fact.value is None and (name in from_values or not counts)
+
+        return [name for name in self.producer if holds_data(name, self.facts.get(name, Fact()))]
+
+    def showing(self, tensors: Iterable[str]) -> onnx.ModelProto:
+        """With `tensors` as outputs too, ahead of the others, whose last may be reserved."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        del model.graph.output[:]
+        for name in (name for name in tensors if name not in self.outputs):
+            model.graph.output.add(name=name, type=self.facts[name].rank_only().type_proto())
+        model.graph.output.extend(self.model.graph.output)
+        return model
+
+    def fed_with(
+        self, shown: Iterable[str], fed: Mapping[str, Fact]
+    ) -> tuple[onnx.ModelProto, dict[str, str]]:
+        """Whatever reads a `fed` tensor reads a new input instead. Also returns their names."""
+        model, names = self.showing(shown), Names(tensor_names(self.model.graph))
+        inputs = {name: names.fresh(f"{name} as fed") for name in fed}
+        for node in all_nodes(model.graph):
+            node.input[:] = [inputs.get(name, name) for name in node.input]
+        for name, fact in fed.items():
+            model.graph.input.add(name=inputs[name], type=fact.type_proto())
+        return model, inputs
+
+
+def _reads(node: onnx.NodeProto) -> list[str]:
+    inner = (name for body in subgraphs_of(node) for n in all_nodes(body) for name in n.input)
+    return [*node.input, *inner]

@@ -1,0 +1,199 @@
+"""`diagnose`: go as `convert` goes, and at the first failure look for its cause."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from trtgraft.core.arrays import Feeds
+from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.job import Job
+from trtgraft.core.progress import announce
+from trtgraft.core.report import FAILED, Decision, Diagnosis, Report
+from trtgraft.diagnose import account, trials
+from trtgraft.diagnose.evidence import Examiner
+from trtgraft.diagnose.locate import locate
+from trtgraft.diagnose.pieces import Pieces
+from trtgraft.diagnose.repro import write_repro
+from trtgraft.diagnose.sandbox import Sandbox
+from trtgraft.diagnose.shrink import shrink
+from trtgraft.graph.cut import Piece
+from trtgraft.graph.load import inline_functions
+from trtgraft.jobs import machine
+from trtgraft.jobs.latency import usual_feeds
+from trtgraft.pipeline import Pipeline
+from trtgraft.report.summary import summarise
+from trtgraft.validate.oracle import Oracle, OracleError
+from trtgraft.validate.repairs import repaired
+from trtgraft.validate.validator import Validator
+
+_SHARE_OF_TIMEOUT = 0.8  # the rest is for writing down what was found
+
+_Runner = Callable[[Feeds], Feeds]
+
+
+def diagnose(job: Job, folder: Path, report: Report) -> None:
+    with closing(Sandbox(job.max_builds, job.options.timeout * _SHARE_OF_TIMEOUT)) as sandbox:
+        try:
+            _Inquiry(job, folder, report, sandbox).run()
+        except OracleError as problem:
+            raise ConversionError(f"There is nothing to compare with: {problem}.") from None
+        finally:
+            if report.diagnosis:
+                report.diagnosis = replace(report.diagnosis, builds=sandbox.builds)
+                report.details["builds"] = sandbox.builds
+
+
+class _Inquiry:
+    def __init__(self, job: Job, folder: Path, report: Report, sandbox: Sandbox) -> None:
+        assert job.model
+        self._job, self._report, self._sandbox = job, report, sandbox
+        self._options = options = job.options
+        report.precision = self._precision = options.precision or "tf32"
+        self._reference = self._subject = Pipeline(job.model, folder, report)
+        self._reference.configure(options)
+        if job.against:
+            (folder / "against").mkdir()
+            self._subject = Pipeline(job.against, folder / "against", report)
+            _check_pair(self._reference, self._subject, job.against)
+            self._subject.configure(options)
+        trt = machine.start_for_building(options.tensorrt, self._precision)
+        self._obstacle = machine.obstacle_to_running(trt, folder, options.require, report)
+        self._rewritten = self._subject.rewrite_for(trt)
+
+    def run(self) -> None:
+        report = self._report
+        self._stop_at_named(report.decisions)
+        # The graph is quicker to look into, but whoever requires engines is shown their evidence.
+        if self._options.require != "engine" and self._finds_fault("graph", self._on_cpu):
+            return
+        try:
+            self._build(self._rewritten.model, load=not self._obstacle)
+        except ConversionError as failure:
+            if isinstance(failure, trials.RefusedError):
+                self._stop_at_named(failure.args[1])
+            self._shrink(str(failure))
+            return
+        if self._obstacle or not self._finds_fault("engine", self._on_gpu):
+            report.conclude("build" if self._obstacle else "engine")
+            report.summary = f"no fault found; {summarise(report, self._obstacle)}"
+
+    def _stop_at_named(self, decisions: list[Decision]) -> None:
+        """A refusal that names its nodes needs no search."""
+        named = [d for d in decisions if d.action == "refused" and d.op]
+        if named:
+            report, first = self._report, named[0]
+            report.decisions += [d for d in named if d not in report.decisions]
+            report.diagnosis = Diagnosis(
+                "refused", first.node, first.op, (*(d.node for d in named),)
+            )
+            self._subject.stop_at_blockers()
+
+    def _build(self, model: onnx.ModelProto, load: bool) -> None:
+        announce("building the engine", f"build {self._sandbox.builds + 1}")
+        variant = replace(self._rewritten, model=model)
+        self._sandbox.build(trials.build_whole, self._subject, variant, self._options, load)
+
+    def _on_gpu(self, model: onnx.ModelProto) -> _Runner:
+        if model is not self._rewritten.model:  # which `run` has just built
+            self._build(model, load=True)
+        return partial(self._sandbox.call, trials.run_whole)
+
+    def _on_cpu(self, model: onnx.ModelProto) -> _Runner:
+        folder, rewritten = self._subject.model.folder, self._rewritten
+        plain = inline_functions(model) if model.functions else model
+        oracle = Oracle(repaired(plain, folder, rewritten.streams), folder)
+        carried = {c.tensor for c in rewritten.interface_changes if c.kind == "retyped"}
+        types = {s.name: s.dtype for s in self._reference.model.outputs if s.name in carried}
+        return lambda feeds: {
+            name: array.astype(types.get(name, array.dtype), copy=False)
+            for name, array in oracle.run(feeds).items()
+        }
+
+    def _finds_fault(self, level: str, start: Callable[[onnx.ModelProto], _Runner]) -> bool:
+        report, model, cases = self._report, self._reference.model, self._reference.cases
+        on_cpu, stock = level == "graph", self._rewritten.random == "stock"
+        precision, noise = (
+            ("fp32", "seeded") if on_cpu else (self._precision, "stock" if stock else "seeded")
+        )
+        runs: list[tuple[Feeds, Feeds]] = []
+
+        def recording(feeds: Feeds) -> Feeds:
+            if not runs or runs[-1][0] is not feeds:
+                runs.append((feeds, run(feeds)))
+                return runs[-1][1]
+            return run(feeds)
+
+        try:
+            validator, run = Validator(model, cases, self._options), start(self._rewritten.model)
+            checks = validator.check(level, recording, precision, noise)
+        except OracleError as problem:
+            report.warn(f"The {level} was not checked: {problem}.")
+            return False
+        report.checks += checks
+        report.warn(*validator.warnings)
+        failed = [
+            r for r, c in zip(runs, checks, strict=True) if FAILED in {o.verdict for o in c.outputs}
+        ]
+        if not failed:
+            return False
+        report.conclude(level)
+        feeds, outputs = min(failed, key=lambda run: sum(a.size for a in run[0].values()))
+        case = next(case for case in cases if case.feeds is feeds)
+        report.details["inputs"] = case.name + " (generated)" * case.generated
+        examiner = Examiner(model, case, self._options, precision)
+        location = locate(
+            examiner,
+            self._rewritten.model,
+            outputs,
+            lambda variant: start(variant)(feeds),
+            lambda: self._sandbox.has_budget,
+        )
+        account.tell_location(report, location, examiner.wiring)
+        subject = "the engine" if not on_cpu else str(self._job.against or "the rewritten graph")
+        report.summary = f"{subject} differs from the model; {report.summary}"
+        return True
+
+    def _shrink(self, failure: str) -> None:
+        report, subject, rewritten = self._report, self._subject, self._rewritten
+        model, folder = rewritten.model, subject.model.folder
+        if model.functions and not rewritten.target.imports_plugins:
+            model = inline_functions(model)  # a piece is one engine, so it can have no stages
+        announce("measuring every tensor")
+        usual = usual_feeds(subject)
+        runs = [usual, *(case.feeds for case in subject.cases if case.feeds is not usual)]
+        pieces = Pieces(model, folder, report.profile, runs)
+
+        def build(piece: Piece) -> None:
+            setting = (folder, rewritten.target, self._precision, self._options)
+            self._sandbox.build(trials.build_piece, piece, *setting)
+
+        kept, least = shrink(pieces, failure, build, lambda: self._sandbox.has_budget)
+        nodes, piece = [pieces.wiring.nodes[index] for index in kept], pieces.of(kept)
+        report.passed, report.exit_status = False, ConversionError.exit_status
+        report.diagnosis = account.diagnosis("unbuildable", nodes)
+        report.details["error"] = failure = failure.partition(". Check that the min")[0]
+        for node in nodes[:10]:
+            if origin := rewritten.origins.get(node.name):
+                report.details[f"node {node.name}"] = f"stands in for the model's {origin!r}"
+        if not least:
+            report.warn("Shrinking was cut short. Raise --max-builds or --timeout to go further.")
+        if piece and self._job.output:
+            write_repro(pieces, piece, failure, folder, self._job.output, report)
+        total = len(pieces.wiring.nodes)
+        found = f"{len(nodes)} of its {total} nodes fail in the same way"
+        found = found if len(nodes) < total else "no part of it was found to fail in the same way"
+        report.summary = f"the model does not build; {found}: {account.listed(nodes)}"
+
+
+def _check_pair(reference: Pipeline, subject: Pipeline, path: Path) -> None:
+    for kind in ("inputs", "outputs"):
+        ours, theirs = ({s.name for s in getattr(p.model, kind)} for p in (reference, subject))
+        if ours != theirs:
+            raise InputError(
+                f"{path} and the model differ in the {kind} {', '.join(sorted(ours ^ theirs))}. "
+                "--against takes another version of the same model."
+            )
