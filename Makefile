@@ -6,11 +6,20 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HOPPER := $(filter 9.0,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
 RTX ?= $(if $(HOPPER),1.6,1.7)
 
-.PHONY: demo test gpu-test lint
+.PHONY: demo check schema test gpu-test lint
 
 demo: .venv/runtime-$(RTX)
 	$(BIN)/python models/demo.py out/demo.onnx
 	$(BIN)/trtgraft convert out/demo.onnx --dim batch=1:2:4 --dim frames=1:48000:96000
+
+# With no GPU: make check CHECK_FLAGS="--require build"
+check: .venv/runtime-$(RTX)
+	$(BIN)/python -m models.samples out
+	$(BIN)/trtgraft check models/suite.toml --jobs 2 --cache out/cache \
+		--report out/report.json --junit out/report.xml --html out/report.html $(CHECK_FLAGS)
+
+schema: .venv/runtime-$(RTX)
+	$(BIN)/python -m trtgraft.report.schema > docs/report.schema.json
 
 test: .venv/runtime-$(RTX) .venv/tools
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(PYTEST_FLAGS)

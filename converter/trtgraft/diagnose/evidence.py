@@ -38,14 +38,21 @@ class Finding:
 
 
 class Examiner:
-    def __init__(self, model: Model, case: Case, options: Options, precision: str) -> None:
+    def __init__(self, model: Model, validator: Validator, case: Case, precision: str) -> None:
+        """`case` is the one of the validator's that every trace is of."""
         self.wiring = Wiring(model.proto)
         self._model, self._case, self._precision = model, case, precision
-        self._validator = Validator(model, [case], options)
+        self._validator = validator
 
     def wrong_outputs(self, trace: Feeds) -> list[str]:
         """By the limits that `convert` applies."""
-        [check] = self._validator.check("trial", lambda feeds: trace, self._precision)
+        ours: list[bool] = []
+
+        def run(feeds: Feeds) -> Feeds:
+            ours.append(feeds is self._case.feeds)
+            return trace if ours[-1] else {}
+
+        check = self._validator.check("trial", run, self._precision)[ours.index(True)]
         return [result.output for result in check.outputs if result.verdict == FAILED]
 
     def examine(self, trace: Feeds) -> Finding:

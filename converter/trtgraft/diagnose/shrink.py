@@ -53,7 +53,7 @@ def shrink(
 
 
 def signature(message: str, own_words: Collection[str] = ()) -> frozenset[str]:
-    """What stays the same as a model shrinks: the message, less its numbers and the model's names."""
+    """What stays the same as a model shrinks: the message, less numbers and the model's names."""
     return frozenset(_WORD.findall(_FUSED_REGION.sub("", message))).difference(own_words)
 
 

@@ -26,6 +26,7 @@ from trtgraft.jobs import machine
 from trtgraft.jobs.latency import usual_feeds
 from trtgraft.pipeline import Pipeline
 from trtgraft.report.summary import summarise
+from trtgraft.validate.cases import Case
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.repairs import repaired
 from trtgraft.validate.validator import Validator
@@ -33,6 +34,7 @@ from trtgraft.validate.validator import Validator
 _SHARE_OF_TIMEOUT = 0.8  # the rest is for writing down what was found
 
 _Runner = Callable[[Feeds], Feeds]
+_Starter = Callable[[onnx.ModelProto], _Runner]
 
 
 def diagnose(job: Job, folder: Path, report: Report) -> None:
@@ -113,19 +115,15 @@ class _Inquiry:
             for name, array in oracle.run(feeds).items()
         }
 
-    def _finds_fault(self, level: str, start: Callable[[onnx.ModelProto], _Runner]) -> bool:
+    def _finds_fault(self, level: str, start: _Starter) -> bool:
         report, model, cases = self._report, self._reference.model, self._reference.cases
-        on_cpu, stock = level == "graph", self._rewritten.random == "stock"
-        precision, noise = (
-            ("fp32", "seeded") if on_cpu else (self._precision, "stock" if stock else "seeded")
-        )
-        runs: list[tuple[Feeds, Feeds]] = []
+        precision = "fp32" if level == "graph" else self._precision
+        noise = "stock" if level == "engine" and self._rewritten.random == "stock" else "seeded"
+        outputs: dict[int, Feeds] = {}  # by the id of a case's feeds
 
         def recording(feeds: Feeds) -> Feeds:
-            if not runs or runs[-1][0] is not feeds:
-                runs.append((feeds, run(feeds)))
-                return runs[-1][1]
-            return run(feeds)
+            outputs[id(feeds)] = run(feeds)
+            return outputs[id(feeds)]
 
         try:
             validator, run = Validator(model, cases, self._options), start(self._rewritten.model)
@@ -135,27 +133,29 @@ class _Inquiry:
             return False
         report.checks += checks
         report.warn(*validator.warnings)
-        failed = [
-            r for r, c in zip(runs, checks, strict=True) if FAILED in {o.verdict for o in c.outputs}
-        ]
-        if not failed:
-            return False
-        report.conclude(level)
-        feeds, outputs = min(failed, key=lambda run: sum(a.size for a in run[0].values()))
-        case = next(case for case in cases if case.feeds is feeds)
+        checked = zip((case for case in cases if id(case.feeds) in outputs), checks, strict=True)
+        failed = [case for case, check in checked if FAILED in {o.verdict for o in check.outputs}]
+        if failed:
+            report.conclude(level)
+            case = min(failed, key=lambda case: sum(array.size for array in case.feeds.values()))
+            examiner = Examiner(model, validator, case, precision)
+            self._locate(examiner, case, outputs[id(case.feeds)], start)
+        return bool(failed)
+
+    def _locate(self, examiner: Examiner, case: Case, outputs: Feeds, start: _Starter) -> None:
+        report = self._report
         report.details["inputs"] = case.name + " (generated)" * case.generated
-        examiner = Examiner(model, case, self._options, precision)
         location = locate(
             examiner,
             self._rewritten.model,
             outputs,
-            lambda variant: start(variant)(feeds),
+            lambda variant: start(variant)(case.feeds),
             lambda: self._sandbox.has_budget,
         )
         account.tell_location(report, location, examiner.wiring)
-        subject = "the engine" if not on_cpu else str(self._job.against or "the rewritten graph")
+        graph = self._job.against or "the rewritten graph"
+        subject = "the engine" if report.level == "engine" else graph
         report.summary = f"{subject} differs from the model; {report.summary}"
-        return True
 
     def _shrink(self, failure: str) -> None:
         report, subject, rewritten = self._report, self._subject, self._rewritten
@@ -185,7 +185,7 @@ class _Inquiry:
             write_repro(pieces, piece, failure, folder, self._job.output, report)
         total = len(pieces.wiring.nodes)
         found = f"{len(nodes)} of its {total} nodes fail in the same way"
-        found = found if len(nodes) < total else "no part of it was found to fail in the same way"
+        found = found if len(nodes) < total else "no smaller part was found to fail in the same way"
         report.summary = f"the model does not build; {found}: {account.listed(nodes)}"
 
 

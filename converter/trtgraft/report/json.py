@@ -1,8 +1,8 @@
-"""The report as JSON: writing it, reading it back, and its schema, all from the data classes."""
+"""The report as JSON, written and read back by way of its data classes."""
 
 import json
 import math
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import asdict
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -13,7 +13,7 @@ from trtgraft.core.version import __version__
 
 SCHEMA = 1
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def to_json(report: Report) -> str:
@@ -52,49 +52,13 @@ def _read(kind: Any, value: Any) -> Any:
         return {key: _read(arguments[1], item) for key, item in value.items()}
     if origin in (list, tuple):
         return origin(_read(arguments[0], item) for item in value)
-    if kind in _SCALARS:
+    if kind in SCALARS:
         return value
     hints = get_type_hints(kind)
     return kind(**{name: _read(hints[name], value[name]) for name in hints.keys() & value.keys()})
 
 
 def _holds(kind: Any, value: Any) -> bool:
-    if kind in _SCALARS:
+    if kind in SCALARS:
         return type(value) is kind or (kind is float and type(value) is int)
     return isinstance(value, list if get_origin(kind) in (list, tuple) else dict)
-
-
-def json_schema() -> dict[str, Any]:
-    """Later releases may add fields under one `schema` number, so others are allowed."""
-    definitions: dict[str, Any] = {}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "A trtgraft report",
-        **_describe(Report, definitions),
-        "properties": {"schema": {"const": SCHEMA}, "trtgraft": {"type": "string"}},
-        "required": ["schema", "trtgraft", "passed", "level", "exit_status", "summary"],
-        "$defs": definitions,
-    }
-
-
-def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType and set(arguments) <= _SCALARS.keys():
-        return {"type": [_SCALARS[argument] for argument in arguments]}
-    if origin is UnionType:
-        return {"anyOf": [_describe(argument, definitions) for argument in arguments]}
-    if origin is dict:
-        return {"type": "object", "additionalProperties": _describe(arguments[1], definitions)}
-    if origin in (list, tuple):
-        return {"type": "array", "items": _describe(arguments[0], definitions)}
-    if not (isinstance(kind, type) and is_dataclass(kind)):
-        return {"type": _SCALARS[kind]}
-    if kind.__name__ not in definitions:
-        definitions[kind.__name__] = {}  # first, since a report holds reports
-        hints = get_type_hints(kind)
-        definitions[kind.__name__] = {
-            "type": "object",
-            "properties": {name: _describe(hint, definitions) for name, hint in hints.items()},
-            "required": [f.name for f in fields(kind) if f.default is f.default_factory is MISSING],
-        }
-    return {"$ref": f"#/$defs/{kind.__name__}"}

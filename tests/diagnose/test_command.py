@@ -1,0 +1,86 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.diagnose import deep_model, with_fault
+from tests.support import cli, save
+from trtgraft.core.errors import ConversionError
+from trtgraft.diagnose.sandbox import Sandbox
+from trtgraft.diagnose.shrink import signature
+from trtgraft.rewrites import PASSES
+
+# TensorRT-RTX takes the zeros for a bias, and its builder then fails without naming a node.
+UNBUILDABLE = """(float[1,2,n] x) => (float[1,2,m] y) <float[2,2,1] w = {1, 2, 3, 4}> {
+    a = Tanh(x)  b = Concat<axis = 2>(a, x)  c = Erf(b)  convolved = Conv(c, w)
+    size = Shape(convolved)  zeros = ConstantOfShape<value = float[1] {0}>(size)
+    total = Add(convolved, zeros)  d = Sigmoid(total)  e = Mul(d, b)  y = Neg(e) }"""
+
+
+def diagnose(model, *flags):
+    report = model.with_suffix(".json")
+    result = cli("diagnose", model, "--report", report, *flags)
+    document = json.loads(report.read_text())
+    assert document["exit_status"] == result.returncode
+    return document
+
+
+@pytest.mark.builds
+def test_a_builder_failure_is_shrunk_to_a_model_that_fails_without_us(tmp_path):
+    cures = [f"--disable={p.__name__}" for p in PASSES if "zero" in p.__name__]
+    flags = ("--dim", "n=1:8:64", "--require", "build", *cures)
+    document = diagnose(save(UNBUILDABLE, tmp_path), *flags)
+    assert (document["exit_status"], document["diagnosis"]["kind"]) == (3, "unbuildable"), document
+    shrunk = onnx.load(tmp_path / "model.shrunk.onnx")
+    onnx.checker.check_model(shrunk, full_check=True)
+    assert {"Conv", "Add"} <= {n.op_type for n in shrunk.graph.node} and len(shrunk.graph.node) <= 4
+    data = np.load(tmp_path / "model.shrunk.npz")
+    assert set(data) == {info.name for info in shrunk.graph.input} and data["c"].shape == (1, 2, 16)
+    command = (tmp_path / "model.shrunk.txt").read_text().splitlines()[3]
+    if (tools := Path(sys.executable).parent).joinpath("polygraphy").exists():
+        environment = {**os.environ, "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+        result = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=environment, stdout=-1, stderr=-2
+        )
+        assert result.returncode and b"nbdims_bias" in result.stdout
+
+
+def test_a_planted_fault_is_named(tmp_path, level):
+    model = deep_model(1)
+    other = save(with_fault(model, 12), tmp_path, "other.onnx")
+    document = diagnose(save(model, tmp_path), "--against", other, "--require", level)
+    assert (document["exit_status"], document["diagnosis"]["node"]) == (1, "make_error0"), document
+    assert document["diagnosis"]["builds"] == (2 if level == "engine" else 0)
+
+
+def test_a_sound_model_has_no_diagnosis(tmp_path, level):
+    document = diagnose(save("(float[4] x) => (float[4] y) { y = Neg(x) }", tmp_path))
+    assert (document["passed"], document["level"], document["diagnosis"]) == (True, level, None)
+
+
+@pytest.mark.builds
+def test_a_refusal_that_names_its_node_needs_no_search(tmp_path):
+    model = """<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
+        model (float[4] x) => (float[4] y) { y = my.Unknown(x) }"""
+    found = diagnose(save(model, tmp_path), "--require", "build")["diagnosis"]
+    assert (found["kind"], found["node"]) == ("refused", "Unknown_y")
+
+
+def test_a_crash_in_a_trial_is_a_result():
+    with closing(Sandbox(max_builds=1, seconds=0)) as sandbox:
+        with pytest.raises(ConversionError, match=r"crashed \(Aborted\)"):
+            sandbox.build(os.abort)
+        assert sandbox.call(abs, -2) == 2 and not sandbox.has_budget
+
+
+def test_a_failure_is_known_by_its_words():
+    message = "No implementation for {{ForeignNode[{}]}} of size {}: {} failed"
+    first = signature(message.format("/enc/a...b", 12, "alpha"))
+    assert first == signature(message.format("/dec/c", 3, "alpha"))
+    assert first != signature(message.format("/enc/a...b", 12, "beta"))
