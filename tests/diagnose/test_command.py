@@ -20,7 +20,7 @@ from trtgraft.rewrites import PASSES
 UNBUILDABLE = """(float[1,2,n] x) => (float[1,2,m] y) <float[2,2,1] w = {1, 2, 3, 4}> {
     a = Tanh(x)  b = Concat<axis = 2>(a, x)  c = Erf(b)  convolved = Conv(c, w)
     size = Shape(convolved)  zeros = ConstantOfShape<value = float[1] {0}>(size)
-    total = Add(convolved, zeros)  d = Sigmoid(total)  e = Mul(d, b)  y = Neg(e) }"""
+    total = Add(convolved, zeros)  y = Neg(total) }"""
 
 
 def diagnose(model, *flags):

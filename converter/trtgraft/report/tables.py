@@ -93,10 +93,11 @@ def overview(suite: Report) -> Table:
     return ("result", "model", "level", "worst error", "limit", "latency", "engine"), rows
 
 
-def _badness(result: Comparison) -> tuple[int, bool, float]:
+def _badness(result: Comparison) -> tuple[int, bool, float, int]:
     share = (result.max_error or 0) / (result.limit or 1)
     return (
         (PASSED, INCONCLUSIVE, FAILED).index(result.verdict),
         bool(result.note) and not result.weak,
         share,
+        sum(result.histogram),
     )
