@@ -2,21 +2,37 @@
 
 from trtgraft.rewrites.layers import (
     affine_grid,
+    attention,
     col2im,
+    conv_transpose,
     fourier,
+    matrices,
+    norms,
     pooling,
+    rearranging,
     recurrent,
+    reductions,
     resize,
+    roi_align,
+    sampling,
     windows,
 )
 from trtgraft.rewrites.rule import Rule
 
 RULES: tuple[Rule, ...] = (
     *affine_grid.RULES,
+    *attention.RULES,
     *col2im.RULES,
+    *conv_transpose.RULES,
     *fourier.RULES,
+    *matrices.RULES,
+    *norms.RULES,
     *pooling.RULES,
+    *rearranging.RULES,
     *recurrent.RULES,
+    *reductions.RULES,
     *resize.RULES,
+    *roi_align.RULES,
+    *sampling.RULES,
     *windows.RULES,
 )

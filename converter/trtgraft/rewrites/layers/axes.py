@@ -1,6 +1,5 @@
 """Small formulas along one axis, which several families share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -78,13 +77,13 @@ def full(b: Builder, shape: Value, fill: Any, dtype: Any) -> Value:
     return b.Expand(b.constant(fill, dtype), shape)
 
 
+def is_half(x: Value) -> bool:
+    return x.dtype is not None and is_float(x.dtype) and x.dtype.itemsize == 2
+
+
 def widened(x: Value) -> Value:
     """Half types in float32, in which ONNX Runtime sums them."""
-    return x.to(np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
-
-
-def in_full_precision(x: Value, formula: Callable[[Value], Value]) -> Value:
-    return formula(widened(x)).to(x.dtype)
+    return x.to(np.float32) if is_half(x) else x
 
 
 def lowest(dtype: Any) -> Any:
