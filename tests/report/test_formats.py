@@ -97,6 +97,7 @@ def test_json_comes_back_as_it_went(tmp_path):
         ('{"schema": 1}', "not a trtgraft report"),
         ('{"schema": 1, "command": "check", "model": "", "passed": "yes"}', "'yes' is out of"),
         ('{"schema": 2}', "newer"),
+        ('{"schema": NaN}', "JSON has no NaN"),
     ],
 )
 def test_a_file_that_is_no_report_is_named(tmp_path, text, message):

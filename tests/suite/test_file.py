@@ -62,6 +62,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     ("text", "message"),
     [
         ("", "lists no model"),
+        ("[[model]]\npath =\xa0'a'", "line 2.*\n  path =\xa0'a'"),
         ("[[models]]\npath = 'a'", "Did you mean 'model'"),
         ("[model]\npath = 'a'", "double brackets"),
         ("rtol = 1\n[[model]]\npath = 'a'", r"Put it under \[defaults\]"),

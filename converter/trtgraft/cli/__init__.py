@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -53,4 +54,6 @@ def _root(
 def main() -> None:
     # Unwind on SIGTERM too, so that the child and the work folder go with us.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be more than the locale can spell
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(join_listed_shapes(sys.argv[1:]), prog_name="trtgraft")

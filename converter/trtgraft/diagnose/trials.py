@@ -16,7 +16,7 @@ from trtgraft.graph.cut import Piece
 from trtgraft.pipeline import Pipeline
 from trtgraft.rewrites.context import Rewritten
 
-_loaded: list[Any] = []  # the engine of the last `build_whole`, if it was loaded
+_last: dict[str, Any] = {}  # the whole model's latest plan and manifest, and then its engine
 
 
 class RefusedError(ConversionError):
@@ -39,21 +39,23 @@ def _stop_at(blockers: list[Decision]) -> None:
         raise RefusedError(f"TensorRT's parser failed: {blockers[0].why}", blockers)
 
 
-def build_whole(pipeline: Pipeline, rewritten: Rewritten, options: Options, load: bool) -> None:
+def build_whole(pipeline: Pipeline, rewritten: Rewritten, options: Options) -> None:
     """Just as `convert` would."""
-    _loaded.clear()
+    _last.clear()
     network = pipeline.parse(_start(rewritten.target, options), rewritten)
     _stop_at([d for d in pipeline.report.decisions if d.action == "refused"])
     plan = pipeline.model.folder / "trial.engine"
-    manifest = pipeline.build(network, rewritten, plan)
-    if load:
-        from trtgraft.engine.runner import Engine
+    _last.update(plan=plan, manifest=pipeline.build(network, rewritten, plan))
 
-        _loaded.append(Engine(plan, manifest, options.tensorrt, options.plugins))
+
+def load_whole(options: Options) -> None:
+    from trtgraft.engine.runner import Engine
+
+    _last["engine"] = Engine(_last["plan"], _last["manifest"], options.tensorrt, options.plugins)
 
 
 def run_whole(feeds: Feeds) -> Feeds:
-    [engine] = _loaded
+    engine = _last["engine"]
     names = [RNG_INPUT, *(spec.name for spec in engine.inputs)]
     return dict(engine.run({name: feeds[name] for name in names}))
 

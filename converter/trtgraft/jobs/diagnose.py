@@ -73,7 +73,7 @@ class _Inquiry:
         if self._options.require != "engine" and self._finds_fault("graph", self._on_cpu):
             return
         try:
-            self._build(self._rewritten.model, load=not self._obstacle)
+            self._build(self._rewritten.model)
         except ConversionError as failure:
             if isinstance(failure, trials.RefusedError):
                 self._stop_at_named(failure.args[1])
@@ -94,14 +94,16 @@ class _Inquiry:
             )
             self._subject.stop_at_blockers()
 
-    def _build(self, model: onnx.ModelProto, load: bool) -> None:
+    def _build(self, model: onnx.ModelProto) -> None:
         announce("building the engine", f"build {self._sandbox.builds + 1}")
         variant = replace(self._rewritten, model=model)
-        self._sandbox.build(trials.build_whole, self._subject, variant, self._options, load)
+        self._sandbox.build(trials.build_whole, self._subject, variant, self._options)
 
     def _on_gpu(self, model: onnx.ModelProto) -> _Runner:
         if model is not self._rewritten.model:  # which `run` has just built
-            self._build(model, load=True)
+            self._build(model)
+        announce("loading the engine")
+        self._sandbox.call(trials.load_whole, self._options)
         return partial(self._sandbox.call, trials.run_whole)
 
     def _on_cpu(self, model: onnx.ModelProto) -> _Runner:

@@ -16,7 +16,7 @@ _PLAIN = ("precision", "fallback", "random", "atol", "rtol", "tensorrt")
 
 def point_to_diagnose(report: Report, job: Job) -> None:
     named = [d for d in report.decisions if d.action == "refused" and d.op]
-    if job.command in ("convert", "validate") and report.exit_status in (1, 3) and not named:
+    if job.command == "convert" and report.exit_status in (1, 3) and not named:
         words = ["trtgraft", "diagnose", report.model, *flags_of(job.options)]
         report.hints.append(DIAGNOSE_HINT + shlex.join(words))
 

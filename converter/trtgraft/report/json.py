@@ -28,7 +28,7 @@ def _finite(value: Any) -> Any:
 
 def read_json(path: Path) -> Report:
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), parse_constant=_no_constant)
         if document["schema"] > SCHEMA:
             raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
         report: Report = _read(Report, document)
@@ -42,6 +42,11 @@ def read_json(path: Path) -> Report:
     return report
 
 
+def _no_constant(word: str) -> None:
+    """A NaN in a baseline would excuse any regression."""
+    raise ValueError(f"JSON has no {word}")
+
+
 def _read(kind: Any, value: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
@@ -53,12 +58,13 @@ def _read(kind: Any, value: Any) -> Any:
     if origin in (list, tuple):
         return origin(_read(arguments[0], item) for item in value)
     if kind in SCALARS:
-        return value
+        return int(value) if kind is int else value
     hints = get_type_hints(kind)
     return kind(**{name: _read(hints[name], value[name]) for name in hints.keys() & value.keys()})
 
 
 def _holds(kind: Any, value: Any) -> bool:
     if kind in SCALARS:
-        return type(value) is kind or (kind is float and type(value) is int)
+        whole = type(value) in (int, float) and value % 1 == 0
+        return type(value) is kind or (kind in (int, float) and whole)
     return isinstance(value, list if get_origin(kind) in (list, tuple) else dict)

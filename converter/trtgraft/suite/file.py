@@ -57,14 +57,19 @@ def read_suite(path: Path, overrides: Mapping[str, Any]) -> list[Entry]:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as problem:
         raise InputError(f"Cannot read the suite {path}: {problem.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as problem:
         slashes = " Write paths with /." * bool(re.search(r"Unescaped|hex value", str(problem)))
-        raise InputError(f"{path} is not valid TOML: {problem}.{slashes}") from None
+        lines = [
+            text.split("\n")[int(n) - 1]
+            for n in re.findall(r"line (\d+), column \d+\)$", str(problem))
+        ]
+        quoted = "".join(f"\n  {line[:200]}" for line in lines)
+        raise InputError(f"{path} is not valid TOML: {problem}.{slashes}{quoted}") from None
 
 
 def _check_keys(table: Mapping[str, Any], place: str) -> None:
