@@ -1,0 +1,1 @@
+"""ONNX's own node tests, as the outside measure of what converts and is right."""
