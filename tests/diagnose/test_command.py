@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import closing
@@ -21,6 +22,10 @@ UNBUILDABLE = """(float[1,2,n] x) => (float[1,2,m] y) <float[2,2,1] w = {1, 2, 3
     a = Tanh(x)  b = Concat<axis = 2>(a, x)  c = Erf(b)  convolved = Conv(c, w)
     size = Shape(convolved)  zeros = ConstantOfShape<value = float[1] {0}>(size)
     total = Add(convolved, zeros)  y = Neg(total) }"""
+
+WRONG_REWRITE = """import onnx
+TEXT = '<domain: "my", opset_import: ["" : 17]> f (x) => (y) { y = Tanh(x) }'
+TRTGRAFT_REWRITES = {"Softsign": lambda node: onnx.parser.parse_function(TEXT)}"""
 
 
 def diagnose(model, *flags):
@@ -84,3 +89,14 @@ def test_a_failure_is_known_by_its_words():
     first = signature(message.format("/enc/a...b", 12, "alpha"))
     assert first == signature(message.format("/dec/c", 3, "alpha"))
     assert first != signature(message.format("/enc/a...b", 12, "beta"))
+
+
+def test_a_failed_convert_points_to_a_command_that_names_the_faulty_rewrite(tmp_path):
+    (module := tmp_path / "my rules.py").write_text(WRONG_REWRITE)
+    model = save("(float[n] x) => (float[n] y) { a = Neg(x) b = Softsign(a) y = Exp(b) }", tmp_path)
+    failed = cli("convert", model, "--dim", "n=9", "--plugins", module)
+    assert failed.returncode == 1, failed.stderr
+    hint = next(line for line in failed.stdout.splitlines() if "trtgraft diagnose" in line)
+    result = cli(*shlex.split(hint.partition("run: trtgraft ")[2]))
+    assert result.returncode == 1 and "external: by a --plugins module" in result.stdout
+    assert result.stdout.splitlines()[-1].endswith("Softsign 'Softsign_b' is at fault")
