@@ -29,7 +29,9 @@ def search(folder, model, fault, budget=99):
         runs.append(variant)
         return Oracle(repaired(fault(variant), model.folder), model.folder).run(case.feeds)
 
-    examiner = Examiner(model, Validator(model, [case], Options()), case, "tf32")
+    examiner = Examiner(
+        model, Validator(model, [case], Options()), case, "tf32", [s.name for s in model.outputs]
+    )
     outputs = trace(model.proto)
     assert examiner.wrong_outputs(outputs)
     location = locate(examiner, model.proto, outputs, trace, lambda: len(runs) < budget)
@@ -124,7 +126,7 @@ def test_a_wrong_index_that_the_reference_rejects_is_still_traced(tmp_path):
     pipeline = open_pipeline(model, tmp_path)
     [case] = pipeline.cases
     validator = Validator(pipeline.model, [case], Options())
-    examiner = Examiner(pipeline.model, validator, case, "fp32")
+    examiner = Examiner(pipeline.model, validator, case, "fp32", ["y"])
     trace = Oracle(examiner.wiring.showing("aij"), pipeline.model.folder).run(case.feeds)
     finding = examiner.examine(trace | {"j": trace["j"] + 99, "y": np.zeros((4, 3), np.float32)})
     assert finding.fault.output == "j"

@@ -38,11 +38,19 @@ class Finding:
 
 
 class Examiner:
-    def __init__(self, model: Model, validator: Validator, case: Case, precision: str) -> None:
-        """`case` is the one of the validator's that every trace is of."""
+    def __init__(
+        self,
+        model: Model,
+        validator: Validator,
+        case: Case,
+        precision: str,
+        watched: Collection[str],
+    ) -> None:
+        """`case` is the one of the validator's that every trace is of; `watched`, the
+        outputs that were wrong."""
         self.wiring = Wiring(model.proto)
         self._model, self._case, self._precision = model, case, precision
-        self._validator = validator
+        self._validator, self._watched = validator, watched
 
     def wrong_outputs(self, trace: Feeds) -> list[str]:
         """By the limits that `convert` applies."""
@@ -53,7 +61,9 @@ class Examiner:
             return trace if ours[-1] else {}
 
         check = self._validator.check("trial", run, self._precision)[ours.index(True)]
-        return [result.output for result in check.outputs if result.verdict == FAILED]
+        return [
+            r.output for r in check.outputs if r.verdict == FAILED and r.output in self._watched
+        ]
 
     def examine(self, trace: Feeds) -> Finding:
         wiring = self.wiring

@@ -68,7 +68,6 @@ class _Inquiry:
 
     def run(self) -> None:
         report = self._report
-        self._stop_at_named(report.decisions)
         # The graph is quicker to look into, but whoever requires engines is shown their evidence.
         if self._options.require != "engine" and self._finds_fault("graph", self._on_cpu):
             return
@@ -135,14 +134,19 @@ class _Inquiry:
             return False
         report.checks += checks
         report.warn(*validator.warnings)
-        checked = zip((case for case in cases if id(case.feeds) in outputs), checks, strict=True)
-        failed = [case for case, check in checked if FAILED in {o.verdict for o in check.outputs}]
-        if failed:
-            report.conclude(level)
-            case = min(failed, key=lambda case: sum(array.size for array in case.feeds.values()))
-            examiner = Examiner(model, validator, case, precision)
-            self._locate(examiner, case, outputs[id(case.feeds)], start)
-        return bool(failed)
+        wrong = {(c.case, o.output) for c in checks for o in c.outputs if o.verdict == FAILED}
+        if not wrong:
+            return False
+        report.conclude(level)
+        report.summary = summarise(report)
+        for case in sorted(cases, key=lambda case: sum(a.size for a in case.feeds.values())):
+            watched = {output for name, output in wrong if name == case.name}
+            if watched and (given := outputs.get(id(case.feeds))):
+                examiner = Examiner(model, validator, case, precision, watched)
+                if examiner.wrong_outputs(given):  # two cases may have one name
+                    self._locate(examiner, case, given, start)
+                    break
+        return True
 
     def _locate(self, examiner: Examiner, case: Case, outputs: Feeds, start: _Starter) -> None:
         report = self._report
