@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from tests.rewrites.layers.forms import like_the_specification, lowered, model_of, noise
@@ -66,3 +67,19 @@ def test_the_fused_layer_is_kept_where_it_builds(level, tmp_path):
     proof = prove(model, tmp_path, level, inputs=feeds)
     assert proof.ops.count("Attention") == 2
     assert not proof.run(feeds)["y1"][:, :, :2].any()
+
+
+@pytest.mark.skipif(not onnx.defs.has("LinearAttention"), reason="this release of ONNX lacks it")
+@pytest.mark.parametrize(
+    ("update", "gates"),
+    [("linear", ""), ("gated", ", wide"), ("delta", ", , beta"), ("gated_delta", ", decay, beta")],
+)
+def test_linear_attention(update, gates, tmp_path):
+    node = f"""y0, y1 = LinearAttention<q_num_heads = 4, kv_num_heads = 2, update_rule = "{update}">
+        (q, k, v, state{gates})"""
+    widths = {"q": 12, "k": 6, "v": 10, "wide": 6, "decay": 2, "beta": 2}
+    inputs = ", ".join(f"float[b,5,{width}] {name}" for name, width in widths.items())
+    feeds = {name: noise(2, 5, width, seed=len(name)) for name, width in widths.items()}
+    opset = onnx.defs.get_schema("LinearAttention").since_version
+    model = model_of(inputs, node, opset, state=noise(2, 2, 3, 5))
+    like_the_specification(model, tmp_path, feeds)

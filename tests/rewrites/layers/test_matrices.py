@@ -29,3 +29,9 @@ def test_determinants_that_need_a_swap_or_vanish(level, tmp_path):
         "Det", model_of("float[4,3,3] x", "y = Det(x)"), tmp_path, level, inputs={"x": x}
     )
     assert proof.run({"x": x})["y"][:3].tolist() == [-1, 1, 0]
+
+
+def test_einsum_of_integers_is_exact(level, tmp_path):
+    model = model_of("int64[2,3] a, int64[4,3] c", 'y = Einsum<equation = "ij,kj->ki">(a, c)')
+    feeds = {"a": np.arange(6).reshape(2, 3) + 2**30, "c": np.arange(12).reshape(4, 3) - 5}
+    lowered("Einsum", model, tmp_path, level, inputs=feeds)

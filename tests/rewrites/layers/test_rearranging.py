@@ -45,3 +45,10 @@ def test_one_hot_with_negative_and_stray_indices(tmp_path):
 def test_eye_like_of_dynamic_size(level, tmp_path):
     model = model_of("float[n,m] x", "y0 = EyeLike(x) y1 = EyeLike<k = -1, dtype = 7>(x)")
     lowered("EyeLike", model, tmp_path, level, dims={"n": "2:3:6", "m": "2:5:5"})
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_depths_that_are_dynamic(opset, level, tmp_path):
+    nodes = "y0 = Hardmax<axis = 1>(x) depth = Size(x) y1 = OneHot(at, depth, values)"
+    model = model_of("float[2,n,3] x", nodes, opset, at=[1, -2], values=[0.5, 2.0])
+    assert "OneHot" not in lowered("Hardmax", model, tmp_path, level, dims={"n": "1:2:5"}).ops

@@ -31,3 +31,10 @@ def test_a_float16_norm_whose_square_overflows(level, tmp_path):
     model = model_of("float16[2,8] x", "y0 = ReduceL2(x) y1 = LpNormalization(x)", 18)
     proof = prove(model, tmp_path, level, inputs={"x": noise(2, 8) * 1000})
     assert len(proof.why("wide-sum")) == 2
+
+
+def test_scalars_and_vectors(level, tmp_path):
+    nodes = """
+        y0 = ReduceL2(one) y1 = ReduceMax<keepdims = 0>(one)
+        y2 = ArgMax(x) y3 = ArgMin<keepdims = 0, select_last_index = 1>(x)"""
+    prove(model_of("float one, float[n] x", nodes, 18), tmp_path, level, dims={"n": "2:5:9"})

@@ -3,6 +3,7 @@ import pytest
 
 from tests.rewrites.layers.forms import lowered, model_of
 from tests.support import prove
+from trtgraft import Error
 
 TRANSFORMATIONS = [
     "half_pixel",
@@ -76,3 +77,33 @@ def test_an_ordinary_resize_keeps_its_layer(tmp_path):
     nodes = ['y0 = Resize<mode = "linear">(x, , scales)', 'y1 = Resize<mode = "cubic">(x, , , to)']
     model = model_of("float[1,2,8,w] x", nodes, scales=[1, 1, 0.5, 2], to=[1, 2, 5, 7])
     assert prove(model, tmp_path, "build", dims={"w": "4:6:9"}).ops == ["Resize", "Resize"]
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "kept = Shape<end = 2>(x)",
+        "all = Shape(x) kept = Slice(all, zero, two)",
+        "all = Shape(x) kept = Gather(all, first_two)",
+    ],
+)
+def test_axes_whose_size_is_copied_are_left_alone(kept, tmp_path):
+    nodes = [kept, "sizes = Concat<axis = 0>(kept, to) y = Resize(x, , , sizes)"]
+    model = model_of("float[n,3,h,w] x", nodes, zero=[0], two=[2], first_two=[0, 1], to=[4, 9])
+    proof = lowered("Resize", model, tmp_path, dims=DIMS | {"n": "1:2:3"})
+    gathers = [node for node in proof.model.graph.node if node.op_type == "Gather"]
+    assert [a.i for node in gathers for a in node.attribute] == [3, 2]
+
+
+@pytest.mark.parametrize(("op", "opset"), [("Upsample", 9), ("Resize", 10)])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_old_forms_with_fractional_sizes(op, opset, mode, tmp_path):
+    scales = [1, 1, 1.7, 1.5 if op == "Upsample" else 0.5]
+    model = model_of(IMAGE, f'y = {op}<mode = "{mode}">(x, scales)', opset, scales=scales)
+    assert "Resize" not in lowered(op, model, tmp_path, dims=DIMS).ops
+
+
+def test_opset_10_is_refused_where_its_rounding_is_undefined(tmp_path):
+    model = model_of("float[1,1,5,5] x", "y = Resize(x, scales)", 10, scales=[1, 1, 0.7, 0.7])
+    with pytest.raises(Error, match="export at opset 11"):
+        prove(model, tmp_path, "build")

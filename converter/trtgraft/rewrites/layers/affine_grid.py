@@ -5,7 +5,8 @@ AffineGrid(theta, size)  ->  theta[..., 0] * xs + theta[..., 1] * ys + theta[...
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, element, widened
+from trtgraft.rewrites.layers.axes import along, widened
+from trtgraft.rewrites.layers.entries import entry
 from trtgraft.rewrites.rule import Rule
 
 
@@ -19,7 +20,7 @@ def _lower(b: Builder) -> Outcome:
 
     grid = coefficients(rank)
     for index in range(rank):  # theta starts with x, the last axis
-        line = _line(b, element(b, size, rank + 1 - index), theta)
+        line = _line(b, entry(b, size, rank + 1 - index), theta)
         grid = grid + coefficients(index) * along(b, line, rank - index, grid)
     return grid.to(b.input(0).dtype), "a broadcast sum"
 

@@ -6,6 +6,7 @@ Det(x)                       ->  the product of the pivots of an elimination
 """
 
 import string
+from functools import reduce
 
 import numpy as np
 
@@ -62,8 +63,24 @@ def _einsum(b: Builder) -> Outcome:
         ellipsis = string.ascii_lowercase[longest - length : longest]
         return "".join(letters.get(label, ellipsis) for label in term)
 
-    equation = f"{','.join(map(spell, terms, lengths))}->{spell(output, longest)}"
+    terms, output = list(map(spell, terms, lengths)), spell(output, longest)
+    if b.input(0).dtype.kind in "iu":
+        return _broadcast_sum(b, terms, output), "a broadcast product and a sum, exact in integers"
+    equation = f"{','.join(terms)}->{output}"
     return b.Einsum(*b.inputs(), equation=equation), f"spelt out as {equation}"
+
+
+def _broadcast_sum(b: Builder, terms: list[str], output: str) -> Value:
+    order = output + "".join(sorted(set("".join(terms)) - set(output)))
+    factors = []
+    for index, term in enumerate(terms):
+        if len(set(term)) < len(term):
+            raise CannotLowerError("it takes a diagonal of integers; cast them to float first")
+        x, places = b.input(index), [term.index(label) for label in order if label in term]
+        sizes = [b.size(x, term.index(label)) if label in term else 1 for label in order]
+        factors.append(b.reshape(b.Transpose(x, perm=places) if places else x, sizes))
+    whole, summed = reduce(b.Mul, factors), range(len(output), len(order))
+    return b.reduce("ReduceSum", whole, summed) if summed else whole
 
 
 def _determinant(b: Builder) -> Outcome:
@@ -94,7 +111,11 @@ def _eliminate(b: Builder, x: Value, rows: int) -> tuple[Value, Value]:
 RULES = (
     Rule("vector-product", {"MatMul"}, "A vector times a stack.", _matmul, _vector_times_stack),
     Rule(
-        "einsum", {"Einsum"}, "Capitals, and ellipses of unlike ranks.", _einsum, _ellipses_differ
+        "einsum",
+        {"Einsum"},
+        "Integers, capitals, and ellipses of unlike ranks.",
+        _einsum,
+        _ellipses_differ,
     ),
     Rule("determinant", {"Det"}, "Unrolled elimination with partial pivoting.", _determinant),
 )

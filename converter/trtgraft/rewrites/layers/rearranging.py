@@ -30,13 +30,12 @@ def _channels_first(b: Builder) -> bool:
 
 
 def _space_to_depth(b: Builder) -> Outcome:
-    if not _channels_first(b):
-        return None, ""
     x, side = b.input(0), b.attribute("blocksize")
     batch, channels, height, width = (b.size(x, axis) for axis in range(4))
     blocks = b.reshape(x, [batch, channels, height / side, side, width / side, side])
-    moved = b.Transpose(blocks, perm=[0, 1, 3, 5, 2, 4])
-    return b.reshape(moved, [batch, channels * side**2, height / side, width / side]), "a shuffle"
+    order = [0, 1, 3, 5, 2, 4] if _channels_first(b) else [0, 3, 5, 1, 2, 4]
+    shape = [batch, channels * side**2, height / side, width / side]
+    return b.reshape(b.Transpose(blocks, perm=order), shape), "a shuffle"
 
 
 def _wraps_and_may_crop(b: Builder) -> bool:
@@ -74,6 +73,29 @@ def _one_hot(b: Builder) -> Outcome:
     return b.Where(hot, b.Gather(values, [1]), b.Gather(values, [0])), "a comparison"
 
 
+def _depth_is_computed(b: Builder) -> bool:
+    return b.known(b.input(1)) is None
+
+
+def _hardmax(b: Builder) -> Outcome:
+    x = flat = b.input(0)
+    axis = b.attribute("axis", -1 if b.surgery.opset >= 13 else 1) % b.rank(x)
+    if b.surgery.opset < 13:
+        flat, axis = b.Flatten(x, axis=axis), 1
+    places = along(b, b.arange(b.size(flat, axis)), axis, flat)
+    hot = b.Equal(places, b.ArgMax(flat, axis=axis)).to(x.dtype)
+    return b.reshape(hot, [b.shape(x)]), "a comparison with ArgMax"
+
+
+def _length_is_dynamic(b: Builder) -> bool:
+    shape = b.input(0).fact.shape
+    if not shape:
+        return False
+    if b.surgery.opset < 13:
+        return None in shape[b.attribute("axis", 1) :]
+    return shape[b.attribute("axis", -1)] is None
+
+
 def _eye_like(b: Builder) -> Outcome:
     x, dtype = b.input(0), b.attribute("dtype")
     rows = column(b, b.arange(b.size(x, 0)) + b.attribute("k", 0))
@@ -83,7 +105,13 @@ def _eye_like(b: Builder) -> Outcome:
 
 RULES = (
     Rule("trilu", {"Trilu"}, "Spells out `upper`, whose default differs.", _trilu, _omits_upper),
-    Rule("space-to-depth", {"SpaceToDepth"}, "The CRD order.", _space_to_depth, _channels_first),
+    Rule(
+        "space-to-depth",
+        {"SpaceToDepth"},
+        "The CRD order, and booleans.",
+        _space_to_depth,
+        _channels_first,
+    ),
     Rule("wrap-pad", {"Pad"}, "Crops before it wraps.", _pad, _wraps_and_may_crop),
     Rule(
         "tensor-scatter",
@@ -92,6 +120,13 @@ RULES = (
         _tensor_scatter,
         always,
     ),
-    Rule("one-hot", {"OneHot"}, "A comparison with a range.", _one_hot),
+    Rule(
+        "one-hot",
+        {"OneHot"},
+        "A computed depth, by comparing with a range.",
+        _one_hot,
+        _depth_is_computed,
+    ),
+    Rule("hardmax", {"Hardmax"}, "An axis of dynamic length.", _hardmax, _length_is_dynamic),
     Rule("eye-like", {"EyeLike"}, "Dynamic sizes, by comparing two ranges.", _eye_like),
 )

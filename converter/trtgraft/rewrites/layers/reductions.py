@@ -54,6 +54,22 @@ def _may_overflow(b: Builder) -> bool:
     return shape is not None and 0 not in shape
 
 
+def _of_a_scalar(b: Builder) -> Outcome:
+    x = b.input(0)
+    if x.fact.shape != ():
+        return None, ""
+    return b.scalar(b.repeat(b.reshape(x, [1]))), "as a vector of one"
+
+
+def _index_in_a_vector(b: Builder) -> Outcome:
+    x = b.input(0)
+    if b.rank(x) != 1:
+        return None, ""
+    last = b.attribute("select_last_index")
+    index = b.emit(b.node.op, b.unsqueeze(x, 0), axis=1, keepdims=0, select_last_index=last)
+    return index if b.attribute("keepdims", 1) else b.scalar(index), "as a matrix of one row"
+
+
 def _in_float32(b: Builder) -> Outcome:
     x, *rest = b.inputs()
     if x is None or not is_half(x):
@@ -80,6 +96,16 @@ RULES = (
         _log_sum_exp,
         _may_overflow,
     ),
+    Rule(
+        "reduce-scalar",
+        {
+            f"Reduce{kind}"
+            for kind in ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+        },
+        "Gives a scalar the axis that the layer needs.",
+        _of_a_scalar,
+    ),
+    Rule("vector-index", {"ArgMax", "ArgMin"}, "Gives a vector a second axis.", _index_in_a_vector),
     Rule(
         "wide-sum",
         {"ReduceL2", "ReduceLogSum", "LpNormalization", "LpPool", "GlobalLpPool"},

@@ -6,6 +6,7 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.layers.axes import element, known_size
+from trtgraft.rewrites.layers.entries import entry, is_length_of
 
 # A float32 scale of 2^-11 or more is a whole number of these.
 _UNITS = 2**34
@@ -47,30 +48,16 @@ def stretches(b: Builder) -> list[Stretch]:
     x, axes = b.input(0), resized_axes(b)
     scales, sizes = given(b, 1 if b.surgery.opset < 11 else 2), given(b, 3)
     if sizes:
-        found = [_to_size(b, a, b.size(x, a), _entry(b, sizes, i)) for i, a in enumerate(axes)]
+        found = [_to_size(b, axis, sizes, index) for index, axis in enumerate(axes)]
         found = _keep_aspect_ratio(b, found)
     elif scales:
-        found = [_by_scale(b, a, b.size(x, a), _entry(b, scales, i)) for i, a in enumerate(axes)]
+        found = [_by_scale(b, a, b.size(x, a), entry(b, scales, i)) for i, a in enumerate(axes)]
     else:
         raise CannotLowerError("it has neither scales nor sizes; give it one of them")
     if transformation(b) == "tf_crop_and_resize" and (roi := given(b, 1)):
         ends = [element(b, roi.to(np.float32), index) for index in range(2 * len(axes))]
         found = [replace(s, crop=(ends[i], ends[i + len(axes)])) for i, s in enumerate(found)]
     return [stretch for stretch in found if not _is_identity(stretch)]
-
-
-def _entry(b: Builder, vector: Value, index: int) -> Value:
-    """Looks into a Concat, which exporters use to join constant and computed entries."""
-    producers = vector.tensor.inputs
-    if producers and producers[0].op == "Concat":
-        place = index
-        for part in map(b.value, producers[0].inputs):
-            if not part.fact.static_shape:
-                break
-            if place < part.fact.static_shape[0]:
-                return element(b, part, place)
-            place -= part.fact.static_shape[0]
-    return element(b, vector, index)
 
 
 def _is_identity(stretch: Stretch) -> bool:
@@ -87,7 +74,10 @@ def _by_scale(b: Builder, axis: int, before: Value, scale: Value) -> Stretch:
     return Stretch(axis, before, after, _apart_from_sizes(scale))
 
 
-def _to_size(b: Builder, axis: int, before: Value, after: Value) -> Stretch:
+def _to_size(b: Builder, axis: int, sizes: Value, index: int) -> Stretch:
+    before, after = b.size(b.input(0), axis), entry(b, sizes, index)
+    if is_length_of(b, sizes, index, b.input(0), axis):
+        return Stretch(axis, before, before, b.constant([1], np.float32))
     if known_size(before) and known_size(after):
         return Stretch(axis, before, after, after.to(np.float32) / before.to(np.float32))
     # The cast rounds correctly, which a GPU's float division need not.

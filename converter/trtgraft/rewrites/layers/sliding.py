@@ -1,9 +1,12 @@
 """The geometry of a window that slides along the spatial axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtgraft.graph.builder import Builder, Value
-from trtgraft.rewrites.layers.axes import ceil_div, column
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.rewrites.layers.axes import ceil_div, column, known_size
+
+_MOST_TAPS = 2**28
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class Slide:
 
     axis: int
     size: Value
-    kernel: int
+    kernel: Value | int
     stride: int
     dilation: int
     before: Value  # the padding
@@ -21,6 +24,11 @@ class Slide:
 
     def taps(self, b: Builder) -> Value:
         """[count, kernel]: the element that each window reads, which may lie in the padding."""
+        count, kernel = known_size(self.count), known_size(b.vector([self.kernel]))
+        if count and kernel and count * kernel > _MOST_TAPS:
+            raise CannotLowerError(
+                f"its {count} windows of {kernel} are too many to gather; chain smaller ones"
+            )
         starts = b.arange(self.count) * self.stride - self.before
         return column(b, starts) + b.arange(self.kernel) * self.dilation
 
@@ -35,7 +43,7 @@ def paddings(b: Builder, count: int) -> list[tuple[int, int]]:
     return list(zip(pads[:count], pads[count:], strict=True))
 
 
-def slides(b: Builder, x: Value, kernels: list[int]) -> list[Slide]:
+def slides(b: Builder, x: Value, kernels: Sequence[Value | int]) -> list[Slide]:
     rank = len(kernels)
     axes = zip(
         kernels,
@@ -48,7 +56,13 @@ def slides(b: Builder, x: Value, kernels: list[int]) -> list[Slide]:
 
 
 def _slide(
-    b: Builder, axis: int, size: Value, kernel: int, stride: int, gap: int, pads: tuple[int, int]
+    b: Builder,
+    axis: int,
+    size: Value,
+    kernel: Value | int,
+    stride: int,
+    gap: int,
+    pads: tuple[int, int],
 ) -> Slide:
     span, auto = (kernel - 1) * gap + 1, b.attribute("auto_pad", "NOTSET")
     if auto.startswith("SAME"):
