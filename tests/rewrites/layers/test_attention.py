@@ -22,10 +22,9 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("attributes", ATTRIBUTES)
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("cache", ["", "past_k, past_v", ", , lengths"])
-def test_masks_caches_and_windows(attributes, mask, cache, tmp_path):
+def test_masks_caches_and_windows(mask, cache, tmp_path):
     new = 2 if "past" in cache else 7
     feeds = {"q": noise(2, 4, 3, 8), "k": noise(2, 2, new, 8, seed=1), "v": noise(2, 2, new, 6)}
     inputs = "float[b,4,n,8] q, float[b,2,m,8] k, float[b,2,m,6] v"
@@ -33,9 +32,9 @@ def test_masks_caches_and_windows(attributes, mask, cache, tmp_path):
     if MASKS[mask] is not None:
         constants["mask"] = MASKS[mask]
     operands = f"q, k, v, {'mask' * ('mask' in constants)}, {cache}".rstrip(", ")
-    outputs = "y0, , , y3" if "lengths" in cache else "y0, y1, y2, y3"
-    node = f"{outputs} = Attention<{attributes}>({operands})"
-    like_the_specification(model_of(inputs, node, 25, **constants), tmp_path, feeds)
+    outputs = "y{0}, , , y{0}s" if "lengths" in cache else "y{0}, y{0}k, y{0}v, y{0}s"
+    nodes = [f"{outputs.format(i)} = Attention<{a}>({operands})" for i, a in enumerate(ATTRIBUTES)]
+    like_the_specification(model_of(inputs, nodes, 25, **constants), tmp_path, feeds)
 
 
 def test_a_decoder_step_with_dynamic_sizes(level, tmp_path):

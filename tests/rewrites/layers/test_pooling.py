@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.rewrites.layers.forms import lowered, model_of, noise
-from tests.support import prove
+from tests.rewrites.layers.forms import lowered, model_of, noise, rewritten
+from tests.support import parse, prove
 
 GEOMETRIES = [
     ("w", "kernel_shape = [3], dilations = [2], strides = [2], pads = [2, 1], ceil_mode = 1"),
@@ -69,3 +69,11 @@ def test_ordinary_pools_keep_their_layer(tmp_path):
             count_include_pad = 1>(x)"""
     proof = prove(model_of("float[1,2,h,w] x", nodes), tmp_path, "build", dims=DIMS)
     assert proof.ops == ["MaxPool", "MaxPool", "AveragePool"]
+
+
+def test_a_pool_after_an_unknown_operator_is_left_to_the_parser(tmp_path):
+    model = parse("""<ir_version: 8, opset_import: ["" : 17, "mine" : 1]>
+        model (float[1,1,4] x) => (float[1,1,3] y) {
+            u = mine.Unknown(x)
+            y = MaxPool<kernel_shape = [2]>(u) }""")
+    assert rewritten(model, tmp_path).graph.node[-1].op_type == "MaxPool"

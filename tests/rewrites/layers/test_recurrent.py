@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.layers.forms import lowered, model_of, noise, rewritten
-from tests.support import convert, prove
+from tests.support import cli, convert, prove, save
 from trtgraft import Error
 from trtgraft.validate.oracle import Oracle
 
@@ -32,8 +32,18 @@ def recurrent(op, attributes, steps, sides=2, batch_first=False):
 
 @pytest.mark.parametrize("op", GATES)
 def test_directions_that_differ_get_a_loop_each(op, level, tmp_path):
+    level = "build" if op == "GRU" else level  # the next test runs it
     proof = prove(recurrent(op, MIXED[op], "t"), tmp_path, level, dims={"t": "5:6:9"})
     assert proof.ops.count(op) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("linear_first", [0, 1])
+def test_a_gru_loop_answers(linear_first, tmp_path):
+    """In a child process with a time limit, since some GRU engines have hung."""
+    model = recurrent("GRU", f"{MIXED['GRU']}, linear_before_reset = {linear_first}", "t")
+    result = cli("convert", save(model, tmp_path), "--dim", "t=5:6:9", "--timeout", 40)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("op", GATES)

@@ -77,6 +77,10 @@ def full(b: Builder, shape: Value, fill: Any, dtype: Any) -> Value:
     return b.Expand(b.constant(fill, dtype), shape)
 
 
+def is_integer(x: Value) -> bool:
+    return x.dtype is not None and x.dtype.kind in "iu"
+
+
 def is_half(x: Value) -> bool:
     return x.dtype is not None and is_float(x.dtype) and x.dtype.itemsize == 2
 

@@ -14,7 +14,16 @@ import onnx
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, full, lowest, product, take_or, widened, within
+from trtgraft.rewrites.layers.axes import (
+    along,
+    full,
+    is_integer,
+    lowest,
+    product,
+    take_or,
+    widened,
+    within,
+)
 from trtgraft.rewrites.layers.sliding import Slide, paddings, slides, steps
 from trtgraft.rewrites.rule import Rule
 
@@ -34,7 +43,8 @@ def _max_pool(b: Builder) -> Outcome:
     x = b.input(0)
     if len(b.node.outputs) > 1 and not b.is_used(1):
         return b.repeat(x), "without the indices, which nothing reads"
-    y = x.to(np.int32) if x.dtype.kind in "iu" else x
+    b.rank(x)  # declines an input of unknown type
+    y = x.to(np.int32) if is_integer(x) else x
     positions = _positions(b, x) if b.is_used(1) else None
     for slide in _slides(b):
         windows = _windows(b, y, slide, lowest(y.dtype))
