@@ -16,7 +16,7 @@ from trtgraft.core.arrays import Array
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.infer import infer_node
 from trtgraft.graph.opsets import require_opset_for
-from trtgraft.graph.surgery import Node, Surgery, Tensor, operand
+from trtgraft.graph.surgery import Node, Surgery, Tensor, operand, with_nested
 from trtgraft.graph.value import Operand, Value
 
 __all__ = ["END", "Builder", "CannotLowerError", "Operand", "Replacement", "Value"]
@@ -118,7 +118,7 @@ class Builder:
         surgery = self.surgery
         proto = onnx.NodeProto(op_type=like.op_type, attribute=like.attribute)
         if like.domain:
-            proto.domain = like.domain
+            proto.domain, proto.overload = like.domain, like.overload
         typed = operands[1:] if proto.op_type == "Where" else operands
         dtype = next((operand.dtype for operand in typed if isinstance(operand, Value)), None)
         inputs = [
@@ -137,6 +137,12 @@ class Builder:
         outputs = list(map(surgery.new_variable, proto.output, facts))
         self.nodes.append(surgery.new_node(proto, inputs, outputs))
         return [Value(self, output) for output in outputs]
+
+    def discard(self) -> None:
+        """Forget what was emitted."""
+        for node in with_nested(self.nodes):
+            node.inputs.clear()
+        self.nodes = []
 
     def _as_value(self, operand: Any, dtype: Any) -> Value:
         if isinstance(operand, Value):

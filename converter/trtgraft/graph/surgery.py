@@ -15,7 +15,7 @@ from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 
 from trtgraft.core.arrays import Array
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer, infer_node
+from trtgraft.graph.infer import Facts, infer, infer_node
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, all_nodes, onnx_type, opset_of
 from trtgraft.graph.tidy import Names, tensor_names
 from trtgraft.graph.weights import stored_bytes
@@ -45,10 +45,26 @@ def has_subgraphs(node: Node) -> bool:
 
 
 def walk(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
+    return with_nested(graph.nodes)
+
+
+def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
         yield node
         for subgraph in node.subgraphs():
             yield from walk(subgraph)
+
+
+def producer(tensor: Tensor, *ops: str) -> Node | None:
+    """The node that computes the tensor, past any Identity, if it is one of `ops`."""
+    tensor = past_identities(tensor)
+    return tensor.inputs[0] if tensor.inputs and op_of(tensor.inputs[0]) in ops else None
+
+
+def past_identities(tensor: Tensor) -> Tensor:
+    while tensor.inputs and op_of(tensor.inputs[0]) == "Identity":
+        tensor = tensor.inputs[0].inputs[0]
+    return tensor
 
 
 def tensor_proto(constant: Tensor) -> onnx.TensorProto:
@@ -64,6 +80,7 @@ class Surgery:
         self.opset = opset_of(model)
         self.graph = gs.import_onnx(model)
         self.facts = infer(model)
+        self.estimates: list[Facts] = []  # at the profile's corners, once a rule has asked
         self.opset_imports = list(model.opset_import)
         self.functions: list[onnx.FunctionProto] = []  # for new nodes to call, by overload
         self._original = model
@@ -184,9 +201,9 @@ class Surgery:
 
     def _infos(self, tensors: Iterable[Tensor]) -> Iterator[onnx.ValueInfoProto]:
         for tensor in tensors:
-            yield self._declared.get(tensor.name) or onnx.helper.make_value_info(
-                tensor.name, self.fact(tensor).type_proto()
-            )
+            fact = self.fact(tensor)
+            kind = None if fact.dtype is None else fact.type_proto()
+            yield self._declared.get(tensor.name) or onnx.ValueInfoProto(name=tensor.name, type=kind)
 
 
 def _prune(graph: Graph, needed: set[str]) -> None:
@@ -199,5 +216,6 @@ def _prune(graph: Graph, needed: set[str]) -> None:
             for subgraph in node.subgraphs():
                 _prune(subgraph, needed)
         else:
-            node.inputs.clear()  # so that it no longer counts as a reader
+            for dropped in list(with_nested([node])):
+                dropped.inputs.clear()  # so that it no longer counts as a reader
     graph.nodes = kept[::-1]

@@ -18,7 +18,7 @@ from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.isolate import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, with_nested
 from trtgraft.rewrites.streams import streams_of
 
 _MUCH_FASTER = 2.0
@@ -58,7 +58,6 @@ class Context:
     def __init__(self, surgery: Surgery, settings: Settings) -> None:
         self.surgery = surgery
         self.settings = settings
-        self._estimates: list[Facts] = []
         self.streams = streams_of(surgery)  # now, while every node is in its original place
         self.seeded_draws: list[bool] = []  # for each node that draws: has it a `seed`?
         self.decisions: list[Decision] = []
@@ -81,6 +80,7 @@ class Context:
                 replacement, why = lower(b)
             except CannotLowerError as reason:
                 self.declined.setdefault(b.node.name, str(reason))
+                b.discard()
                 return None
             self.adopt(b.node, b.nodes)
             if why:
@@ -93,7 +93,7 @@ class Context:
 
     def adopt(self, node: Node, new: Iterable[Node]) -> None:
         origin = self._origins.get(node.name, node.name)
-        self._origins.update((made.name, origin) for made in new)
+        self._origins.update((made.name, origin) for made in with_nested(new))
 
     def parser_takes(self, b: Builder) -> bool:
         if (model := isolated(self.surgery, b.node)) is None:
@@ -106,16 +106,19 @@ class Context:
     def estimate(self, tensors: Iterable[Tensor]) -> None:
         """Prepare `shapes_of` for these tensors. Call it between passes, not during one."""
         if any(self.surgery.fact(tensor).static_shape is None for tensor in tensors):
-            model = self.surgery.export()
-            self._estimates = [infer(model, example) for example in self.settings.examples]
+            self.estimate_all()
+
+    def estimate_all(self) -> None:
+        model = self.surgery.export()
+        self.surgery.estimates = [infer(model, example) for example in self.settings.examples]
 
     def shapes_of(self, tensor: Tensor) -> list[Shape]:
         """Its one shape, or those at min, opt and max; empty unless all are known."""
         if (static := self.surgery.fact(tensor).static_shape) is not None:
             return [static]
-        facts = (estimate.get(tensor.name, Fact()) for estimate in self._estimates)
+        facts = (estimate.get(tensor.name, Fact()) for estimate in self.surgery.estimates)
         shapes = [fact.static_shape for fact in facts if fact.static_shape is not None]
-        return shapes if len(shapes) == len(self._estimates) else []
+        return shapes if len(shapes) == len(self.surgery.estimates) else []
 
     def lowering(self, op: str) -> str:
         return self.settings.lower.get(op, self.settings.lower.get("*", "auto"))

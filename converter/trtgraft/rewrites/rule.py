@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import op_of
+from trtgraft.graph.surgery import op_of, with_nested
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.folding import fold
 
@@ -53,7 +53,7 @@ def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
         untried = [rule for rule in by_op.get(op, ()) if (rule.name, op) not in history]
         name, (replacement, why) = _first_to_succeed(untried, b, context)
         if replacement is not None:
-            made_by.update((new.name, history | {(name, op)}) for new in b.nodes)
+            made_by.update((new.name, history | {(name, op)}) for new in with_nested(b.nodes))
             context.adopt(node, b.nodes)
             if not history:
                 context.decide(node, name, "rewritten", why)
@@ -75,8 +75,7 @@ def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tu
         except CannotLowerError as reason:
             context.declined.setdefault(b.node.name, str(reason))
             refusal = refusal or ((rule.name, str(reason)) if mishandled else None)
-        while b.nodes:
-            b.nodes.pop().inputs.clear()
+        b.discard()
     if refusal:  # the parser would take it without a word
         context.decide(b.node, refusal[0], "refused", refusal[1])
     return "", (None, "")
