@@ -1,6 +1,7 @@
 """Load, rewrite, build, validate."""
 
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -8,23 +9,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError, InputError, suggest
 from trtgraft.core.files import sha256_of
-from trtgraft.core.interface import RNG_INPUT
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.options import Options
 from trtgraft.core.profile import MissingRangeError, resolve_profile
 from trtgraft.core.progress import announce
-from trtgraft.core.report import Report
+from trtgraft.core.report import Decision, Report
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.core.target import Target
 from trtgraft.core.version import __version__
-from trtgraft.engine.build import Network, parser_probe
+from trtgraft.engine.acceptance import refusal_probe
+from trtgraft.engine.blockers import in_the_models_terms, top_level_nodes
+from trtgraft.engine.build import Network
 from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
 from trtgraft.engine.flavour import TensorRT, check_can_build, required_environment
 from trtgraft.engine.staging import StagedNetwork
+from trtgraft.graph.extract import computing
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import shape_inputs
 from trtgraft.graph.load import inline_functions, load_model
@@ -44,6 +49,10 @@ from trtgraft_plugins import PluginError
 if TYPE_CHECKING:
     from trtgraft.engine.runner import Engine
 
+_FALLBACK_ADVICE = (
+    "\n`--fallback onnxruntime` runs such nodes on the CPU, if ONNX Runtime has them."
+)
+
 
 class Pipeline:
     """The steps for one model. Each adds what it learns to the report."""
@@ -56,6 +65,7 @@ class Pipeline:
         self._samples: list[tuple[str, Feeds]] = []
         self._profile: Profile | None = None
         self._validator: Validator | None = None
+        self._on_cpu: set[str] = set()
 
     def configure(self, options: Options, needs_ranges: bool = True) -> None:
         self._options, inputs = options, self.model.inputs
@@ -74,7 +84,8 @@ class Pipeline:
         announce("rewriting the graph")
         options = self._options
         settings = Settings(target, self._examples(), options.random, options.lower, **abilities)
-        settings = replace(settings, disabled=frozenset(options.disable))
+        disabled = frozenset(options.disable)
+        settings = replace(settings, disabled=disabled, bounds=options.bound, observe=self._observe)
         try:
             rewritten = rewrite_model(self.model, settings)
         except PluginError as problem:
@@ -94,7 +105,27 @@ class Pipeline:
         if options.plugins or "plugin" in options.lower.values() or has_products:
             check_can_build(trt)
             target = replace(target, imports_plugins=parser_imports_plugins(trt))
-        return self.rewrite(target, external=external, parses=parser_probe(trt, self.model.folder))
+        return self.rewrite(
+            target, external=external, refusal=refusal_probe(trt, self.model.folder)
+        )
+
+    def _observe(self, model: onnx.ModelProto) -> list[Feeds] | None:
+        """The outputs of part of a rewritten model, for each case on which it runs."""
+        if self._profile is None:
+            return None
+        announce("measuring sizes that are computed from data")
+        runs = []
+        with suppress(OracleError):
+            oracle = self._oracle_for(model)
+            for case in self.cases:
+                with suppress(OracleError):
+                    runs.append(oracle.run(case.feeds))
+        return runs
+
+    def _oracle_for(self, model: onnx.ModelProto, rewritten: Rewritten | None = None) -> Oracle:
+        folder, plain = self.model.folder, inline_functions(model) if model.functions else model
+        streams, bounds = (rewritten.streams, rewritten.bounds) if rewritten else (None, ())
+        return Oracle(repaired(plain, folder, streams), folder, bounds=bounds)
 
     def _examples(self) -> list[dict[str, Fact]]:
         return [] if self._profile is None else [self._example(corner) for corner in CORNERS]
@@ -114,22 +145,51 @@ class Pipeline:
         self.report.written += map(str, save_model(rewritten.model, self.model.folder, path))
 
     def parse(self, trt: TensorRT, rewritten: Rewritten) -> Network | StagedNetwork:
-        model, folder, profile = rewritten.model, self.model.folder, self._profile
-        network: Network | StagedNetwork
-        if not plugin_nodes(model) or rewritten.target.imports_plugins:
-            network = Network(trt, model, folder)
-        elif profile is None:  # `inspect`, with no ranges to cut by
-            network = Network(trt, inline_functions(model), folder)
-        else:
-            network = StagedNetwork(trt, model, folder, profile, self._examples())
-        self.report.decisions += network.blockers
+        report, network = self.report, self._network(trt, rewritten, ())
+        refused = [d for d in report.decisions if d.action == "refused"] + network.blockers
+        report.decisions = [d for d in report.decisions if d.action != "refused"]
+        moved: list[Decision] = []
+        # The parser may find more once the first are out of its way.
+        while self._options.fallback and self._profile is not None:
+            holders = top_level_nodes(rewritten.model, (blocker.node for blocker in refused))
+            if not holders.keys() - self._on_cpu:
+                break
+            self._on_cpu.update(holders)
+            moved += [
+                b for b in refused if b.node in {n for held in holders.values() for n in held}
+            ]
+            network = self._network(trt, rewritten, self._on_cpu)
+            refused = network.blockers
+        terms = (self.model.proto, rewritten.origins, rewritten.declined)
+        report.decisions += in_the_models_terms(refused, *terms)
+        report.decisions += [
+            replace(d, action="fallback", why=f"runs on the CPU: {d.why.partition(';')[0]}")
+            for d in in_the_models_terms(moved, *terms)
+        ]
+        if isinstance(network, StagedNetwork) and self._on_cpu:
+            report.warn(network.cost_of_fallback())
         return network
+
+    def _network(
+        self, trt: TensorRT, rewritten: Rewritten, on_cpu: Collection[str]
+    ) -> Network | StagedNetwork:
+        model, folder, profile = rewritten.model, self.model.folder, self._profile
+        imports = rewritten.target.imports_plugins
+        if not on_cpu and (imports or not plugin_nodes(model)):
+            return Network(trt, model, folder)
+        if profile is None:  # `inspect`, with no ranges to cut by
+            return Network(trt, inline_functions(model), folder)
+        examples = self._examples()
+        return StagedNetwork(trt, model, folder, profile, examples, self._observe, on_cpu, imports)
 
     def stop_at_blockers(self) -> None:
         blockers = [d for d in self.report.decisions if d.action == "refused"]
         if blockers:
             lines = (f"\n  {d.op} {d.node!r}: {d.why}" for d in blockers)
-            raise ConversionError(f"Cannot convert {len(blockers)} of the nodes:{''.join(lines)}")
+            way_out = "" if self._options.fallback else _FALLBACK_ADVICE
+            raise ConversionError(
+                f"Cannot convert {len(blockers)} of the nodes:{''.join(lines)}{way_out}"
+            )
 
     def build(self, network: Network | StagedNetwork, rewritten: Rewritten, plan: Path) -> Manifest:
         target, profile = rewritten.target, self.report.profile
@@ -154,22 +214,29 @@ class Pipeline:
             plugins=tuple(sorted({node.op_type for node in plugin_nodes(rewritten.model)})),
             plugin_sources=self._options.plugins,
             staged=isinstance(network, StagedNetwork),
+            bounds=rewritten.bounds,
+            cpu_nodes=tuple(sorted(self._on_cpu)),
         )
 
     def check_graph(self, rewritten: Rewritten) -> None:
-        folder, declared = self.model.folder, {spec.name: spec for spec in self.model.outputs}
+        declared = {spec.name: spec for spec in self.model.outputs}
         carried = {c.tensor for c in rewritten.interface_changes if c.kind == "retyped"}
 
         def run(feeds: Feeds) -> Feeds:
+            if alarm:  # by itself first, since a size that is cut short may break a later node
+                alarm.run(feeds)
             outputs = oracle.run(feeds)
             return outputs | {n: outputs[n].astype(declared[n].dtype) for n in carried & {*outputs}}
 
         try:
             if validator := self._reference():
-                plain = rewritten.model
-                plain = inline_functions(plain) if plain.functions else plain
-                oracle = Oracle(repaired(plain, folder, rewritten.streams), folder)
+                oracle, alarm = self._oracle_for(rewritten.model, rewritten), None
+                if rewritten.bounds and self._options.bound:
+                    alarm = self._oracle_for(
+                        computing(rewritten.model, [OVERFLOW_OUTPUT]), rewritten
+                    )
                 self.report.checks += validator.check("graph", run, "fp32")
+                self.report.warn(*validator.warnings)
         except RejectedInputsError as problem:
             raise ConversionError(
                 f"The rewritten graph rejects inputs that the model takes ({problem}). "
@@ -190,6 +257,8 @@ class Pipeline:
             self.report.checks += validator.check(
                 "engine", run, self.report.precision or "tf32", noise
             )
+            self.report.warn(*validator.warnings)
+            self.report.hints += validator.hints
 
     @cached_property
     def cases(self) -> list[Case]:

@@ -22,6 +22,10 @@ class ConversionError(Error):
     exit_status = 3
 
 
+class BoundError(InputError):
+    """These inputs give a size past the bound that the engine was built for."""
+
+
 class MachineError(Error):
     """This machine lacks what the job needs."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from trtgraft.core.shapes import Shape, format_shape
 
 RNG_INPUT = "trtgraft_rng"
+OVERFLOW_OUTPUT = "trtgraft_overflow"
 
 
 @dataclass(frozen=True)
@@ -45,5 +46,6 @@ class InterfaceChange:
     to: str  # the engine's type, or its name
 
     def __str__(self) -> str:
-        verb = {"added": "is a new input,", "retyped": "is carried as", "renamed": "is named"}
+        added = "is a new output," if self.tensor == OVERFLOW_OUTPUT else "is a new input,"
+        verb = {"added": added, "retyped": "is carried as", "renamed": "is named"}
         return f"{self.tensor} {verb[self.kind]} {self.to}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.files import replacing, sha256_of
-from trtgraft.core.interface import InterfaceChange, TensorSpec
+from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange, TensorSpec
 from trtgraft.core.shapes import CORNERS, Profile, ShapeRange
 from trtgraft.core.target import Target
 
@@ -33,6 +33,8 @@ class Manifest:
     plugins: tuple[str, ...]  # op types
     plugin_sources: tuple[str, ...]  # what --plugins named
     staged: bool
+    bounds: tuple[tuple[str, int], ...] = ()  # as the overflow output numbers them, from 1
+    cpu_nodes: tuple[str, ...] = ()  # what --fallback runs in ONNX Runtime
 
     @property
     def description(self) -> str:
@@ -43,7 +45,8 @@ class Manifest:
             "a staged engine" if self.staged else "an engine" if self.plugins else "a plain engine"
         )
         plugins = f" with the plugins {', '.join(self.plugins)}" if self.plugins else ""
-        return f"{kind}{plugins}; it needs {' and '.join([*needs, *self.plugin_sources])}"
+        text = f"{kind}{plugins}; it needs {' and '.join([*needs, *self.plugin_sources])}"
+        return text + f"; a caller must check that {OVERFLOW_OUTPUT} is 0" * bool(self.bounds)
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
@@ -106,6 +109,8 @@ def _read(path: Path) -> Manifest:
             plugins=tuple(fields["plugins"]),
             plugin_sources=tuple(fields["plugin_sources"]),
             staged=fields["staged"],
+            bounds=tuple((name, bound) for name, bound in fields["bounds"]),
+            cpu_nodes=tuple(fields["cpu_nodes"]),
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
         raise InputError(

@@ -6,11 +6,13 @@ RTX = "tensorrt-rtx"
 STANDARD = "tensorrt"
 
 MERGES_CUMSUMS = "merges-cumsums"
+RESIZE_AFTER_LOOP = "resize-after-loop"
 
-# Wrong answers, which no probe of the parser shows: (fault, flavour, first release, first fixed).
+# Faults that no probe of one node shows: (fault, flavour, first release, first fixed).
 _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], ...] = (
     # github.com/NVIDIA/TensorRT/issues/4513 and /4551. Seen up to 10.11; neither names a fix.
     (MERGES_CUMSUMS, STANDARD, (10, 8), None),
+    (RESIZE_AFTER_LOOP, RTX, (1, 6), None),
 )
 
 

@@ -1,4 +1,4 @@
-"""A staged engine on disk: one zip, with `stages.json` and a plan for each engine stage."""
+"""A staged engine on disk: one zip, with `stages.json` and a file for each engine or CPU stage."""
 
 import json
 import zipfile
@@ -27,11 +27,21 @@ class PluginCall:
 
 
 @dataclass(frozen=True)
+class CpuModel:
+    """An ONNX model for ONNX Runtime."""
+
+    serialised: bytes
+
+
+StoredStage = bytes | PluginCall | CpuModel  # bytes are an engine's plan
+
+
+@dataclass(frozen=True)
 class Archive:
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
     profile: Profile
-    stages: Sequence[bytes | PluginCall]  # bytes are an engine's plan
+    stages: Sequence[StoredStage]
 
 
 def write_archive(archive: Archive, path: Path) -> None:
@@ -40,6 +50,9 @@ def write_archive(archive: Archive, path: Path) -> None:
         for number, stage in enumerate(archive.stages):
             if isinstance(stage, PluginCall):
                 entries.append({"kind": "plugin", **asdict(stage)})
+            elif isinstance(stage, CpuModel):
+                entries.append({"kind": "onnxruntime", "model": f"{number}.onnx"})
+                file.writestr(f"{number}.onnx", stage.serialised)
             else:
                 entries.append({"kind": "engine", "plan": f"{number}.engine"})
                 file.writestr(f"{number}.engine", stage)
@@ -53,6 +66,12 @@ def write_archive(archive: Archive, path: Path) -> None:
         file.writestr(_INDEX, json.dumps(index, indent=2))
 
 
+def _read_stage(file: zipfile.ZipFile, kind: str, **fields: Any) -> StoredStage:
+    if kind == "engine":
+        return file.read(fields["plan"])
+    return CpuModel(file.read(fields["model"])) if kind == "onnxruntime" else PluginCall(**fields)
+
+
 def read_archive(path: Path) -> Archive | None:
     """None for a plain plan."""
     with path.open("rb") as raw:
@@ -63,10 +82,7 @@ def read_archive(path: Path) -> Archive | None:
             index = json.loads(file.read(_INDEX))
             if index["schema"] > SCHEMA:
                 raise InputError(f"{path} was written by a newer trtgraft. Upgrade to run it.")
-            stages = [
-                file.read(entry["plan"]) if entry.pop("kind") == "engine" else PluginCall(**entry)
-                for entry in index["stages"]
-            ]
+            stages = [_read_stage(file, **entry) for entry in index["stages"]]
         inputs, outputs = (list(map(spec_from_json, index[key])) for key in ("inputs", "outputs"))
         return Archive(inputs, outputs, profile_from_json(index["profile"]), stages)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as problem:

@@ -1,8 +1,6 @@
 """Parse and build, with TensorRT's own parser and builder."""
 
 import time
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,12 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
+from trtgraft.engine.acceptance import reason_of
+from trtgraft.engine.blockers import WAY_OUT, refused_nodes
 from trtgraft.engine.caches import timing_cache
 from trtgraft.engine.flavour import (
     TensorRT,
     adapt_config,
-    can_build,
     check_can_build,
     polygraphy_for,
 )
@@ -44,6 +43,9 @@ class Network:
         errors = map(self._parser.get_error, range(self._parser.num_errors))
         self.blockers = list({error.node_name(): _blocker(error) for error in errors}.values())
         reason = trt.take_errors()
+        if not parsed:
+            alone = refused_nodes(trt, model, folder)
+            self.blockers = [*alone, *(b for b in self.blockers if b.op or not alone)]
         if not parsed and (odd := _odd_interface(model.graph)):
             self.blockers = [b for b in self.blockers if b.op] + odd
         if not parsed and not self.blockers:
@@ -122,24 +124,6 @@ class Network:
         return result
 
 
-def parser_probe(trt: TensorRT, folder: Path) -> Callable[[onnx.ModelProto], bool]:
-    """A function that says whether the parser takes a model whose weights are in `folder`."""
-
-    @cache
-    def builder() -> Any:
-        return trt.api.Builder(trt.logger)
-
-    def parses(model: onnx.ModelProto) -> bool:
-        typed = 1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-        network = builder().create_network(typed)
-        parser = trt.api.OnnxParser(network, trt.logger)
-        parsed = parser.parse(model.SerializeToString(), str(folder / "probe.onnx"))
-        trt.take_errors()
-        return bool(parsed)
-
-    return parses if can_build(trt) else lambda model: False
-
-
 def _odd_interface(graph: onnx.GraphProto) -> list[Decision]:
     """The parser's own message for a type that it lacks names no tensor."""
     why = "TensorRT has no {}, and an operator on it has no stand-in; export it as int32 or int64"
@@ -151,18 +135,7 @@ def _odd_interface(graph: onnx.GraphProto) -> list[Decision]:
 
 
 def _blocker(error: Any) -> Decision:
-    lines = (line.strip() for line in error.desc().splitlines())
-    told = (
-        line
-        for line in lines
-        if not line.startswith("Invalid Node") and "driver" not in line.lower()
-    )
-    reason = next(filter(None, told), "")
-    if "Plugin not found" in reason or "Unsupported op" in reason:
-        reason = "TensorRT has no such operator"
-    elif reason in ("", "false"):
-        reason = f"TensorRT's parser refuses it in this form ({error.code().name})"
-    why = f"{first_line(reason)}; export the model with other operators in its place"
+    why = f"{reason_of(error)}; {WAY_OUT}"
     return Decision(
         error.node_name() or "the graph", error.node_operator(), "parser", "refused", why
     )

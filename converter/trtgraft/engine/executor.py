@@ -10,9 +10,9 @@ import numpy as np
 
 from trtgraft.core.arrays import check_shape
 from trtgraft.core.errors import ConversionError, InputError
-from trtgraft.core.interface import TensorSpec
+from trtgraft.core.interface import OVERFLOW_OUTPUT, TensorSpec
 from trtgraft.core.shapes import format_shape
-from trtgraft.engine.archive import PluginCall, read_archive
+from trtgraft.engine.archive import CpuModel, PluginCall, StoredStage, read_archive
 from trtgraft.engine.flavour import TensorRT
 from trtgraft.engine.memory import Memory, is_on_gpu
 from trtgraft.engine.stages import EngineStage, PluginStage, Stage
@@ -33,8 +33,13 @@ class Executor:
     def __init__(self, trt: TensorRT, plan: Path, for_timing: bool = False) -> None:
         self._memory = memory = Memory()
         self._tensors = Tensors(memory)
+        self._bound = 0  # how many stages are bound before anything runs
 
-        def start(stage: bytes | PluginCall) -> Stage:
+        def start(stage: StoredStage) -> Stage:
+            if isinstance(stage, CpuModel):
+                from trtgraft.engine.fallback import CpuStage
+
+                return CpuStage(stage.serialised)
             if isinstance(stage, PluginCall):
                 return PluginStage(stage)
             return EngineStage(trt, stage, memory, for_timing)
@@ -62,18 +67,26 @@ class Executor:
         self._tensors = Tensors(self._memory)
         for name, spec in self.inputs.items():
             self._feed(spec, feeds[name])
+        self._bound = 0
         for stage in self._stages:
-            stage.bind(self._tensors)
+            self._bound += 1
+            if not stage.bind(self._tensors):
+                break  # the later ones must wait for its outputs' shapes
 
+    @_plugin_errors()
     def enqueue(self) -> None:
-        for stage in self._stages:
+        for number, stage in enumerate(self._stages):
+            if number >= self._bound:
+                stage.bind(self._tensors)
             stage.enqueue(self._tensors)
 
     def collect(self, on_gpu: bool) -> dict[str, Any]:
         """The outputs. The run's tensors, the caller's among them, are then let go."""
         self._memory.wait()
         tensors, self._tensors = self._tensors, Tensors(self._memory)
-        return {name: tensors.take(name, on_gpu) for name in self.outputs}
+        return {
+            name: tensors.take(name, on_gpu and name != OVERFLOW_OUTPUT) for name in self.outputs
+        }
 
     def time(self, runs: int) -> list[float]:
         """Milliseconds of GPU time for each of `runs` runs on the inputs that are bound."""

@@ -12,8 +12,9 @@ import numpy as np
 
 import trtgraft_plugins
 from trtgraft.core.arrays import check_names, conform
+from trtgraft.core.bounds import check_alarm
 from trtgraft.core.errors import InputError, MachineError
-from trtgraft.core.interface import RNG_INPUT, TensorSpec
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.executor import Executor
@@ -47,6 +48,7 @@ class Engine:
         if manifest and manifest.plugins:
             _register_plugins(trt, manifest)
         self._executor = executor = Executor(trt, plan, for_timing)
+        self._bounds = manifest.bounds if manifest else ()
         self._lock = threading.Lock()
         self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
         # An input that is also an output is renamed by the parser, always in this way.
@@ -60,7 +62,8 @@ class Engine:
         self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
 
     def _specs(self, specs: Mapping[str, TensorSpec]) -> tuple[TensorSpec, ...]:
-        return tuple(replace(s, name=self._alias(n)) for n, s in specs.items() if n != RNG_INPUT)
+        ours = (RNG_INPUT, OVERFLOW_OUTPUT)
+        return tuple(replace(s, name=self._alias(n)) for n, s in specs.items() if n not in ours)
 
     def _alias(self, name: str) -> str:
         return self._aliases.get(name, name)
@@ -81,6 +84,8 @@ class Engine:
         """
         with self._lock:
             results = self._executor.run(self._prepare(feeds, rng))
+        if OVERFLOW_OUTPUT in results:
+            check_alarm(results.pop(OVERFLOW_OUTPUT).item(), self._bounds)
         outputs = {self._alias(name): tensor for name, tensor in results.items()}
         for spec in self.outputs:
             if isinstance(outputs[spec.name], np.ndarray) and spec.dtype != "undefined":
@@ -118,7 +123,7 @@ def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
             f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "
             f"--plugins, or as `plugins`: {', '.join(manifest.plugin_sources)}"
         )
-    if not manifest.staged:
+    if manifest.target.imports_plugins:
         trtgraft_plugins.register(trt.api)
 
 

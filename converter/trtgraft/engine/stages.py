@@ -26,8 +26,8 @@ _DTYPES = {
 
 
 class Stage(Protocol):
-    def bind(self, tensors: Tensors) -> None:
-        """Find the inputs, and make room for the outputs."""
+    def bind(self, tensors: Tensors) -> bool:
+        """Find the inputs, and make room for the outputs. Are all their shapes known yet?"""
 
     def enqueue(self, tensors: Tensors) -> None: ...
 
@@ -43,7 +43,7 @@ class PluginStage:
         self._plugin = spec.from_attributes(call.attributes)
         self._arguments: tuple[Any, ...] = ()
 
-    def bind(self, tensors: Tensors) -> None:
+    def bind(self, tensors: Tensors) -> bool:
         plugin, names = self._plugin, self._call.inputs
         inputs = [
             trtgraft_plugins.Tensor(tensors.address(n), tensors.shapes[n], tensors.dtypes[n])
@@ -61,6 +61,7 @@ class PluginStage:
         size = plugin.workspace_size(shapes, dtypes)
         workspace = tensors.memory.reserve(f"{self._call.outputs[0]}\0workspace", size)
         self._arguments = (inputs, outputs, workspace, tensors.memory.handle)
+        return True
 
     def enqueue(self, tensors: Tensors) -> None:
         self._plugin.enqueue(*self._arguments)
@@ -115,27 +116,30 @@ class EngineStage:
                 profile[name] = ShapeRange(low, usual, high, of_values)
         return profile
 
-    def bind(self, tensors: Tensors) -> None:
+    def bind(self, tensors: Tensors) -> bool:
         context = self._context
         for name in self.inputs:
             address = tensors.address(name, name in self._on_host)
             shaped = context.set_input_shape(name, tensors.shapes[name])
             if not (shaped and context.set_tensor_address(name, address)):
                 raise InputError(f"TensorRT rejects input {name!r}: {self._trt.take_errors()}.")
+        known = True
         for name, spec in self.outputs.items():
             shape = self._output_shape(name)
             if any(size < 0 for size in shape):  # known only once the engine has run
+                known = False
                 context.set_tensor_address(name, 0)
                 context.set_output_allocator(name, self._allocator)
             else:
                 address = tensors.allocate(name, shape, spec.dtype, name in self._on_host)
                 context.set_tensor_address(name, address)
+        return known
 
     def enqueue(self, tensors: Tensors) -> None:
         if not self._context.execute_async_v3(tensors.memory.handle):
             raise ConversionError(
                 f"The engine failed to run: {self._trt.take_errors()}. "
-                "Check that the inputs' shapes suit each other."
+                "Check that the inputs' shapes suit each other, and that no size passes its bound."
             )
         while self._allocator.shapes:
             name, shape = self._allocator.shapes.popitem()

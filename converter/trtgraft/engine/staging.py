@@ -1,28 +1,34 @@
-"""Build a staged engine, for a TensorRT whose parser imports no plugins."""
+"""Build a staged engine, around plugins that the parser cannot import and nodes that it refuses."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.progress import announce, listening
 from trtgraft.core.shapes import Profile
-from trtgraft.engine.archive import Archive, PluginCall, write_archive
+from trtgraft.engine.archive import Archive, PluginCall, StoredStage, write_archive
 from trtgraft.engine.build import Network
+from trtgraft.engine.fallback import cpu_model
 from trtgraft.engine.flavour import TensorRT
 from trtgraft.graph.builder import Builder, Replacement
 from trtgraft.graph.cut import Piece, cut
 from trtgraft.graph.edit import edit
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.infer import Facts
 from trtgraft.graph.plugin_nodes import plugin_of, without_references
-from trtgraft.graph.protos import spec_of
+from trtgraft.graph.protos import reads_of, spec_of
 from trtgraft.graph.replace import replace_nodes
+from trtgraft.graph.spans import Observe, measure
 from trtgraft.graph.surgery import Surgery
 
 
 class StagedNetwork:
-    """The graph cut at its plugins, each piece parsed. It can be built if it has no `blockers`."""
+    """The graph cut into stages, each piece parsed. It can be built if it has no `blockers`."""
 
     def __init__(
         self,
@@ -31,11 +37,31 @@ class StagedNetwork:
         folder: Path,
         profile: Profile,
         examples: Sequence[Mapping[str, Fact]],
+        observe: Observe,
+        on_cpu: Collection[str],
+        imports_plugins: bool,
     ) -> None:
+        """`on_cpu` names nodes of the main graph."""
         announce("cutting the graph into stages")
-        self._graph = model.graph
-        probed = edit(without_references(model), folder, _pass_shapes_as_shapes)
-        self._stages = cut(probed, lambda node: plugin_of(node) is not None, profile, examples)
+        self._graph, self._folder = model.graph, folder
+        self._model = without_references(model)
+        if not imports_plugins:
+            self._model = edit(self._model, folder, _pass_shapes_as_shapes)
+
+        self._usual: Facts = {}  # of what passes between stages
+
+        def is_separate(node: onnx.NodeProto) -> bool:
+            return node.name in on_cpu or not (imports_plugins or plugin_of(node) is None)
+
+        def spans(names: list[str]) -> list[Facts]:
+            between = [n for node in model.graph.node if node.name in on_cpu for n in node.input]
+            produced = {name for node in model.graph.node for name in node.output}
+            wanted = [*names, *(name for name in between if name in produced)]
+            facts = measure(self._model, model, examples, observe, wanted)
+            self._usual = {n: facts[1][n] for n in wanted if facts[1][n].dtype is not None}
+            return facts
+
+        self._stages = cut(self._model, is_separate, profile, spans)
         self._networks = {}
         with listening(lambda step, detail: None):
             for number, piece in enumerate(self._stages):
@@ -43,8 +69,31 @@ class StagedNetwork:
                     self._networks[number] = Network(trt, piece.model, folder)
         self.blockers = [b for network in self._networks.values() for b in network.blockers]
 
+    def cost_of_fallback(self) -> str:
+        engines = sum(isinstance(stage, Piece) for stage in self._stages)
+        nodes = [s for s in self._stages if not isinstance(s, Piece) and plugin_of(s) is None]
+        names = {name for node in nodes for name in (*reads_of(node), *node.output)}
+        facts = (fact for name, fact in self._usual.items() if name in names)
+        size = sum(math.prod(f.static_shape or ()) * np.dtype(f.dtype).itemsize for f in facts)
+        return (
+            f"--fallback: {len(nodes)} of the nodes run on the CPU, in ONNX Runtime, beside "
+            f"{engines} engines. Each stalls the GPU, and {size:,} bytes cross in a run at the "
+            "opt shapes. Only trtgraft can load the result; `trtgraft bench` times it."
+        )
+
+    @cached_property
+    def _types(self) -> dict[str, onnx.TypeProto]:
+        """Of the main graph's tensors, with no shapes, and of its sequences."""
+        graph = onnx.shape_inference.infer_shapes(self._model).graph
+        types = {i.name: i.type for i in (*graph.input, *graph.value_info, *graph.output)}
+        types |= {name: fact.type_proto() for name, fact in self._usual.items()}
+        for kind in types.values():
+            if kind.HasField("tensor_type"):
+                kind.tensor_type.ClearField("shape")
+        return types
+
     def build(self, profile: Profile, precision: str, plan: Path) -> None:
-        stages: list[bytes | PluginCall] = []
+        stages: list[StoredStage] = []
         for number, stage in enumerate(self._stages):
             if isinstance(stage, Piece):
                 network = self._networks.pop(number)
@@ -55,6 +104,8 @@ class StagedNetwork:
             elif plugin := plugin_of(stage):
                 call = (plugin.serialize(), list(stage.input), list(stage.output))
                 stages.append(PluginCall(plugin.op_type, *call))
+            else:
+                stages.append(cpu_model(stage, self._model, self._types, self._folder))
         inputs, outputs = (list(map(spec_of, i)) for i in (self._graph.input, self._graph.output))
         write_archive(Archive(inputs, outputs, profile, stages), plan)
 

@@ -15,6 +15,7 @@ class Tensors:
         self.memory = memory
         self.shapes: dict[str, Shape] = {}
         self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.objects: dict[str, Any] = {}  # strings and sequences, between stages on the CPU
         self._arrays: dict[str, Array] = {}
         self._views: dict[str, Any] = {}  # of the caller's GPU tensors
         self._addresses: dict[str, int] = {}
@@ -22,6 +23,7 @@ class Tensors:
     def feed(self, name: str, tensor: Any) -> None:
         """`tensor` is a contiguous array, or a view from `Memory.borrow`."""
         self.shapes[name], self.dtypes[name] = tuple(tensor.shape), tensor.dtype
+        self._addresses.pop(name, None)
         (self._arrays if isinstance(tensor, np.ndarray) else self._views)[name] = tensor
 
     def allocate(self, name: str, shape: Shape, dtype: Any, on_host: bool = False) -> int:
@@ -29,6 +31,7 @@ class Tensors:
             self.feed(name, np.empty(shape, dtype))
         else:
             self.shapes[name], self.dtypes[name] = shape, np.dtype(dtype)
+            self._arrays.pop(name, None)
             size = math.prod(shape) * self.dtypes[name].itemsize
             self._addresses[name] = self.memory.reserve(name, size)
         return self.address(name, on_host)
@@ -48,6 +51,14 @@ class Tensors:
             shape, dtype = self.shapes[name], self.dtypes[name]
             self._arrays[name] = self.memory.download(self.address(name), shape, dtype)
         return self._arrays[name]
+
+    def on_host(self, name: str) -> Any:
+        """As it is now: a stage may have run again since it was last fetched."""
+        if name in self.objects:
+            return self.objects[name]
+        if name in self._addresses:
+            return self.memory.download(self._addresses[name], self.shapes[name], self.dtypes[name])
+        return self.array(name)
 
     def take(self, name: str, on_gpu: bool) -> Any:
         if not on_gpu or name in self._arrays:

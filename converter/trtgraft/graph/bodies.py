@@ -10,7 +10,7 @@ import onnx_graphsurgeon as gs
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.opsets import require_opset_for
-from trtgraft.graph.surgery import Graph, Node, has_subgraphs
+from trtgraft.graph.surgery import Graph, Node, Tensor, has_subgraphs
 
 Body = Callable[..., Sequence[Value]]
 
@@ -54,7 +54,9 @@ def with_graphs(
         proto.attribute.append(onnx.helper.make_attribute(name, onnx.GraphProto(name=graph.name)))
     require_opset_for(proto, [], surgery.opset)
     inputs = [x.tensor if x else gs.Variable.empty() for x in operands]
-    outputs = [surgery.new_variable(surgery.names.fresh(f"{proto.name}_output"), f) for f in results]
+    outputs = [
+        surgery.new_variable(surgery.names.fresh(f"{proto.name}_output"), f) for f in results
+    ]
     node = surgery.new_node(proto, inputs, outputs)
     node.attrs.update(graphs)
     b.nodes.append(node)
@@ -79,17 +81,27 @@ def repeat_until_done(b: Builder, states: Sequence[Value], step: Body) -> list[V
     return _loop(b, [None, b.constant(True)], states, lambda _, __, *current: step(*current))
 
 
-def _loop(b: Builder, limits: list[Value | None], states: Sequence[Value], body: Body) -> list[Value]:
+def _loop(
+    b: Builder, limits: list[Value | None], states: Sequence[Value], body: Body
+) -> list[Value]:
     facts = [Fact(state.dtype, state.fact.shape) for state in states]
     graph = subgraph(b, [_COUNTER, _CONDITION, *facts], body)
-    return with_graphs(b, onnx.NodeProto(op_type="Loop"), [*limits, *states], {"body": graph}, facts)
+    return with_graphs(
+        b, onnx.NodeProto(op_type="Loop"), [*limits, *states], {"body": graph}, facts
+    )
 
 
-def call(b: Builder, graph: Graph, scope: Mapping[str, Value], *arguments: Value) -> list[Value]:
+def call(
+    b: Builder,
+    graph: Graph,
+    scope: Mapping[str, Value],
+    *arguments: Value,
+    outputs: Sequence[Tensor] | None = None,
+) -> list[Value]:
     """Emit a copy of a graph's nodes. `scope` stands in for outer tensors, by name."""
     values = {**scope, **{t.name: x for t, x in zip(graph.inputs, arguments, strict=True)}}
     copy_nodes(b, graph.nodes, values)
-    return [values.get(tensor.name) or b.value(tensor) for tensor in graph.outputs]
+    return [values.get(tensor.name) or b.value(tensor) for tensor in outputs or graph.outputs]
 
 
 def copy_nodes(b: Builder, nodes: Iterable[Node], values: dict[str, Value]) -> None:

@@ -13,8 +13,8 @@ import onnx
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.shapes import Profile, ShapeRange
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer
-from trtgraft.graph.protos import RANDOM_OPS, all_nodes, onnx_type, subgraphs_of
+from trtgraft.graph.plugin_nodes import plugin_of
+from trtgraft.graph.protos import RANDOM_OPS, onnx_type, reads_of
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,31 @@ def cut(
     model: onnx.ModelProto,
     is_separate: Callable[[onnx.NodeProto], bool],
     profile: Profile,
-    examples: Sequence[Mapping[str, Fact]],
+    measure: Callable[[list[str]], Sequence[Mapping[str, Fact]]],
 ) -> list[Piece | onnx.NodeProto]:
-    """Engines' pieces and the separate nodes, in the order in which they run."""
+    """Engines' pieces and the separate nodes, in the order in which they run.
+
+    `measure` gives the named tensors' least, usual and greatest shapes.
+    """
     graph = _Levels(model, is_separate, {n for n, span in profile.items() if span.of_values})
-    estimates = [infer(model, example) for example in examples]
-    stages: list[Piece | onnx.NodeProto] = []
+    stages: list[onnx.NodeProto | tuple[list[onnx.NodeProto], list[str], list[str]]] = []
     graph.request([info.name for info in model.graph.output])
     for level in range(max(graph.level.values()), -1, -1):
         for node in reversed(graph.separate[level]):
             stages.append(node)
-            graph.request(node.input)
+            graph.request(reads_of(node), constants=bool(plugin_of(node)))
         if outputs := list(graph.wanted[level]):
             nodes, inputs = graph.slice(outputs, level)
             graph.request(inputs)
-            stages.append(_piece(model, nodes, inputs, outputs, profile, estimates))
-    return stages[::-1]
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    inner = (name for body in subgraphs_of(node) for n in all_nodes(body) for name in n.input)
-    return [name for name in (*node.input, *inner) if name]
+            stages.append((nodes, inputs, outputs))
+    pieces = [stage for stage in stages if isinstance(stage, tuple)]
+    estimates = measure([name for _, inputs, outputs in pieces for name in (*inputs, *outputs)])
+    return [
+        _piece(model, stage[0], stage[1], stage[2], profile, estimates)
+        if isinstance(stage, tuple)
+        else stage
+        for stage in reversed(stages)
+    ]
 
 
 class _Levels:
@@ -69,7 +73,7 @@ class _Levels:
         self.separate: dict[int, list[onnx.NodeProto]] = defaultdict(list)
         self.wanted: dict[int, dict[str, None]] = defaultdict(dict)
         for index, node in enumerate(self._nodes):
-            reads = [name for name in _reads(node) if name in self.level]
+            reads = [name for name in reads_of(node) if name in self.level]
             level = max((self.level[name] for name in reads), default=0)
             if is_separate(node):
                 self.separate[level].append(node)
@@ -81,10 +85,10 @@ class _Levels:
                     self._portable.update(node.output)
             self.level.update(dict.fromkeys(filter(None, node.output), level))
 
-    def request(self, names: Sequence[str]) -> None:
+    def request(self, names: Sequence[str], constants: bool = True) -> None:
         """Have engines output those of `names` that no caller or separate node supplies."""
         for name in names:
-            if name in self._producer or name in self._constants:
+            if name in self._producer or (constants and name in self._constants):
                 self.wanted[self.level[name]][name] = None
 
     def slice(self, outputs: list[str], level: int) -> tuple[list[onnx.NodeProto], list[str]]:
@@ -97,7 +101,7 @@ class _Levels:
             seen.add(name)
             if name in self._producer and (self.level[name] == level or name in self._portable):
                 chosen.add(self._producer[name])
-                pending += _reads(self._nodes[self._producer[name]])
+                pending += reads_of(self._nodes[self._producer[name]])
             else:
                 inputs.append(name)
         return [self._nodes[index] for index in sorted(chosen)], inputs
@@ -111,7 +115,7 @@ def _piece(
     given: Profile,
     estimates: Sequence[Mapping[str, Fact]],
 ) -> Piece:
-    read = {name for node in nodes for name in _reads(node)} | set(outputs)
+    read = {name for node in nodes for name in reads_of(node)} | set(outputs)
     graph = onnx.GraphProto(name=model.graph.name, node=nodes)
     graph.initializer.extend(t for t in model.graph.initializer if t.name in read)
     graph.output.extend(_info(name, estimates[0][name], None) for name in outputs)
@@ -130,6 +134,11 @@ def _piece(
 
 
 def _info(name: str, fact: Fact, sizes: list[int | None] | None) -> onnx.ValueInfoProto:
+    if fact.dtype is None or fact.dtype == object:
+        raise ConversionError(
+            f"{name!r} would pass between an engine and another stage, and is no numeric tensor. "
+            "Export the model without that part."
+        )
     return onnx.helper.make_tensor_value_info(name, onnx_type(fact.dtype), sizes)
 
 
@@ -137,8 +146,8 @@ def _span(name: str, facts: Sequence[Fact]) -> ShapeRange:
     shapes = [shape for fact in facts if (shape := fact.static_shape) is not None]
     if len(shapes) < len(facts):
         raise ConversionError(
-            f"This TensorRT runs plugins between engines, and the size of {name!r}, which would "
-            "pass from one to the next, is not known in advance. Use `--lower native`."
+            f"The size of {name!r}, which would pass from one stage to the next, is not known in "
+            "advance. Use `--lower native`, or give --inputs on which the model runs."
         )
     axes = list(zip(*shapes, strict=True))
     return ShapeRange(tuple(map(min, axes)), shapes[len(shapes) // 2], tuple(map(max, axes)))

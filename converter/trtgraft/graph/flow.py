@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from trtgraft.core.interface import RNG_INPUT, TensorSpec
 from trtgraft.graph.load import Model
 from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, walk
 
@@ -68,11 +69,17 @@ def shape_ingredients(graph: Graph) -> set[str]:
 
 def shape_inputs(model: Model) -> set[str]:
     """The inputs that are themselves shapes, for which TensorRT needs a range of values."""
-    candidates = {spec.name for spec in model.inputs if spec.could_be_a_shape}
-    tensors = Surgery(model.proto, model.folder).graph.inputs if candidates else []
+    if not any(spec.could_be_a_shape for spec in model.inputs):
+        return set()
+    return shape_inputs_of(Surgery(model.proto, model.folder))
+
+
+def shape_inputs_of(surgery: Surgery) -> set[str]:
+    facts = ((tensor, surgery.fact(tensor)) for tensor in surgery.graph.inputs)
     return {
         tensor.name
-        for tensor in tensors
-        if tensor.name in candidates
+        for tensor, fact in facts
+        if tensor.name != RNG_INPUT
+        and TensorSpec(tensor.name, str(fact.dtype), fact.shape).could_be_a_shape
         and any(i in SHAPE_OPERANDS.get(op_of(node), ()) for node, i in uses(tensor, ARITHMETIC))
     }

@@ -136,6 +136,9 @@ class _Inference:
         if node.op_type == "Scan" and "body" in bodies:
             return self._scan(node, bodies["body"], inputs)
         results = [self.run(body, []) for body in bodies.values()]
+        if node.op_type == "If" and inputs and (condition := inputs[0].value) is not None:
+            taken = "then_branch" if condition.all() else "else_branch"
+            return dict(zip(bodies, results, strict=True)).get(taken, [])
         return list(map(_either, *results)) if node.op_type == "If" and len(results) == 2 else []
 
     def _state(self, initial: Fact) -> Fact:

@@ -9,7 +9,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from trtgraft.core.errors import ConversionError, InputError, first_line
-from trtgraft.core.interface import RNG_INPUT, TensorSpec
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.graph import weights
 from trtgraft.graph.protos import spec_of
 from trtgraft.graph.tidy import tensor_names, tidy
@@ -38,7 +38,7 @@ class Model:
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(map(spec_of, self.proto.graph.output))
+        return tuple(spec_of(o) for o in self.proto.graph.output if o.name != OVERFLOW_OUTPUT)
 
 
 def load_model(path: Path, folder: Path) -> Model:
@@ -95,6 +95,7 @@ def _check_interface(proto: onnx.ModelProto) -> None:
     for info in proto.graph.input:
         if not info.type.tensor_type.elem_type:
             raise InputError(f"Input {info.name!r} has no type. Export the model again.")
-    inputs = {info.name for info in proto.graph.input}
-    if RNG_INPUT not in inputs and RNG_INPUT in tensor_names(proto.graph):
-        raise InputError(f"The name {RNG_INPUT!r} is reserved. Rename that tensor.")
+    names = set(tensor_names(proto.graph))
+    for name, place in ((RNG_INPUT, proto.graph.input), (OVERFLOW_OUTPUT, proto.graph.output)):
+        if name in names and all(info.name != name for info in place):
+            raise InputError(f"The name {name!r} is reserved. Rename that tensor.")

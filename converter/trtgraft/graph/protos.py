@@ -35,6 +35,12 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(subgraph)
 
 
+def reads_of(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and those of the nodes in its subgraphs."""
+    inner = (name for body in subgraphs_of(node) for n in all_nodes(body) for name in n.input)
+    return [name for name in (*node.input, *inner) if name]
+
+
 def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     for scope in all_graphs(graph):
         yield from scope.initializer

@@ -203,7 +203,9 @@ class Surgery:
         for tensor in tensors:
             fact = self.fact(tensor)
             kind = None if fact.dtype is None else fact.type_proto()
-            yield self._declared.get(tensor.name) or onnx.ValueInfoProto(name=tensor.name, type=kind)
+            yield self._declared.get(tensor.name) or onnx.ValueInfoProto(
+                name=tensor.name, type=kind
+            )
 
 
 def _prune(graph: Graph, needed: set[str]) -> None:

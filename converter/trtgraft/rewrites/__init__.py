@@ -4,41 +4,66 @@ from collections.abc import Callable
 
 from trtgraft.graph.edit import edit
 from trtgraft.graph.load import Model
-from trtgraft.graph.surgery import Surgery
+from trtgraft.graph.surgery import Surgery, op_of, walk
 from trtgraft.rewrites import (
+    builder_faults,
     carriers,
     cumsum,
     external,
     fills,
     foreign,
+    indexing,
     layers,
     leaky_relu,
-    loops,
     numeric,
     plugins,
     random,
 )
 from trtgraft.rewrites.context import Context, Rewritten, Settings
+from trtgraft.rewrites.control import branches, loops, sequences
+from trtgraft.rewrites.indexing import masks
 from trtgraft.rewrites.rule import Rule, apply_rules
+from trtgraft.rewrites.sizes import bounds
 
-NODE_RULES: tuple[Rule, ...] = (*layers.RULES, *numeric.RULES)
+_EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES)
+NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
 
 
 def lower_operators(context: Context) -> None:
-    apply_rules(context, NODE_RULES)
+    apply_rules(context, _EARLY_RULES)
+
+
+def lower_indexing(context: Context) -> None:
+    """After masks have had their turn. What unrolled loops have uncovered is lowered too."""
+    ops = {op_of(node) for node in walk(context.surgery.graph)}
+    if "TopK" in ops:
+        context.estimate_all()
+    reshaped = any(decision.rule in ("loop", "if") for decision in context.decisions)
+    if reshaped:
+        context.surgery.reinfer()
+    if reshaped or any(op in ops for rule in indexing.RULES for op in rule.ops):
+        apply_rules(context, NODE_RULES)
 
 
 PASSES: tuple[Callable[[Context], None], ...] = (
     external.apply_external_rewrites,
     foreign.refuse_impostors,
+    branches.resolve_fixed_branches,
     lower_operators,
-    loops.complete_loops,
+    builder_faults.name_slice_axes,
+    masks.densify_masks,
+    builder_faults.drop_zero_adds,
     cumsum.widen_half_cumsums,
     plugins.lower_to_plugins,
     fills.lower_fills,
-    random.lower_random,
+    random.lower_random,  # before any node is copied, since a copy has no stream
+    loops.lower_loops,
+    branches.join_unlike_branches,
+    lower_indexing,
+    builder_faults.unfuse_resizes,
     leaky_relu.lower_leaky_relu,
     cumsum.lower_cumsums,
+    bounds.bound_sizes,
     carriers.carry_missing_types,  # last, so that the others may use any ONNX type
 )
 
@@ -47,8 +72,9 @@ def rewrite_model(model: Model, settings: Settings) -> Rewritten:
     def apply_passes(surgery: Surgery) -> Rewritten:
         context = Context(surgery, settings)
         for rewrite in PASSES:
-            surgery.prune()
-            rewrite(context)
+            if rewrite.__name__ not in settings.disabled:
+                surgery.prune()
+                rewrite(context)
         return context.finish()
 
     return edit(model.proto, model.folder, apply_passes)

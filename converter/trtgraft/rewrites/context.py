@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 
+from trtgraft.core.arrays import Feeds
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Shape
@@ -14,11 +15,11 @@ from trtgraft.core.target import Target
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import shape_ingredients
-from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.infer import infer
 from trtgraft.graph.isolate import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, with_nested
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, walk, with_nested
 from trtgraft.rewrites.streams import streams_of
 
 _MUCH_FASTER = 2.0
@@ -37,6 +38,7 @@ class Rewritten:
     hints: list[str]
     random: str | None  # seeded or stock; None for a model that draws nothing
     fixed_seed: bool
+    bounds: tuple[tuple[str, int], ...]  # sizes from data, as the overflow output numbers them
     declined: dict[str, str]  # by node name, why no rule could lower it
     origins: dict[str, str]  # by a new node's name, the model's node that it stands in for
     streams: dict[str, int]  # by node name, for the random nodes that `--random stock` leaves
@@ -49,8 +51,11 @@ class Settings:
     random: str = "seeded"
     lower: Mapping[str, str] = field(default_factory=dict)
     external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
-    # Does the target's parser take this model? With no parser to ask, every rule applies.
-    parses: Callable[[onnx.ModelProto], bool] = lambda model: False
+    # Why the target refuses a one-node model. With no parser to ask, every rule applies.
+    refusal: Callable[[onnx.ModelProto], str | None] = lambda model: "there is no parser to ask"
+    bounds: Mapping[str, int] = field(default_factory=dict)
+    # A model's outputs for each set of sample inputs; None where there are no samples to be had.
+    observe: Callable[[onnx.ModelProto], list[Feeds] | None] = lambda model: None
     disabled: frozenset[str] = frozenset()  # the passes to leave out, by their functions' names
 
 
@@ -64,6 +69,9 @@ class Context:
         self.interface_changes: list[InterfaceChange] = []
         self.warnings: list[str] = []
         self.hints: list[str] = []
+        self.bounds: list[tuple[str, int]] = []
+        self._original_tensors = frozenset(surgery.facts)
+        self._original_ops = {node.name: op_of(node) for node in walk(surgery.graph)}
         self.declined: dict[str, str] = {}
         self._origins: dict[str, str] = {}
         self._parsed: dict[bytes, bool] = {}
@@ -91,16 +99,20 @@ class Context:
 
         replace_nodes(self.surgery, replace)
 
+    def is_original(self, tensor: str) -> bool:
+        return tensor in self._original_tensors
+
     def adopt(self, node: Node, new: Iterable[Node]) -> None:
         origin = self._origins.get(node.name, node.name)
-        self._origins.update((made.name, origin) for made in with_nested(new))
+        made = (each.name for each in with_nested(new))
+        self._origins.update((name, origin) for name in made if name not in self._original_ops)
 
     def parser_takes(self, b: Builder) -> bool:
         if (model := isolated(self.surgery, b.node)) is None:
             return False
         key = model.SerializeToString()
         if key not in self._parsed:
-            self._parsed[key] = self.settings.parses(model)
+            self._parsed[key] = self.settings.refusal(model) is None
         return self._parsed[key]
 
     def estimate(self, tensors: Iterable[Tensor]) -> None:
@@ -148,18 +160,22 @@ class Context:
             self.hints.append(f"{hint}: --lower {op}=plugin")
 
     def decide(self, node: Node, rule: str, action: str, why: str) -> None:
-        self.decisions.append(Decision(node.name, op_of(node), rule, action, why))
+        """What a rule made as a step of another operator goes unmentioned, unless it matters."""
+        origin = self._origins.get(node.name, node.name)
+        if self._original_ops.get(origin) == op_of(node) or action == "refused" or rule == "bound":
+            self.decisions.append(Decision(node.name, op_of(node), rule, action, why))
 
     def finish(self) -> Rewritten:
         return Rewritten(
             self.surgery.export(),
             self.settings.target,
-            self.decisions,
+            list(dict.fromkeys(self.decisions)),
             self.interface_changes,
             self.warnings,
             list(dict.fromkeys(self.hints)),
             random=self.settings.random if self.seeded_draws else None,
             fixed_seed=bool(self.seeded_draws) and all(self.seeded_draws),
+            bounds=tuple(self.bounds),
             declined=self.declined,
             origins=self._origins,
             streams=self.streams,

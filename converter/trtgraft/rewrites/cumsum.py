@@ -97,6 +97,8 @@ class _Lowering:
         if index.size != 1 or not -scan.rank <= index[0] < scan.rank:
             return None, "its axis is out of range"
         scan = replace(scan, axis=int(index[0]) % scan.rank)
+        if x.fact.static_shape and x.fact.static_shape[scan.axis] == 1 and not scan.exclusive:
+            return None, "cumulative layer"  # it may be what keeps a size on the GPU
         form = self._form(x, scan, shapes)
         why = _EXPLANATIONS[form]
         if self._must_be_alike and form not in _WITHOUT_THE_LAYER:

@@ -47,7 +47,7 @@ def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
         history = made_by.get(node.name, frozenset())
         folded, why = fold(b)
         if folded is not None:
-            if why and not history:
+            if why:
                 context.decide(node, "fold", "rewritten", why)
             return folded
         untried = [rule for rule in by_op.get(op, ()) if (rule.name, op) not in history]
@@ -55,8 +55,7 @@ def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
         if replacement is not None:
             made_by.update((new.name, history | {(name, op)}) for new in with_nested(b.nodes))
             context.adopt(node, b.nodes)
-            if not history:
-                context.decide(node, name, "rewritten", why)
+            context.decide(node, name, "rewritten", why)
         return replacement
 
     replace_nodes(context.surgery, lower, revisit=True)

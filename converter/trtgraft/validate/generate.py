@@ -5,7 +5,7 @@ import numpy as np
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape
-from trtgraft.graph.flow import ARITHMETIC, SHAPE_OPERANDS, uses
+from trtgraft.graph.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS, uses
 from trtgraft.graph.surgery import Node, Surgery, op_of
 
 _INDEX_OPS = ("Gather", "GatherElements", "ScatterElements")
@@ -105,9 +105,22 @@ class _Input:
     def _floats(self) -> Array:
         if self._roles & _PROBABILITIES:
             return np.asarray(self._random.uniform(0.05, 0.95, self._shape))
+        if self._is_a_setting():
+            return np.asarray(self._random.uniform(0.7, 1.1, self._shape))
         if self._roles and self._roles <= _POSITIVE:
             return np.asarray(self._random.uniform(0.25, 2, self._shape))
         return np.asarray(self._random.uniform(-1, 1, self._shape))
+
+    def _is_a_setting(self) -> bool:
+        """Such as a speed or a temperature: each value scales a whole tensor."""
+        fact = self._surgery.fact
+        uses = [(node, index) for node, index in self._uses if op_of(node) not in (*MOVERS, "Cast")]
+        return bool(uses) and all(
+            op_of(node) in ("Mul", "Div")
+            and fact(node.inputs[index]).static_shape in ((), (1,))
+            and fact(node.outputs[0]).static_shape not in ((), (1,))
+            for node, index in uses
+        )
 
     def _integers(self) -> Array:
         later = {(op_of(node), index) for node, index in uses(self._tensor, ARITHMETIC)}

@@ -10,7 +10,9 @@ import onnx
 import onnxruntime as ort
 
 from trtgraft.core.arrays import Feeds
+from trtgraft.core.bounds import Bounds, check_alarm
 from trtgraft.core.errors import first_line
+from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.graph import weights
 from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
 from trtgraft.graph.facts import Fact
@@ -27,7 +29,10 @@ class RejectedInputsError(OracleError):
 
 
 class Oracle:
-    def __init__(self, graph: onnx.ModelProto, folder: Path, optimise: bool = False) -> None:
+    def __init__(
+        self, graph: onnx.ModelProto, folder: Path, optimise: bool = False, bounds: Bounds = ()
+    ) -> None:
+        self._bounds = bounds
         self._inputs = {info.name: Fact.of_info(info).dtype for info in graph.graph.input}
         self._outputs = [info.name for info in graph.graph.output]
         model = onnx.ModelProto()
@@ -47,7 +52,11 @@ class Oracle:
         except Exception as problem:
             failure = RejectedInputsError if self.name == ORT else OracleError
             raise failure(f"{self.name} failed: {first_line(problem)}") from None
-        return dict(zip(self._outputs, map(np.asarray, results), strict=True))
+        arrays = (result if isinstance(result, list) else np.asarray(result) for result in results)
+        outputs: dict[str, Any] = dict(zip(self._outputs, arrays, strict=True))
+        if OVERFLOW_OUTPUT in outputs:
+            check_alarm(outputs.pop(OVERFLOW_OUTPUT).item(), self._bounds)
+        return outputs
 
 
 def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:

@@ -20,6 +20,12 @@ from trtgraft.validate.upstream import MATRIX_OPS
 
 FLOAT64 = "a float64 run"
 
+# Their last bits depend on the order of a sum, or on a library's approximation.
+_INEXACT_OPS = frozenset(
+    {*MATRIX_OPS, "LayerNormalization", "ReduceMean", "ReduceSum", "Softmax", "Softplus"}
+    | {"Cos", "Erf", "Exp", "Gelu", "Log", "Sigmoid", "Sin", "Tanh"}
+)
+
 
 class RoundingProbe:
     def __init__(self, model: onnx.ModelProto, folder: Path, reference: Oracle) -> None:
@@ -40,6 +46,8 @@ class RoundingProbe:
         with suppress(OracleError):
             nudged = {name: _nudge(array) for name, array in feeds.items()}
             runs["inputs moved by one rounding"] = self._reference.run(nudged)
+        with suppress(OracleError):
+            runs["inexact results moved by two roundings"] = self._coarse.run(feeds)
         return runs
 
     def tf32_run(self, feeds: Feeds) -> Feeds | None:
@@ -51,6 +59,10 @@ class RoundingProbe:
     @cached_property
     def _tf32(self) -> Oracle:
         return Oracle(edit(self._model, self._folder, _in_tf32), self._folder)
+
+    @cached_property
+    def _coarse(self) -> Oracle:
+        return Oracle(edit(self._model, self._folder, _with_coarse_results), self._folder)
 
     @cached_property
     def _optimised(self) -> Oracle:
@@ -88,16 +100,31 @@ def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:
     return surgery.export(), not missed
 
 
-def _in_tf32(surgery: Surgery) -> onnx.ModelProto:
-    def shorten(x: Value) -> Value:
-        split = x * (2.0**13 + 1)  # Veltkamp's split, which leaves 11 significant bits
-        return split - (split - x)
+def _shortened(x: Value, bits: int) -> Value:
+    """Rounded to so many significant bits, by Veltkamp's split."""
+    b, split = x.builder, x * (2.0 ** (24 - bits) + 1)
+    return b.Where(b.Abs(x) < 1e30, split - (split - x), x)
 
+
+def _with_coarse_results(surgery: Surgery) -> onnx.ModelProto:
+    """For a model whose inputs are integers, such as tokens, and so cannot be moved."""
+
+    def round_result(b: Builder) -> Replacement:
+        node = b.node
+        if op_of(node) not in _INEXACT_OPS or len(node.outputs) > 1:
+            return None
+        return _shortened(b.repeat(*b.inputs()), 22) if b.input(0).dtype == np.float32 else None
+
+    replace_nodes(surgery, round_result)
+    return surgery.export()
+
+
+def _in_tf32(surgery: Surgery) -> onnx.ModelProto:
     def round_operands(b: Builder) -> Replacement:
         if op_of(b.node) not in MATRIX_OPS or b.input(0).dtype != np.float32:
             return None
         operands = [b.value(tensor) for tensor in b.node.inputs if tensor.name]
-        return b.repeat(*map(shorten, operands[:2]), *operands[2:])
+        return b.repeat(*(_shortened(x, 11) for x in operands[:2]), *operands[2:])
 
     replace_nodes(surgery, round_operands)
     return surgery.export()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtgraft.core.arrays import Array, Feeds, is_float
-from trtgraft.core.errors import InputError
+from trtgraft.core.errors import BoundError, InputError
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.options import Options
 from trtgraft.core.progress import announce
@@ -16,7 +16,14 @@ from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
 from trtgraft.graph.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
-from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, distance, mismatch_in_form
+from trtgraft.validate.compare import (
+    DEFAULT_RTOL,
+    Tolerance,
+    compare,
+    distance,
+    mismatch_in_form,
+    signal_of,
+)
 from trtgraft.validate.metrics import measured
 from trtgraft.validate.oracle import Oracle, RejectedInputsError
 from trtgraft.validate.repairs import repaired
@@ -26,6 +33,8 @@ from trtgraft.validate.upstream import Upstream, upstream_of
 
 _ROUNDING_MULTIPLE = 3
 _INCONCLUSIVE_SHARE = 0.1
+_LENGTH_SLACK = 0.05
+_TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
 
 
 class Validator:
@@ -41,6 +50,8 @@ class Validator:
         self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
         self._measurements: dict[tuple[str, int], Any] = {}
         self.warnings: list[str] = []
+        self.hints: list[str] = []
+        self._within_bounds: set[str] = set()
         self._expected = [(c, want) for c in cases if (want := self._expect(c)) is not None]
 
     def _expect(self, case: Case) -> Feeds | None:
@@ -68,12 +79,13 @@ class Validator:
         checks = []
         for case, expected in self._expected:
             announce(f"checking the {level}", case.name)
-            actual = run(case.feeds)
+            if (actual := self._run_within_bounds(run, case)) is None:
+                continue
             outputs = []
             for name, want in expected.items():
                 got = actual.get(name)
                 if (fault := mismatch_in_form(got, want)) is not None or got is None:
-                    outputs.append(Comparison(name, FAILED, note=fault or ""))
+                    outputs.append(self._misshapen(name, fault or "", case, got, want))
                     continue
                 result = compare(name, got, want, self._tolerance(name, precision))
                 if result.verdict == FAILED and noise != "seeded" and self._upstream[name].noise:
@@ -85,7 +97,45 @@ class Validator:
             checks.append(
                 Check(level, case.name, case.generated, shapes, self.reference, tuple(outputs))
             )
+        verdicts = ((o.output, o.verdict) for check in checks for o in check.outputs)
+        if precision == "tf32" and any(
+            verdict == FAILED and self._upstream[name].matrix_products for name, verdict in verdicts
+        ):
+            self.hints.append(_TRY_FP32)
         return checks
+
+    def _run_within_bounds(self, run: Callable[[Feeds], Feeds], case: Case) -> Feeds | None:
+        """Made-up inputs may pass a bound that the user chose. The user's own must not."""
+        try:
+            outputs = run(case.feeds)
+        except BoundError as problem:
+            if case.name in self._within_bounds:
+                return {}  # the graph kept within it, so the engine is wrong
+            if not case.generated:
+                raise BoundError(f"{case.name}: {problem}") from None
+            self.warnings.append(f"The inputs generated for {case.name!r} are unchecked. {problem}")
+            return None
+        self._within_bounds.add(case.name)
+        return outputs
+
+    def _misshapen(
+        self, name: str, fault: str, case: Case, got: Array | None, want: Array
+    ) -> Comparison:
+        """A length that is computed from data moves a little if rounding moves the data a lot."""
+        sizes = zip(got.shape, want.shape, strict=False) if got is not None else ()
+        near = all(abs(ours - theirs) <= _LENGTH_SLACK * theirs for ours, theirs in sizes)
+        if got is None or got.ndim != want.ndim or got.shape == want.shape or not near:
+            return Comparison(name, FAILED, note=fault)
+        for method, run in self._once("reference", case, self._probe.other_runs).items():
+            other = run[name]
+            if other.shape != want.shape or (
+                _ROUNDING_MULTIPLE * distance(other, want)
+                > _INCONCLUSIVE_SHARE * signal_of(want)
+                > 0
+            ):
+                note = f"{fault}, but the reference disagrees with itself, going by {method}"
+                return Comparison(name, INCONCLUSIVE, note=note)
+        return Comparison(name, FAILED, note=fault)
 
     @cached_property
     def _upstream(self) -> dict[str, Upstream]:

@@ -68,7 +68,9 @@ def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: 
     def settle(status: Value) -> list[Value]:
         in_play = b.Equal(status, _IN_PLAY)
         slot = b.Where(in_play, b.at_most(_count_along_rows(b, in_play) - 1, block), block)
-        slots = b.ScatterElements(filled(b, [rows, block + 1], -1, np.int32), slot, positions, axis=1)
+        slots = b.ScatterElements(
+            filled(b, [rows, block + 1], -1, np.int32), slot, positions, axis=1
+        )
         picks = b.slice(slots, 1, 0, block)
         picked = boxes.map(lambda x: b.GatherElements(x, b.at_least(picks, 0), axis=1))
         sure = (picks > -1) & ~_any(b, _overlaps(b, picked, picked, threshold) & better, [1])

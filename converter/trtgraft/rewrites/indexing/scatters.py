@@ -81,7 +81,9 @@ def _scatter_nd(b: Builder) -> Outcome:
         targets = targets * sizes[axis] + _wrapped(b, column, sizes[axis])
     width = volume(b, sizes[depth:])
     rows = b.reshape(data, [volume(b, sizes[:depth]), width])
-    return b.reshape(_reduce_into(b, rows, targets, b.reshape(updates, [count, width])), sizes), _WHY
+    return b.reshape(
+        _reduce_into(b, rows, targets, b.reshape(updates, [count, width])), sizes
+    ), _WHY
 
 
 def _scatter_elements(b: Builder) -> Outcome:
@@ -126,7 +128,9 @@ def _by_slices(b: Builder, data: Value, line: Value, updates: Value, axis: int) 
     corner = b.Slice(data, [0] * rank, b.vector([length, *covered]), list(range(rank)))
     width = volume(b, covered)
     rows = b.reshape(corner, [length, width]), b.reshape(updates, [count, width])
-    result = b.reshape(_reduce_into(b, rows[0], _wrapped(b, line, length), rows[1]), [length, *covered])
+    result = b.reshape(
+        _reduce_into(b, rows[0], _wrapped(b, line, length), rows[1]), [length, *covered]
+    )
     for each, (size, part) in enumerate(zip(inner, covered, strict=True), start=1):
         if size.fact.value is None or part.fact.value != size.fact.value:
             ends = b.vector([length, *inner[:each], *covered[each:]])

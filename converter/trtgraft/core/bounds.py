@@ -1,0 +1,23 @@
+"""The alarm that an engine raises when a size computed from data passes its bound."""
+
+import shlex
+from collections.abc import Sequence
+
+from trtgraft.core.errors import BoundError
+
+Bounds = Sequence[tuple[str, int]]  # each size's name and bound, as the alarm numbers them
+
+
+def check_alarm(alarm: int, bounds: Bounds) -> None:
+    if 0 < alarm <= len(bounds):
+        name, bound = bounds[alarm - 1]
+        flag = shlex.quote(f"{name}={4 * bound}")
+        raise BoundError(
+            f"These inputs make the size {name!r} pass its bound of {bound}, so the outputs would "
+            f"be cut short. Convert again with a larger one: --bound {flag}"
+        )
+    if alarm:
+        raise BoundError(
+            "These inputs make a size pass its bound, so the outputs would be cut short. "
+            "Convert the original model again with a larger --bound."
+        )

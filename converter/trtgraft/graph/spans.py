@@ -1,0 +1,53 @@
+"""The range of shapes of tensors inside a graph: inferred, or else seen in sample runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from trtgraft.core.arrays import Feeds
+from trtgraft.graph.extract import computing
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.protos import reads_of
+
+Observe = Callable[[onnx.ModelProto], list[Feeds] | None]
+
+HEADROOM = 4  # of a size computed from data, over the largest seen
+# With CumSum, which is how a lowered one keeps its size on the GPU.
+_SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression", "CumSum"})
+
+
+def measure(
+    model: onnx.ModelProto,
+    runnable: onnx.ModelProto,
+    examples: Sequence[Mapping[str, Fact]],
+    observe: Observe,
+    names: Sequence[str],
+) -> list[Facts]:
+    """Facts at the least, usual and greatest shapes. `runnable` has the same tensors as `model`."""
+    estimates = [infer(model, example) for example in examples]
+    unknown = [n for n in names if any(facts[n].static_shape is None for facts in estimates)]
+    made = {name for node in runnable.graph.node for name in node.output}
+    unknown = [name for name in unknown if name in made]
+    runs = observe(computing(runnable, unknown)) if unknown else None
+    if not runs:
+        return estimates
+    known, varying = infer(model), _after_data_sizes(model)
+    for name in (name for name in unknown if isinstance(runs[0][name], np.ndarray)):
+        shapes = np.array([run[name].shape for run in runs], np.int64).reshape(len(runs), -1)
+        low, usual, high = np.sort(shapes, axis=0)[[0, len(runs) // 2, -1]].tolist()
+        fixed = known[name].shape or (None,) * len(low)
+        for axis in (a for a, size in enumerate(fixed) if size is None and name in varying):
+            low[axis], high[axis] = min(low[axis], 1), HEADROOM * max(high[axis], 1)
+        for facts, shape in zip(estimates, (low, usual, high), strict=True):
+            facts[name] = Fact(runs[0][name].dtype, tuple(shape))
+    return estimates
+
+
+def _after_data_sizes(model: onnx.ModelProto) -> set[str]:
+    later: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type in _SIZED_BY_DATA or not later.isdisjoint(reads_of(node)):
+            later.update(node.output)
+    return later

@@ -1,0 +1,1 @@
+"""If and Loop in the forms that TensorRT builds, and sequences as tensors."""

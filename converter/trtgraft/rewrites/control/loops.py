@@ -1,0 +1,209 @@
+"""Loops in the forms that TensorRT builds rightly.
+
+    Loop("", go, x), reading its iteration  ->  the same, with a counter among its states
+    scan outputs of a loop that may stop    ->  cut to that counter
+    a state that is only appended to        ->  a scan output
+    any other state that changes its shape  ->  the loop unrolled
+
+TensorRT gives a scan output the length of the trip count, or 1024 if there is none.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from trtgraft.graph.bodies import call, subgraph, with_graphs
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.flow import SHAPE_OPERANDS, ancestors
+from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.surgery import Graph, Node, Tensor, op_of, past_identities, producer, walk
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.control.sequences import joined
+
+NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
+_FEW_NODES, _MOST_NODES = 1024, 50_000  # of an unrolled loop
+_COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
+_SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
+
+
+def lower_loops(context: Context) -> None:
+    surgery = context.surgery
+    if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
+        model = surgery.export()
+        estimates = [infer(model, example) for example in context.settings.examples or [{}]]
+        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower())
+
+
+def scan_outputs(loop: Node) -> Sequence[Tensor]:
+    return loop.outputs[len(loop.inputs) - 2 :]  # type: ignore[no-any-return]
+
+
+class _Loop:
+    def __init__(self, b: Builder, estimates: Sequence[Facts]) -> None:
+        self._b = b
+        self._estimates = estimates
+        self._body: Graph = b.node.attrs["body"]
+        self._count, self._go = b.optional(0), b.optional(1)
+        if self._count and (n := self._count.fact.value) is not None and n.item() >= NO_LIMIT:
+            self._count = None
+        self._states = [b.value(tensor) for tensor in b.node.inputs[2:]]
+        self._unstable = [index for index in range(len(self._states)) if self._changes_shape(index)]
+
+    def lower(self) -> Outcome:
+        appends = {index: node for index in self._unstable if (node := self._appender(index))}
+        only_appends = len(appends) == len(self._unstable)
+        if self._unstable or self._sizes_follow_iterations():
+            few = self._unstable and only_appends
+            if (unrolled := self._unrolled(_FEW_NODES if few else _MOST_NODES)) is not None:
+                return unrolled, "unrolled, since shapes change from one iteration to the next"
+        if not only_appends:
+            raise CannotLowerError(
+                "a state changes its shape, and the number of iterations is not a small constant; "
+                "keep the state in a tensor of fixed size"
+            )
+        return self._rebuilt(appends)
+
+    def _changes_shape(self, index: int) -> bool:
+        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+        if self._states[index].dtype is None:  # a sequence
+            return past_identities(after) is not before
+        for facts in self._estimates:
+            one, two = (facts.get(tensor.name, Fact()).shape for tensor in (before, after))
+            if one is not None and two is not None:
+                sizes = zip(one, two, strict=False)
+                if len(one) != len(two) or any(None not in s and s[0] != s[1] for s in sizes):
+                    return True
+        return False
+
+    def _sizes_follow_iterations(self) -> bool:
+        nodes = list(walk(self._body))
+        sizes = (
+            tensor
+            for node in nodes
+            for index, tensor in enumerate(node.inputs)
+            if index in SHAPE_OPERANDS.get(op_of(node), ())
+        )
+        varying = {tensor.name for tensor in self._body.inputs}
+        return any(op_of(node) in _SIZED_BY_DATA for node in nodes) or any(
+            tensor.name in varying for tensor in ancestors(sizes)
+        )
+
+    def _appender(self, index: int) -> Node | None:
+        """The node that adds to the end of this state, if nothing else touches it."""
+        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+        node = producer(after, "Concat", "SequenceInsert")
+        if node is None or len(node.inputs) != 2 or past_identities(node.inputs[0]) is not before:
+            return None
+        if node.op == "SequenceInsert" and not producer(
+            self._states[index].tensor, "SequenceEmpty"
+        ):
+            return None
+        others = [output for output in self._body.outputs if output is not after]
+        pending, seen = [*others, node.inputs[1]], set()
+        while pending:
+            tensor = pending.pop()
+            if tensor.name not in seen:
+                seen.add(tensor.name)
+                makers = (n for maker in tensor.inputs for n in (maker, *_nested(maker)))
+                pending += [operand for maker in makers for operand in maker.inputs]
+        return None if before.name in seen else node
+
+    def _unrolled(self, most_nodes: int) -> list[Value] | None:
+        """None unless constants decide the number of iterations."""
+        b, states = self._b, self._states
+        rows: list[list[Value]] = []
+        go = self._go or b.constant(True)
+        limit = self._count.fact.value if self._count else np.array(NO_LIMIT)
+        size = sum(1 for _ in walk(self._body))
+        while limit is not None and go.fact.value is not None and len(rows) * size < most_nodes:
+            if len(rows) >= limit.item() or not go.fact.value.item():
+                if rows or not scan_outputs(b.node):
+                    columns = (
+                        [b.unsqueeze(x, 0) for x in column] for column in zip(*rows, strict=True)
+                    )
+                    return [*states, *(b.Concat(*column, axis=0) for column in columns)]
+                break
+            go, *results = call(b, self._body, {}, b.constant(len(rows), np.int64), go, *states)
+            states = results[: len(states)]
+            rows.append(results[len(states) :])
+        b.discard()
+        return None
+
+    def _may_stop_early(self) -> bool:
+        start = self._go.fact.value if self._go else np.array(True)
+        later = past_identities(self._body.outputs[0])
+        value = self._b.surgery.fact(later).value
+        goes_on = later is self._body.inputs[1] or (value is not None and value.all())
+        return self._count is None or start is None or not start.all() or not goes_on
+
+    def _rebuilt(self, appends: dict[int, Node]) -> Outcome:
+        b, body, stops = self._b, self._body, self._may_stop_early()
+        scans = [*body.outputs[len(self._states) + 1 :], *(n.inputs[1] for n in appends.values())]
+        uncounted = self._count is None and bool(body.inputs[0].outputs)
+        counts = uncounted or (stops and bool(scans))
+        # The parser knows the body's condition only if it is given one, and heeds it only then.
+        if not (appends or counts) and (self._go or not (stops or body.inputs[1].outputs)):
+            return None, ""
+        fixed = [
+            index
+            for index in range(len(self._states))
+            if index not in appends and self._states[index].dtype is not None
+        ]
+        zero = [b.constant(0, np.int64)] * counts
+        facts = [Fact(s.dtype, s.fact.shape) for s in (*(self._states[i] for i in fixed), *zero)]
+
+        def step(iteration: Value, _: Value, *current: Value) -> list[Value]:
+            states = list(self._states)
+            for index, state in zip(fixed, current, strict=False):
+                states[index] = state
+            iteration = current[-1] if counts else iteration
+            wanted = [body.outputs[0], *(body.outputs[i + 1] for i in fixed), *scans]
+            go, *results = call(b, body, {}, iteration, b.constant(True), *states, outputs=wanted)
+            following = [iteration + 1] if counts else []
+            return [go, *results[: len(fixed)], *following, *results[len(fixed) :]]
+
+        graph = subgraph(b, [_COUNTER, _CONDITION, *facts], step)
+        stacks = [_stack_of(b.surgery.fact(t)) for t in graph.outputs[len(facts) + 1 :]]
+        go = (self._go or b.constant(True)) if stops else None
+        operands = [self._count, go, *(self._states[index] for index in fixed), *zero]
+        loop = onnx.NodeProto(op_type="Loop")
+        results = with_graphs(b, loop, operands, {"body": graph}, [*facts, *stacks])
+        return self._outputs(results, fixed, appends, counts, stops)
+
+    def _outputs(
+        self,
+        results: list[Value],
+        fixed: list[int],
+        appends: dict[int, Node],
+        counts: bool,
+        stops: bool,
+    ) -> Outcome:
+        b, states = self._b, list(self._states)
+        for index, result in zip(fixed, results, strict=False):
+            states[index] = result
+        stacks = results[len(fixed) + counts :]
+        if stacks and stops:
+            ran = b.reshape(results[len(fixed)], [1])
+            ran = b.Min(ran, b.at_least(b.reshape(self._count, [1]), 0)) if self._count else ran
+            stacks = [b.Gather(stack, b.arange(ran)) for stack in stacks]
+        for index, node in reversed(appends.items()):
+            if node.op == "SequenceInsert":
+                states[index] = b.SplitToSequence(stacks.pop(), keepdims=0)
+            else:
+                axis = node.attrs["axis"]
+                states[index] = b.Concat(states[index], joined(b, stacks.pop(), axis), axis=axis)
+        if appends:
+            why = "what it appends is a scan output"
+        else:
+            why = "counts its own iterations" if counts else "its condition is made explicit"
+        return [*states, *stacks], why
+
+
+def _nested(node: Node) -> list[Node]:
+    return [inner for body in node.subgraphs() for inner in walk(body)]
+
+
+def _stack_of(fact: Fact) -> Fact:
+    return Fact(fact.dtype, None if fact.shape is None else (None, *fact.shape))

@@ -1,0 +1,171 @@
+"""Boolean-mask indexing with no size computed from data.
+
+    y[m] = f(x[m])  ->  Where(m, f(x), y)
+
+Where `f` treats each row alone, it may as well run on every row. The rows that the mask leaves out
+can hold anything, so indices that come from data are clamped.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.infer import infer
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, producer, walk
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.indexing.compaction import coordinates, flatten, is_nonzero, sizes_of, volume
+from trtgraft.rewrites.indexing.rowwise import GATHERS, SCATTERS, NotRowWiseError, Region
+
+_WHY = "every position, since what follows treats each alone and scatters the result"
+
+
+def densify_masks(context: Context) -> None:
+    surgery = context.surgery
+    sources = [node for node in surgery.graph.nodes if op_of(node) == "NonZero"]
+    if not sources or not any(op_of(node) in SCATTERS for node in surgery.graph.nodes):
+        return
+    context.estimate_all()
+    surgery.estimates = surgery.estimates or [infer(surgery.export(), _some_example(surgery))]
+    groups: dict[str, list[Node]] = defaultdict(list)
+    for node in sources:
+        groups[_root(surgery, node.inputs[0]).name].append(node)
+    plan, example = _Plan(surgery, set(), set(), {}), _with_some_sizes(surgery)
+    pinned = _read_as_a_whole(surgery)
+    for group in groups.values():
+        with suppress(NotRowWiseError):
+            region = Region(surgery, surgery.graph.nodes, group, example)
+            if region.members.isdisjoint(pinned):
+                plan.add(group, region)
+    if plan.sources:
+        context.apply("mask", {"NonZero", *GATHERS, *SCATTERS}, plan.lower)
+        surgery.reinfer()
+
+
+def _some_example(surgery: Surgery) -> dict[str, Fact]:
+    """For `inspect`, which may have no ranges."""
+    facts = {tensor.name: surgery.fact(tensor) for tensor in surgery.graph.inputs}
+    shapes = {name: fact.shape for name, fact in facts.items() if fact.shape is not None}
+    return {name: Fact(None, tuple(d or 2 for d in shape)) for name, shape in shapes.items()}
+
+
+def _with_some_sizes(surgery: Surgery) -> Mapping[str, Fact]:
+    """The facts at the largest shapes. Only a size computed from data is then unknown."""
+    facts = dict(surgery.estimates[-1])
+    for name, fact in facts.items():
+        if fact.shape is not None and fact.static_shape is None:
+            facts[name] = Fact(fact.dtype, tuple(5 if d is None else d for d in fact.shape))
+    return facts
+
+
+def _read_as_a_whole(surgery: Surgery) -> set[str]:
+    """The graph's outputs, and what subgraphs read."""
+    bodies = (body for node in surgery.graph.nodes for body in node.subgraphs())
+    inner = (tensor for body in bodies for node in walk(body) for tensor in node.inputs)
+    return {tensor.name for tensor in (*surgery.graph.outputs, *inner)}
+
+
+def _same_leading_shape(surgery: Surgery, mask: Tensor, other: Tensor, whole: bool = False) -> bool:
+    for facts in surgery.estimates:
+        one, two = (facts.get(tensor.name, Fact()).static_shape for tensor in (mask, other))
+        if one is None or two is None or one != (two if whole else two[: len(one)]):
+            return False
+    return True
+
+
+def _root(surgery: Surgery, mask: Tensor) -> Tensor:
+    """Exporters expand a mask to the shape that it has already."""
+    while (node := producer(mask, "Expand")) and _same_leading_shape(
+        surgery, node.inputs[0], mask, whole=True
+    ):
+        mask = node.inputs[0]
+    return mask
+
+
+@dataclass
+class _Plan:
+    surgery: Surgery
+    sources: set[str]
+    gathers: set[str]
+    scatters: dict[str, tuple[Tensor, int]]  # by node: the mask, and its indices' row axis
+
+    def __post_init__(self) -> None:
+        self._whole: dict[str, Tensor] = {}  # by node that indexes all of a tensor, the mask
+
+    def add(self, group: list[Node], region: Region) -> None:
+        mask = _root(self.surgery, group[0].inputs[0])
+        self.sources.update(node.name for node in group)
+        self.gathers.update(node.name for node in region.gathers)
+        self.scatters.update((name, (mask, axis)) for name, axis in region.scatters.items())
+        transposes = (
+            t for node in group for t in node.outputs[0].outputs if op_of(t) == "Transpose"
+        )
+        for transpose in transposes:
+            for user in transpose.outputs[0].outputs:
+                if (
+                    transpose.attrs.get("perm", [1, 0]) == [1, 0]
+                    and op_of(user) in ("GatherND", "ScatterND")
+                    and user.inputs[1] is transpose.outputs[0]
+                    and user.attrs.get("reduction", b"none") in ("none", b"none")
+                    and _same_leading_shape(self.surgery, mask, user.inputs[0])
+                ):
+                    self._whole[user.name] = mask
+
+    def lower(self, b: Builder) -> Outcome:
+        name = b.node.name
+        if name in self.sources:
+            sizes = sizes_of(b, b.input(0))
+            return coordinates(b, b.arange(volume(b, sizes)), sizes), _WHY
+        if name in self._whole:
+            return _on_whole_tensor(b, b.value(self._whole[name])), ""
+        if name in self.gathers:
+            return _clamped(b), ""
+        if name in self.scatters:
+            mask, axis = self.scatters[name]
+            return _scatter_chosen_rows(b, b.value(mask), axis), ""
+        return None, ""
+
+
+def _on_whole_tensor(b: Builder, mask: Value) -> Value:
+    x, depth = b.input(0), b.rank(mask)
+    sizes = sizes_of(b, x)
+    if b.node.op == "GatherND":
+        return b.reshape(x, [volume(b, sizes[:depth]), *sizes[depth:]])
+    chosen = is_nonzero(b, mask)
+    for axis in range(depth, len(sizes)):
+        chosen = b.unsqueeze(chosen, axis)
+    return b.Where(chosen, b.reshape(b.input(2), sizes), x)
+
+
+def _within(b: Builder, indices: Value, sizes: Value) -> Value:
+    indices = indices.to(np.int64)
+    return b.at_least(b.at_most(b.Where(indices < 0, indices + sizes, indices), sizes - 1), 0)
+
+
+def _depth(b: Builder, indices: Value) -> Value:
+    return b.size(indices, b.rank(indices) - 1)
+
+
+def _clamped(b: Builder) -> Value:
+    x, indices = b.input(0), b.input(1)
+    if b.node.op == "GatherND":
+        return b.repeat(x, _within(b, indices, b.slice(b.shape(x), 0, 0, _depth(b, indices))))
+    return b.repeat(x, _within(b, indices, b.scalar(b.size(x, b.attribute("axis", 0)))))
+
+
+def _scatter_chosen_rows(b: Builder, mask: Value, axis: int) -> Value:
+    """The other rows go to a spare slice, which is then cut off."""
+    x, indices = b.input(0), b.input(1)
+    length, *inner = sizes_of(b, x)
+    leading = b.slice(b.shape(x), 0, 0, _depth(b, indices))
+    spare = b.slice(b.vector([length, *[0] * len(inner)]), 0, 0, _depth(b, indices))
+    chosen = is_nonzero(b, flatten(b, mask))
+    for each in range(1, b.rank(indices) - axis):
+        chosen = b.unsqueeze(chosen, each)
+    blank = b.Expand(b.constant(0, x.dtype), b.vector([1, *inner]))
+    targets = b.Where(chosen, _within(b, indices, leading), spare)
+    return b.slice(b.repeat(b.Concat(x, blank, axis=0), targets, b.input(2)), 0, 0, -1)

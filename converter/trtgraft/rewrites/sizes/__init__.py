@@ -1,0 +1,1 @@
+"""Sizes that are computed from data: find them, and give TensorRT a bound for each."""
