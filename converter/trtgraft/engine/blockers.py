@@ -30,7 +30,8 @@ def refused_nodes(trt: TensorRT, model: onnx.ModelProto, folder: Path) -> list[D
         if (alone := isolated(surgery, node)) is not None:
             if (key := alone.SerializeToString()) not in reasons:
                 reasons[key] = refusal(alone)
-            if reason := reasons[key]:
+            # Alone, a node has shapes that are less known, of which the shape analyser complains.
+            if (reason := reasons[key]) and "ShapeAnalyzer" not in reason:
                 why = f"{reason}; {WAY_OUT}"
                 refused.append(Decision(node.name, op_of(node), "parser", "refused", why))
     return refused

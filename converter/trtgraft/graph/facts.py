@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,14 @@ class Fact:
         shape = spec_of(info).shape
         sizes = None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
         return cls(numpy_type(info.type.tensor_type.elem_type), sizes)
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for facts that say the same."""
+        if self.value is None:
+            return self.dtype, self.shape
+        is_text = self.value.dtype == object
+        return self.dtype, self.shape, tuple(self.value.flat) if is_text else self.value.tobytes()
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

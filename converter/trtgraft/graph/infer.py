@@ -21,6 +21,10 @@ Facts = dict[str, Fact]
 
 # Folding a quantised weight would take it out of INT8.
 _NEVER_FOLDED = RANDOM_OPS | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+# Some versions of these have no shape rule of their own.
+_SHAPED_LIKE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
+_MOST_REMEMBERED = 20_000
+_remembered: dict[object, list[Fact]] = {}
 
 
 def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> Facts:
@@ -43,11 +47,28 @@ def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> l
         return [Fact()] * len(node.output)
     if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
         return [Fact.of_tensor(node.attribute[0].t)]
+    # Real graphs repeat themselves, and a pass infers them again at each corner of the profile.
+    attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+    form = (tuple(map(bool, node.input)), tuple(map(bool, node.output)))
+    key = (node.op_type, opset, attributes, form, tuple(fact.key for fact in inputs))
+    if key not in _remembered:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[key] = _infer_standard(node, inputs, opset)
+    return list(_remembered[key])
+
+
+def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) -> list[Fact]:
+    if node.op_type == "NonZero" and inputs and inputs[0].shape:
+        return [Fact(np.dtype(np.int64), (len(inputs[0].shape), None))]
     if node.op_type in ("Shape", "Size") and inputs and (measured := _measure(node, inputs[0])):
         return [measured]
     if node.op_type == "Range" and (counted := _integer_range(inputs)):
         return [counted]
     outputs = _apply_shape_rule(node, inputs, opset)
+    if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)):
+        vague = Fact(inputs[0].dtype, (None,) * rank)
+        outputs = [vague if fact.shape is None else fact for fact in outputs]
     values = [fact.value for fact in inputs if fact.value is not None and fact.is_plain]
     if (
         len(values) == len(inputs)
@@ -57,6 +78,15 @@ def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> l
     ):
         return [Fact.of_array(result) for result in results]
     return outputs
+
+
+def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:
+    """Where ONNX's own rule gives up on a dynamic size, or on a form that ONNX Runtime takes."""
+    if node.op_type in ("Split", "Slice", "Pad", "Tile", "Resize", "GroupNormalization", "MeanVarianceNormalization") and inputs and inputs[0].shape:
+        return len(inputs[0].shape)
+    if node.op_type == "Reshape" and len(inputs) == 2 and inputs[1].static_shape:
+        return inputs[1].static_shape[0]
+    return 4 if node.op_type == "STFT" and inputs else None
 
 
 def _measure(node: onnx.NodeProto, fact: Fact) -> Fact | None:
@@ -87,7 +117,7 @@ def _apply_shape_rule(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) 
         # An operator that ONNX does not know, or a faulty node, is for the parser to report.
         with suppress(Exception):
             types = onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, opset),
+                onnx.defs.get_schema(_SHAPED_LIKE.get(node.op_type, node.op_type), opset),
                 node,
                 {name: fact.type_proto() for name, fact in named.items()},
                 {

@@ -62,14 +62,14 @@ def shifted_adds(b: Builder, x: Value, scan: Scan, longest: int, staged: bool = 
         x = delay(b, x, scan, 1)
     reach = 1
     while reach < longest:
-        x = partial = _materialise(b, x, scan.rank) if staged and reach == 16 else x
+        x = partial = materialised(b, x, scan.rank) if staged and reach == 16 else x
         for steps in range(reach, min(4 * reach, longest), reach):
             x = x + delay(b, partial, scan, steps)
         reach *= 4
     return x
 
 
-def _materialise(b: Builder, x: Value, rank: int) -> Value:
+def materialised(b: Builder, x: Value, rank: int) -> Value:
     """Write x's first element onto itself. TensorRT fuses nothing across a scatter, and of the
     layers that stop it recomputing x for each reader, this is the cheapest."""
     first = b.Reshape(b.Slice(x, [0] * rank, [1] * rank), [1])
@@ -94,9 +94,9 @@ def chained(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
     order = range(size)[::-1] if scan.reverse else range(size)
     terms = [b.slice(blocks, axis + 1, index, index + 1) for index in order]
     across = replace(scan, rank=scan.rank + 1, exclusive=True)
-    totals = _materialise(b, reduce(operator.add, terms), across.rank)
+    totals = materialised(b, reduce(operator.add, terms), across.rank)
     most = -(-longest // size)
-    carried = _materialise(b, shifted_adds(b, totals, across, most, most > 64), across.rank)
+    carried = materialised(b, shifted_adds(b, totals, across, most, most > 64), across.rank)
     running = list(accumulate(terms[:-1] if scan.exclusive else terms, initial=carried))[-size:]
     joined = b.Concat(*(running[::-1] if scan.reverse else running), axis=axis + 1)
     y = b.Reshape(joined, b.vector([*before, count * size, *after]))

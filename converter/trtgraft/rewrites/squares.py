@@ -9,11 +9,13 @@ from trtgraft.core.interface import RNG_INPUT
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of
+from trtgraft.rewrites.scan_forms import materialised
 
 WORD = 2**32
 KEY_OF_KEYS = 0x5B7E9C3D81F2A467
 # 2^64 over the golden ratio, as an int64: its multiples stay as far apart as any can.
 STRIDE = 0x9E3779B97F4A7C15 - 2**64
+_REDUCING = ("Reduce", "Softmax", "Normalization", "Arg", "Pool", "TopK", "MatMul", "Gemm", "Einsum")
 
 
 class Squares:
@@ -33,8 +35,12 @@ class Squares:
         # Before opset 14, Reshape cannot be asked for a dimension of zero.
         exact = b.surgery.opset >= 14 or (shape.fact.value is not None and shape.fact.value.all())
         sizes = shape if exact else b.at_least(shape, 1)
-        counters = b.Range(b.constant(0, np.int64), _volume(b, sizes), 1) + first
-        flat = self.high_word(self._rounds(counters, key))
+        # Fusing into a reduction, the builder walks every path through the arithmetic before it,
+        # and never finishes. So the bits are stored first, with a spare so that there are some.
+        stored = _is_reduced_later(b.node)
+        count = _volume(b, sizes) + 1 if stored else _volume(b, sizes)
+        flat = self.high_word(self._rounds(b.Range(b.constant(0, np.int64), count, 1) + first, key))
+        flat = b.slice(materialised(b, flat, 1), 0, 0, -1) if stored else flat
         bits = b.Reshape(flat, sizes, allowzero=1 if b.surgery.opset >= 14 else None)
         return bits if exact else b.Slice(bits, shape * 0, shape)
 
@@ -49,6 +55,17 @@ class Squares:
     def high_word(self, x: Value) -> Value:
         """An unsigned shift by 32. Of the forms without shifts, this is twice as fast as Mod."""
         return self.b.Where(x < 0, (x + 1) / WORD + (WORD - 1), x / WORD)
+
+
+def _is_reduced_later(node: Node) -> bool:
+    pending, seen = [node], {node.name}
+    for current in pending:
+        if any(word in current.op for word in _REDUCING):
+            return True
+        readers = {r.name: r for t in current.outputs for r in t.outputs if r.name not in seen}
+        seen.update(readers)
+        pending += readers.values()
+    return False
 
 
 def noise_state(b: Builder) -> Value:

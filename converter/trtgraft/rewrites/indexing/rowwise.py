@@ -101,7 +101,8 @@ class Region:
         return bool(self._arrays(tensor))
 
     def _varies(self, tensor: Tensor) -> bool:
-        return not (self._is_sized(tensor) and np.array_equal(*self._arrays(tensor)))
+        arrays = self._arrays(tensor)
+        return not (arrays and np.array_equal(arrays[0], arrays[1]))
 
     def _row_axis(self, tensor: Tensor) -> int | None:
         few, many = (fact.static_shape for fact in self._facts(tensor))
