@@ -1,4 +1,4 @@
-"""Fetch the Piper voice en_US-ljspeech-medium, and write phonemes for it: python models/piper.py out
+"""Fetch the Piper voice en_US-ljspeech-medium, and phonemes for it: python models/piper.py out
 
 Writes piper.onnx, and piper-inputs/ with one .npz for each model-written sentence.
 """

@@ -28,8 +28,11 @@ _remembered: dict[object, list[Fact]] = {}
 
 
 def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> Facts:
-    """Facts that hold for every input or, given an `example` of the inputs, for that one."""
-    inference = _Inference(opset_of(model), is_example=example is not None)
+    """Facts that hold for every input or, given an `example` of the inputs, for that one.
+
+    The example may also assume the values of other tensors.
+    """
+    inference = _Inference(opset_of(model), example)
     inputs = [Fact.of_info(info) for info in model.graph.input]
     for index, info in enumerate(model.graph.input):
         if example and info.name in example:  # its type is the graph's, which a rule may change
@@ -65,6 +68,8 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
         return [measured]
     if node.op_type == "Range" and (counted := _integer_range(inputs)):
         return [counted]
+    if node.op_type == "STFT" and inputs and (signal := inputs[0].shape) and len(signal) == 2:
+        inputs = [Fact(inputs[0].dtype, (*signal, 1)), *inputs[1:]]  # as ONNX Runtime reads it
     outputs = _apply_shape_rule(node, inputs, opset)
     if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)):
         vague = Fact(inputs[0].dtype, (None,) * rank)
@@ -81,8 +86,21 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:
-    """Where ONNX's own rule gives up on a dynamic size, or on a form that ONNX Runtime takes."""
-    if node.op_type in ("Split", "Slice", "Pad", "Tile", "Resize", "GroupNormalization", "MeanVarianceNormalization") and inputs and inputs[0].shape:
+    """Where ONNX's own rule gives up on a dynamic size."""
+    if (
+        node.op_type
+        in (
+            "Split",
+            "Slice",
+            "Pad",
+            "Tile",
+            "Resize",
+            "GroupNormalization",
+            "MeanVarianceNormalization",
+        )
+        and inputs
+        and inputs[0].shape
+    ):
         return len(inputs[0].shape)
     if node.op_type == "Reshape" and len(inputs) == 2 and inputs[1].static_shape:
         return inputs[1].static_shape[0]
@@ -131,10 +149,11 @@ def _apply_shape_rule(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) 
 
 
 class _Inference:
-    def __init__(self, opset: int, is_example: bool) -> None:
+    def __init__(self, opset: int, example: Mapping[str, Fact] | None) -> None:
         self.facts: Facts = {}
         self._opset = opset
-        self._is_example = is_example
+        self._is_example = example is not None
+        self._assumed = example or {}
 
     def run(self, graph: onnx.GraphProto, inputs: Sequence[Fact]) -> list[Fact]:
         # Exporters leave stale sizes in annotations, so only their types and ranks are believed.
@@ -146,6 +165,7 @@ class _Inference:
         self._record([info.name for info in graph.input], inputs, hints)
         for node in graph.node:
             self._record(node.output, self._outputs(node), hints)
+            self.facts.update((n, self._assumed[n]) for n in node.output if n in self._assumed)
         return [self.facts.get(info.name, Fact()) for info in graph.output]
 
     def _record(self, names: Sequence[str], found: Sequence[Fact], hints: Facts) -> None:

@@ -14,7 +14,7 @@ from trtgraft.core.shapes import Shape
 from trtgraft.core.target import Target
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.flow import shape_ingredients
+from trtgraft.graph.flow import shape_ingredients, shape_inputs_of
 from trtgraft.graph.infer import infer
 from trtgraft.graph.isolate import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
@@ -98,6 +98,13 @@ class Context:
             return replacement
 
         replace_nodes(self.surgery, replace)
+
+    @cached_property
+    def shape_inputs(self) -> set[str]:
+        """The inputs whose values TensorRT is told in advance."""
+        facts = (item for example in self.settings.examples for item in example.items())
+        given = {name for name, fact in facts if fact.value is not None}
+        return given | shape_inputs_of(self.surgery)
 
     def is_original(self, tensor: str) -> bool:
         return tensor in self._original_tensors

@@ -15,7 +15,17 @@ WORD = 2**32
 KEY_OF_KEYS = 0x5B7E9C3D81F2A467
 # 2^64 over the golden ratio, as an int64: its multiples stay as far apart as any can.
 STRIDE = 0x9E3779B97F4A7C15 - 2**64
-_REDUCING = ("Reduce", "Softmax", "Normalization", "Arg", "Pool", "TopK", "MatMul", "Gemm", "Einsum")
+_REDUCING = (
+    "Reduce",
+    "Softmax",
+    "Normalization",
+    "Arg",
+    "Pool",
+    "TopK",
+    "MatMul",
+    "Gemm",
+    "Einsum",
+)
 
 
 class Squares:

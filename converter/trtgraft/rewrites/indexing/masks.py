@@ -7,7 +7,6 @@ can hold anything, so indices that come from data are clamped.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,11 +14,12 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer
+from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.indexing.compaction import coordinates, flatten, is_nonzero, sizes_of, volume
 from trtgraft.rewrites.indexing.rowwise import GATHERS, SCATTERS, NotRowWiseError, Region
+from trtgraft.rewrites.sizes.origins import find_sizes
 
 _WHY = "every position, since what follows treats each alone and scatters the result"
 
@@ -29,12 +29,11 @@ def densify_masks(context: Context) -> None:
     sources = [node for node in surgery.graph.nodes if op_of(node) == "NonZero"]
     if not sources or not any(op_of(node) in SCATTERS for node in surgery.graph.nodes):
         return
-    context.estimate_all()
-    surgery.estimates = surgery.estimates or [infer(surgery.export(), _some_example(surgery))]
+    surgery.estimates = _with_assumed_sizes(context)
     groups: dict[str, list[Node]] = defaultdict(list)
     for node in sources:
         groups[_root(surgery, node.inputs[0]).name].append(node)
-    plan, example = _Plan(surgery, set(), set(), {}), _with_some_sizes(surgery)
+    plan, example = _Plan(surgery, set(), set(), {}), surgery.estimates[-1]
     pinned = _read_as_a_whole(surgery)
     for group in groups.values():
         with suppress(NotRowWiseError):
@@ -44,6 +43,22 @@ def densify_masks(context: Context) -> None:
     if plan.sources:
         context.apply("mask", {"NonZero", *GATHERS, *SCATTERS}, plan.lower)
         surgery.reinfer()
+    surgery.estimates = []
+
+
+def _with_assumed_sizes(context: Context) -> list[Facts]:
+    """The facts at the profile's corners, with some value for each size that is from data."""
+    surgery = context.surgery
+    sizes = {t.name: surgery.fact(t) for t in find_sizes(surgery, context.shape_inputs)}
+    model, estimates = surgery.export(), []
+    for number, example in enumerate(context.settings.examples or [_some_example(surgery)], 1):
+        assumed = {
+            name: Fact.of_array(np.full(fact.static_shape, 12 * number, fact.dtype))
+            for name, fact in sizes.items()
+            if fact.static_shape is not None
+        }
+        estimates.append(infer(model, {**assumed, **example}))
+    return estimates
 
 
 def _some_example(surgery: Surgery) -> dict[str, Fact]:
@@ -51,15 +66,6 @@ def _some_example(surgery: Surgery) -> dict[str, Fact]:
     facts = {tensor.name: surgery.fact(tensor) for tensor in surgery.graph.inputs}
     shapes = {name: fact.shape for name, fact in facts.items() if fact.shape is not None}
     return {name: Fact(None, tuple(d or 2 for d in shape)) for name, shape in shapes.items()}
-
-
-def _with_some_sizes(surgery: Surgery) -> Mapping[str, Fact]:
-    """The facts at the largest shapes. Only a size computed from data is then unknown."""
-    facts = dict(surgery.estimates[-1])
-    for name, fact in facts.items():
-        if fact.shape is not None and fact.static_shape is None:
-            facts[name] = Fact(fact.dtype, tuple(5 if d is None else d for d in fact.shape))
-    return facts
 
 
 def _read_as_a_whole(surgery: Surgery) -> set[str]:

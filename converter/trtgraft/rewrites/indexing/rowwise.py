@@ -73,15 +73,22 @@ class Region:
         self._from_data: set[str] = set()
         for source in sources:
             rank = len(self._shape(source.inputs[0]))
-            self._record(source, [[Fact(np.dtype(np.int64), (rank, n))] for n in _COUNTS])
+            self._note(source, [[Fact(np.dtype(np.int64), (rank, n))] for n in _COUNTS])
+            self.members.add(source.outputs[0].name)
         for node in nodes:
             if any(tensor.name in self.members for tensor in node.inputs):
                 self._visit(node)
+            elif any(tensor.name in self._worlds[0].maps[0] for tensor in node.inputs):
+                self._infer(node)  # it reads a size that is the same for every count
 
-    def _record(self, node: Node, results: Sequence[Sequence[Fact]]) -> None:
+    def _infer(self, node: Node) -> None:
+        if not has_subgraphs(node):
+            proto = self._surgery.current_proto(node)
+            self._note(node, [infer_node(proto, w, self._surgery.opset) for w in self._worlds])
+
+    def _note(self, node: Node, results: Sequence[Sequence[Fact]]) -> None:
         for world, facts in zip(self._worlds, results, strict=True):
             world.update((t.name, fact) for t, fact in zip(node.outputs, facts, strict=True))
-        self.members.update(t.name for t in node.outputs if t.name and self._varies(t))
 
     def _facts(self, tensor: Tensor) -> list[Fact]:
         return [world.get(tensor.name, Fact()) for world in self._worlds]
@@ -128,7 +135,7 @@ class Region:
         return axis
 
     def _visit(self, node: Node) -> None:
-        op, surgery = op_of(node), self._surgery
+        op = op_of(node)
         _require(not has_subgraphs(node))
         if op in SCATTERS and node.inputs[0].name not in self.members:
             index_axis, update_axis = map(self._check_data, node.inputs[1:])
@@ -136,9 +143,9 @@ class Region:
             _require(index_axis != len(self._shape(node.inputs[1])) - 1)
             self.scatters[node.name] = index_axis or 0
             return
-        proto = surgery.current_proto(node)
-        self._record(node, [infer_node(proto, world, surgery.opset) for world in self._worlds])
+        self._infer(node)
         outputs = [tensor for tensor in node.outputs if tensor.name]
+        self.members.update(tensor.name for tensor in outputs if self._varies(tensor))
         if all(map(self._is_sized, outputs)):
             _require(op in _SIZE_OPS)
         elif op == "ConstantOfShape":

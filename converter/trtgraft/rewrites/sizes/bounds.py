@@ -18,7 +18,6 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.extract import computing
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.flow import shape_inputs_of
 from trtgraft.graph.limits import upper_limit
 from trtgraft.graph.spans import HEADROOM
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, producer, walk
@@ -41,11 +40,7 @@ class _Size:
 
 def bound_sizes(context: Context) -> None:
     surgery, given = context.surgery, context.settings.bounds
-    examples = context.settings.examples[:1]
-    known = {
-        name for example in examples for name, fact in example.items() if fact.value is not None
-    }
-    shape_inputs = known | shape_inputs_of(surgery)
+    shape_inputs = context.shape_inputs
     tensors = find_sizes(surgery, shape_inputs)
     if tensors:
         data = data_tensors(surgery, shape_inputs)
