@@ -23,8 +23,12 @@ def test_arithmetic_and_casts_wrap_exactly(kind, level, tmp_path):
 
 
 def test_image_bytes_stay_bytes(level, tmp_path):
-    proof = prove("(uint8[8] x) => (float[8] y) { y = Cast<to = 1>(x) }", tmp_path, level)
-    assert proof.report.interface_changes == []
+    text = """(uint8[8] x, uint8[2,4] image) => (float[8] y, float[4,2] planes) {
+        y = Cast<to = 1>(x)
+        turned = Transpose(image)
+        planes = Cast<to = 1>(turned) }"""
+    inputs = {"x": np.arange(8) * 36, "image": np.arange(8).reshape(2, 4) * 36}
+    assert prove(text, tmp_path, level, inputs=inputs).report.interface_changes == []
 
 
 def test_a_carrier_crosses_the_boundaries_of_subgraphs(level, tmp_path):
@@ -38,7 +42,7 @@ def test_a_carrier_crosses_the_boundaries_of_subgraphs(level, tmp_path):
             else_branch = b () => (uint8[8] out) { out = Sub(x, grown) }> }"""
     inputs = [{"x": np.arange(8) * 36, "flag": flag} for flag in (True, False)]
     changes = prove(text, tmp_path, level, inputs=inputs).report.interface_changes
-    assert list(map(str, changes)) == ["x is carried as int32", "y is carried as int32"]
+    assert list(map(str, changes)) == ["y is carried as int32"]
 
 
 SHORT_FLOATS = [

@@ -8,10 +8,11 @@ import onnx
 import onnx.version_converter
 
 from trtgraft.core.errors import ConversionError, first_line
+from trtgraft.graph.infer import infer
 from trtgraft.graph.opsets import OLDEST_OPSET, OpsetTooOldError
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, opset_of
 from trtgraft.graph.surgery import Surgery
-from trtgraft.graph.tidy import tidy
+from trtgraft.graph.tidy import Names, tensor_names, tidy
 
 Result = TypeVar("Result")
 
@@ -52,6 +53,8 @@ def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     for node in all_nodes(model.graph):
         if node.domain in STANDARD_DOMAINS and not onnx.defs.has(node.op_type, opset_of(original)):
             node.domain = _ASIDE
+    if opset_of(original) < _OLDEST_PARSED:
+        _align_broadcasts(model)
     model = onnx.version_converter.convert_version(model, opset)
     for node in all_nodes(model.graph):
         if node.domain == _ASIDE:
@@ -59,3 +62,22 @@ def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     del model.opset_import[:]
     model.opset_import.extend([onnx.helper.make_opsetid("", opset), *foreign])
     return model
+
+
+def _align_broadcasts(model: onnx.ModelProto) -> None:
+    """Give an operand that is broadcast from `axis` its trailing axes. The converter cannot."""
+    facts, names, nodes = infer(model), Names(tensor_names(model.graph)), []
+    for node in model.graph.node:
+        given = {attribute.name: attribute for attribute in node.attribute}
+        shapes = [facts[name].shape for name in node.input if name]
+        if {"axis", "broadcast"} <= given.keys() and shapes[0] and shapes[1]:
+            rank, span = len(shapes[0]), len(shapes[1])
+            if axes := list(range(span, rank - given["axis"].i % rank)):
+                source, node.input[1] = node.input[1], names.fresh(node.input[1])
+                nodes.append(
+                    onnx.helper.make_node("Unsqueeze", [source], node.input[1:], axes=axes)
+                )
+            node.attribute.remove(given["axis"])
+        nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)

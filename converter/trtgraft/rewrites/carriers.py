@@ -7,6 +7,7 @@
 The rules in `numeric` have by now replaced the operators that would give other values in a carrier.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,15 @@ from trtgraft.core.arrays import Array, is_float
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.target import RTX
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.facts import Fact
 from trtgraft.graph.protos import numpy_type, onnx_type
-from trtgraft.graph.surgery import Node, Tensor, has_subgraphs, op_of, walk
+from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.numeric.groups import carried_tensors, tensors_of
 from trtgraft.rewrites.numeric.quantised.codes import IN_FLOAT
 from trtgraft.rewrites.numeric.quantised.linear import PAIR, feeds_convolution, in_float
 from trtgraft.rewrites.numeric.short_floats import rounded
-from trtgraft.rewrites.numeric.types import CARRIERS, SHORT_FLOATS, is_exact_cast, limits
+from trtgraft.rewrites.numeric.types import CARRIERS, SHORT_FLOATS, iinfo, is_exact_cast, limits
 from trtgraft.rewrites.numeric.weights import new_weights
 
 _WRAPPING_OPS = {
@@ -83,13 +85,33 @@ def _carry_all(context: Context) -> None:
     for name, dtype in was.items():
         if surgery.facts[name].dtype == dtype:
             surgery.retype(name, CARRIERS[dtype])
-    for name in dict.fromkeys(t.name for t in (*surgery.graph.inputs, *surgery.graph.outputs)):
-        if name in was:
-            change = InterfaceChange(name, "retyped", CARRIERS[was[name]].name)
-            context.interface_changes.append(change)
     if np.dtype(np.float64) in was.values():
         context.warnings.append(_FLOAT64_WARNING)
     context.apply("carrier", None, lambda b: _carry(b, was, context))
+    graph = surgery.graph
+    for index, tensor in enumerate(graph.inputs):
+        if was.get(tensor.name) == np.uint8 and not any(tensor is y for y in graph.outputs):
+            del was[tensor.name]
+            graph.inputs[index] = _byte_input(surgery, tensor)
+    for name in dict.fromkeys(t.name for t in (*graph.inputs, *graph.outputs)):
+        if name in was:
+            change = InterfaceChange(name, "retyped", CARRIERS[was[name]].name)
+            context.interface_changes.append(change)
+
+
+def _byte_input(surgery: Surgery, carried: Tensor) -> Tensor:
+    """An image stays a quarter of the size to upload: TensorRT can cast bytes, if only to float."""
+    name, fact = carried.name, surgery.fact(carried)
+    carried.name = surgery.names.fresh(name)
+    surgery.facts[carried.name] = fact
+    surgery.retype(name, np.dtype(np.uint8))
+    between = surgery.new_variable(surgery.names.fresh(name), Fact(np.dtype("f4"), fact.shape))
+    chain = [gs.Variable(name), between, carried]
+    for index, (source, result) in enumerate(pairwise(chain)):
+        to = onnx_type(surgery.fact(result).dtype)
+        cast = onnx.helper.make_node("Cast", [], [], surgery.names.fresh(f"{name}/Cast"), to=to)
+        surgery.graph.nodes.insert(index, surgery.new_node(cast, [source], [result]))
+    return chain[0]
 
 
 def _carry_constants(context: Context, was: dict[str, Any]) -> None:
@@ -197,6 +219,8 @@ def _cast(b: Builder, source: Any, result: Any) -> Value:
     if x.dtype is not None and is_float(x.dtype):
         x = x.to(np.float32)
         x = b.Where(x < 2.0**63, x, x - 2.0**64) if result == np.uint64 else x
+        if iinfo(result).bits < 8:  # undefined beyond the range; onnx.reference gives 0
+            x = b.Where((x >= limits(result)[0]) & (x <= limits(result)[1]), x, 0)
         x = x.to(CARRIERS[result])
     return _wrap(x if x.dtype == np.int32 else x.to(np.int64), result)
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from tests.support import prove
+from tests.support import convert, prove
 from trtgraft.graph.protos import onnx_type
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -44,3 +44,9 @@ def model_of(body, inputs, outputs, opset=18, dynamic=None, **constants):
 def check(folder, level, body, inputs, outputs=None, **rest):
     model = model_of(body, inputs, outputs or {"y": "float32"}, **rest)
     return prove(model, folder, level, inputs=inputs)
+
+
+def computed(folder, level, body, inputs, outputs, **rest):
+    """For forms that ONNX Runtime lacks or rounds: the outputs in the model's own types."""
+    proof = convert(model_of(body, inputs, outputs, **rest), folder, level, inputs=inputs)
+    return {name: y.astype(outputs[name]) for name, y in proof.run(inputs).items()}

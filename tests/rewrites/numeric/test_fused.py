@@ -105,6 +105,30 @@ def test_a_convolution_with_its_residual(activation, tmp_path):
     check(tmp_path, "graph", body, {"x": floats(1, 2, 4, 4)}, w=floats(2, 2, 3, 3), b=floats(2))
 
 
+def grouped_attention(options, new, lengths, level, folder):
+    past = max(lengths) - new
+    inputs = {"q": floats(2, new, 64), "k": floats(2, new, 32), "v": floats(2, new, 32, seed=1)}
+    inputs |= {"ks": floats(2, 2, past, 16), "vs": floats(2, 2, past, 16, seed=1)}
+    inputs |= {"last": np.int32(lengths) - 1, "total": np.int32(max(lengths))}
+    body = f"""y, z, u = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{options}>
+        (q, k, v, ks, vs, last, total, cos, sin)"""
+    tables = {"cos": floats(16, 8), "sin": floats(16, 8, seed=1)}
+    check(folder, level, body, inputs, dict.fromkeys("yzu", "float32"), **tables)
+
+
+@pytest.mark.parametrize(("new", "lengths"), [(5, [5, 5]), (1, [7, 4])])
+@pytest.mark.parametrize(
+    "options",
+    ["", ", do_rotary = 1, rotary_interleaved = 1", ", local_window_size = 2, softcap = 0.5"],
+)
+def test_grouped_attention(options, new, lengths, tmp_path):
+    grouped_attention(options, new, lengths, "graph", tmp_path)
+
+
+def test_grouped_attention_builds(level, tmp_path):
+    grouped_attention(", do_rotary = 1", 1, [7, 4], level, tmp_path)
+
+
 def test_an_opset_is_raised_around_an_operator_that_onnx_lacks(level, tmp_path):
     body = """n = SimplifiedLayerNormalization<epsilon = 0.01, axis = -1>(x, gamma)
         y = com.microsoft.SkipLayerNormalization(n, x, gamma, beta)"""

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rewrites.numeric.models import INTEGERS, check, integers, model_of
-from tests.support import convert
+from tests.rewrites.numeric.models import INTEGERS, check, computed, integers
 from trtgraft.graph.protos import onnx_type
 
 BITS = """both = BitwiseAnd(a, b) either = BitwiseOr(a, b) one = BitwiseXor(a, b)
@@ -25,12 +24,6 @@ def test_bit_operations(kind, mask, tmp_path):
 @pytest.mark.parametrize("kind", ["uint8", "int32", "uint64"])
 def test_bit_operations_build(kind, level, tmp_path):
     bit_operations(kind, -0x0FF1, level, tmp_path)
-
-
-def computed(folder, level, body, inputs, outputs, **rest):
-    """For forms that ONNX Runtime lacks or rounds: the outputs in the model's own types."""
-    proof = convert(model_of(body, inputs, outputs, **rest), folder, level, inputs=inputs)
-    return {name: y.astype(outputs[name]) for name, y in proof.run(inputs).items()}
 
 
 def shifts(kind, level, folder):

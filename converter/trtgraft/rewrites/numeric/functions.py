@@ -12,8 +12,10 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.infer import infer_node
 from trtgraft.graph.opsets import OpsetTooOldError
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, subgraphs_of
+from trtgraft.graph.surgery import walk
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
 
@@ -23,6 +25,8 @@ _LAYERS = {
     *("LogSoftmax", "PRelu", "Relu", "Selu", "Softmax", "Softplus", "Softsign", "ThresholdedRelu"),
 }
 _UNFIT_BODIES = {"Bernoulli", "Range", "SequenceMap"}  # the first is inverted; the others loop
+_FOLDED_OPSET = 24
+_NEWEST_PARSED_OPSET = 24
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64}
 
 Scope = MutableMapping[str, Value | None]
@@ -42,7 +46,10 @@ def expand(b: Builder) -> Outcome:
     attributes = {name: a.default_value for name, a in schema.attributes.items()}
     attributes = {name: a for name, a in attributes.items() if a.type}
     attributes |= {attribute.name: attribute for attribute in node.attribute}
-    scope: Scope = dict(zip(body.input, b.inputs(), strict=False))
+    # A body may hold the nodes of a graph attribute, which read the model's own tensors.
+    inner = (node for graph in b.node.subgraphs() for node in walk(graph))
+    scope: Scope = {t.name: b.value(t) for node in inner for t in node.inputs if t.name}
+    scope.update(zip(body.input, b.inputs(), strict=False))
     wanted = [name if b.is_used(index) else "" for index, name in enumerate(body.output)]
     _emit(b, _needed(body.node, wanted), scope, attributes)
     return [scope.get(name) for name in wanted], "expanded through its ONNX function"
@@ -142,7 +149,16 @@ def _plain_node(b: Builder, node: onnx.NodeProto, operands: list[Any]) -> list[V
     if axes and not _has_axes_attribute(node.op_type, b.surgery.opset):  # in an older body
         operands = [*operands, list(axes.ints)]
         node.attribute.remove(axes)
-    return b.emit_like(node, operands, len(node.output))
+    return _folded(b, node, operands) or b.emit_like(node, operands, len(node.output))
+
+
+def _folded(b: Builder, node: onnx.NodeProto, operands: list[Any]) -> list[Value]:
+    """ONNX Runtime folds nothing in an opset newer than itself, and a body's Ifs need that."""
+    if b.surgery.opset <= _FOLDED_OPSET or not all(isinstance(x, Value) for x in operands):
+        return []
+    known = {name: x.fact for name, x in zip(node.input, operands, strict=True)}
+    facts = infer_node(node, known, _FOLDED_OPSET)
+    return [b.constant(f.value) for f in facts] if all(f.value is not None for f in facts) else []
 
 
 @cache
@@ -164,7 +180,44 @@ def _expand_unless_layer(b: Builder) -> Outcome:
     return expand(b)
 
 
+@cache
+def _recent_attributes() -> dict[str, dict[str, onnx.AttributeProto]]:
+    """By operator, the defaults of the attributes that it gained after the parser was written."""
+    recent = {}
+    for schema in onnx.defs.get_all_schemas():
+        if not schema.domain and onnx.defs.has(schema.name, _NEWEST_PARSED_OPSET):
+            old = onnx.defs.get_schema(schema.name, _NEWEST_PARSED_OPSET).attributes
+            if new := {k: a.default_value for k, a in schema.attributes.items() if k not in old}:
+                recent[schema.name] = new
+    return recent
+
+
+def _ignored_attribute(b: Builder) -> str | None:
+    defaults, value = _recent_attributes()[b.node.op], onnx.helper.get_attribute_value
+    given = (a for a in b.surgery.proto_of(b.node).attribute if a.name in defaults)
+    return next((a.name for a in given if value(a) != value(defaults[a.name])), None)
+
+
+def _honour_attributes(b: Builder) -> Outcome:
+    if (name := _ignored_attribute(b)) is None:
+        return None, ""
+    outcome = (None, "") if b.node.op in _UNFIT_BODIES else expand(b)
+    if outcome[0] is None:
+        raise CannotLowerError(
+            f"TensorRT would ignore its attribute `{name}`; export the model at opset "
+            f"{_NEWEST_PARSED_OPSET} or earlier"
+        )
+    return outcome
+
+
 RULES = (
+    Rule(
+        "recent-attribute",
+        set(_recent_attributes()),
+        "Expands or refuses a node with an attribute that is newer than the parser.",
+        _honour_attributes,
+        lambda b: _ignored_attribute(b) is not None,
+    ),
     Rule(
         "function",
         _defined_by_functions() - _LAYERS - _UNFIT_BODIES,

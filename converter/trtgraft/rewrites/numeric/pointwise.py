@@ -11,12 +11,14 @@ import onnx
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.protos import onnx_type
+from trtgraft.graph.surgery import Node, op_of
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.numeric.types import CARRIERS, widened
+from trtgraft.rewrites.numeric.types import CARRIERS, is_half, widened
 from trtgraft.rewrites.rule import Rule
 
 _SERIES_RANGE = 0.25  # within it, these series are exact to FP32
 _ONE_AXIS_SOFTMAX_OPSET = 13
+_LONGEST_AXIS_BITS = 31
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
@@ -50,6 +52,38 @@ def _log_softmax(b: Builder) -> Outcome:
     shifted = x - b.reduce("ReduceMax", x, axes, keep=True)
     y = shifted - b.Log(b.reduce("ReduceSum", b.Exp(shifted), axes, keep=True))
     return y.to(b.input(0).dtype), "shifted by its maximum, since the layer underflows to -inf"
+
+
+def _half_sum(b: Builder) -> Node | None:
+    sums = (node for node in b.node.inputs[0].inputs if op_of(node) == "ReduceSum")
+    return next(sums, None) if is_half(b.input(0).dtype) else None
+
+
+def _log_of_sum(b: Builder) -> Outcome:
+    """In a half type the sum overflows, or rounds to 1 and loses a small logarithm."""
+    if (source := _half_sum(b)) is None:
+        return None, ""
+    terms, *axes = (b.value(tensor) for tensor in source.inputs if tensor.name)
+    total = b.repeat(widened(terms), *axes, like=b.surgery.proto_of(source))
+    return b.Log(total).to(terms.dtype), "summed in FP32, as ONNX Runtime does"
+
+
+def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
+    high, low = b.Where(x < y, y, x), b.Where(x < y, x, y)
+    total = b.Where(b.IsInf(high), high, high + b.Log1p(b.Exp(low - high)))
+    return b.Where(b.IsNaN(y), y, total)
+
+
+def _log_cum_sum_exp(b: Builder) -> Outcome:
+    x = widened(b.input(0))
+    axis = b.attribute("axis", 0) % b.rank(x)
+    length = (x.fact.shape or ())[axis]
+    places = b.arange(b.size(x, axis))
+    for step in range(_LONGEST_AXIS_BITS if length is None else max(length - 1, 0).bit_length()):
+        earlier = b.Gather(x, b.at_least(places - (1 << step), 0), axis=axis)
+        has_earlier = b.reshape(places >= 1 << step, [-1, *[1] * (b.rank(x) - 1 - axis)])
+        x = b.Where(has_earlier, _log_add_exp(b, x, earlier), x)
+    return x.to(b.input(0).dtype), "a scan in doubling steps"
 
 
 def _has_floats(b: Builder) -> bool:
@@ -92,6 +126,14 @@ RULES = (
         _log_softmax,
         _has_floats,
     ),
+    Rule(
+        "half-log-sum",
+        {"Log"},
+        "Takes the logarithm of a half-precision sum in FP32.",
+        _log_of_sum,
+        lambda b: _half_sum(b) is not None,
+    ),
+    Rule("log-cumsum-exp", {"LogCumSumExp"}, "A scan in doubling steps.", _log_cum_sum_exp),
     Rule(
         "float-remainder",
         {"Mod"},

@@ -13,7 +13,7 @@ from trtgraft.rewrites.numeric.types import finfo
 from trtgraft.rewrites.rule import Rule, always
 
 _WHY = "taken apart into products and a softmax"
-_UNFUSED = "convert the model as it was before ONNX Runtime's optimiser"
+UNFUSED = "convert the model as it was before ONNX Runtime's optimiser"
 
 
 def split_heads(b: Builder, x: Value, heads: Value | int) -> Value:
@@ -36,7 +36,7 @@ def _allowed(b: Builder, mask: Value, q: Value, k: Value) -> Value:
     """Which keys each query may see, shaped to broadcast over the scores."""
     rank, batch = b.rank(mask), b.size(q, 0)
     if rank == 4:
-        raise CannotLowerError(f"ONNX Runtime has no CPU form of its 4-D mask; {_UNFUSED}")
+        raise CannotLowerError(f"ONNX Runtime has no CPU form of its 4-D mask; {UNFUSED}")
     if rank > 1:
         allowed = b.unsqueeze(mask > 0, 1)
         return b.unsqueeze(allowed, 1) if rank == 2 else allowed
@@ -70,7 +70,7 @@ def _self_attention(b: Builder, projected: Value, operands: list[Value | None]) 
     mask, past, bias = operands
     for option in ("do_rotary", "past_present_share_buffer"):
         if b.attribute(option):
-            raise CannotLowerError(f"ONNX Runtime has no CPU form of its `{option}`; {_UNFUSED}")
+            raise CannotLowerError(f"ONNX Runtime has no CPU form of its `{option}`; {UNFUSED}")
     sizes = b.attribute("qkv_hidden_sizes")
     width = sizes[0] if sizes else b.size(projected, 2) / 3
     q, k, v = (
@@ -113,7 +113,7 @@ def _unpacked(b: Builder) -> list[Value]:
 
 def _multi_head(b: Builder) -> Outcome:
     if b.optional(8) or b.optional(9) or b.is_used(3):
-        raise CannotLowerError(f"it shares a cache or returns its scores; {_UNFUSED}")
+        raise CannotLowerError(f"it shares a cache or returns its scores; {UNFUSED}")
     parts = _unpacked(b)
     if bias := b.optional(3):
         width = b.size(parts[0], 2)
