@@ -11,7 +11,8 @@ from google.protobuf.message import DecodeError
 from trtgraft.core.errors import ConversionError, InputError, first_line
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.graph import weights
-from trtgraft.graph.protos import spec_of
+from trtgraft.graph.infer import infer
+from trtgraft.graph.protos import onnx_type, spec_of
 from trtgraft.graph.tidy import tensor_names, tidy
 
 _LOOKALIKES = {
@@ -52,6 +53,7 @@ def load_model(path: Path, folder: Path) -> Model:
     # A message keeps the memory of cleared fields; a copy does not.
     proto = inline_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
     _check_interface(proto)
+    _type_the_outputs(proto)
     return Model(proto, folder, digest.hexdigest())
 
 
@@ -81,6 +83,14 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
         ) from None
     tidy(proto)
     return proto
+
+
+def _type_the_outputs(proto: onnx.ModelProto) -> None:
+    """ONNX Runtime infers an output's type where it is left out, and the parser does not."""
+    if untyped := [info for info in proto.graph.output if not info.type.tensor_type.elem_type]:
+        facts = infer(proto)
+        for info in (info for info in untyped if facts[info.name].dtype is not None):
+            info.type.tensor_type.elem_type = onnx_type(facts[info.name].dtype)
 
 
 def _check_interface(proto: onnx.ModelProto) -> None:

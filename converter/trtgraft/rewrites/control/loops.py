@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.bodies import call, subgraph, with_graphs
-from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import SHAPE_OPERANDS, ancestors
 from trtgraft.graph.infer import Facts, infer
@@ -26,6 +26,10 @@ NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
 _FEW_NODES, _MOST_NODES = 1024, 50_000  # of an unrolled loop
 _COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
 _SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
+_GROWS = (
+    "a state changes its shape, and the number of iterations is not a small constant; "
+    "keep the state in a tensor of fixed size"
+)
 
 
 def lower_loops(context: Context) -> None:
@@ -33,7 +37,7 @@ def lower_loops(context: Context) -> None:
     if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
         model = surgery.export()
         estimates = [infer(model, example) for example in context.settings.examples or [{}]]
-        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower())
+        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(context))
 
 
 def scan_outputs(loop: Node) -> Sequence[Tensor]:
@@ -51,7 +55,7 @@ class _Loop:
         self._states = [b.value(tensor) for tensor in b.node.inputs[2:]]
         self._unstable = [index for index in range(len(self._states)) if self._changes_shape(index)]
 
-    def lower(self) -> Outcome:
+    def lower(self, context: Context) -> Outcome:
         appends = {index: node for index in self._unstable if (node := self._appender(index))}
         only_appends = len(appends) == len(self._unstable)
         if self._unstable or self._sizes_follow_iterations():
@@ -59,10 +63,8 @@ class _Loop:
             if (unrolled := self._unrolled(_FEW_NODES if few else _MOST_NODES)) is not None:
                 return unrolled, "unrolled, since shapes change from one iteration to the next"
         if not only_appends:
-            raise CannotLowerError(
-                "a state changes its shape, and the number of iterations is not a small constant; "
-                "keep the state in a tensor of fixed size"
-            )
+            context.decide(self._b.node, "loop", "refused", _GROWS)
+            return None, ""
         return self._rebuilt(appends)
 
     def _changes_shape(self, index: int) -> bool:

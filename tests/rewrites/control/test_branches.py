@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import trtgraft
+from tests.support import convert, prove
+
+
+def squeezed(nodes, output="float[a,b] y"):
+    """As PyTorch exports `x.squeeze(1)` on a dynamic axis."""
+    return f"""(float[2,n,4] x) => ({output}) <int64 one = {{1}}, int64[1] axes = {{1}}> {{
+        shape = Shape(x) size = Gather(shape, one) is_one = Equal(size, one)
+        t = If(is_one) <then_branch = p () => (u) {{ u = Squeeze(x, axes) }},
+                        else_branch = q () => (v) {{ v = Identity(x) }}>
+        {nodes} }}"""
+
+
+def test_readers_move_into_branches_of_unlike_rank(level, tmp_path):
+    proof = prove(squeezed("r = Relu(t) y = Flatten(r)"), tmp_path, level, dims={"n": "1:2:3"})
+    assert "If" in proof.ops
+
+
+@pytest.mark.parametrize("sizes", ["1", "2:3:5"])
+def test_a_condition_that_the_profile_decides(sizes, level, tmp_path):
+    assert "If" not in prove(squeezed("y = Relu(t)", "y"), tmp_path, level, dims={"n": sizes}).ops
+
+
+def test_outside_the_profile_that_graph_fails_and_is_not_wrong(tmp_path):
+    proof = prove(squeezed("y = Relu(t)", "y"), tmp_path, dims={"n": "2:3:5"})
+    with pytest.raises(Exception, match="Reshape"):
+        proof.run({"x": np.ones((2, 1, 4))})
+
+
+@pytest.mark.builds
+def test_an_output_of_two_ranks_is_refused_with_the_way_out(tmp_path):
+    with pytest.raises(trtgraft.Error, match=r"If 'If_t': its branches differ in rank.*--dim"):
+        convert(squeezed("y = Relu(t)", "y"), tmp_path, "build", dims={"n": "1:2:3"})
+
+
+def test_a_constant_condition_leaves_one_branch_with_its_noise(tmp_path):
+    text = """(float[3] x) => (float[3] y) <bool no = {0}> {
+        y = If(no) <then_branch = p () => (u) { u = RandomNormalLike(x) },
+                    else_branch = q () => (v) { v = RandomUniformLike(x) }> }"""
+    assert "If" not in prove(text, tmp_path).ops
