@@ -59,8 +59,10 @@ def test_a_rewritten_model_converts_again(tmp_path):
 
 
 def test_each_operator_that_takes_a_size(level, tmp_path):
-    text = """(float[6] x, float[2] ends) => (float[a] cut, float[b] steps, float[c] padded, float[d,2] tiled)
-        <int64[1] two = {2}, int64[1] back = {-1}, int64[1] z = {0}, int64 first = {0}, int64 second = {1}, float tenth = {0.25}> {
+    text = """(float[6] x, float[2] ends)
+        => (float[a] cut, float[b] steps, float[c] padded, float[d,2] tiled)
+        <int64[1] two = {2}, int64[1] back = {-1}, int64[1] z = {0}, int64 first = {0},
+            int64 second = {1}, float tenth = {0.25}> {
         peak = ArgMax(x)
         stop = Sub(peak, two)
         cut = Slice(x, peak, stop, z, back)

@@ -4,8 +4,9 @@ import pytest
 import trtgraft
 from tests.support import convert, parse, prove
 
-CONSTANTS = """<bool go = {1}, int64 many = {40}, int64 few = {3}, int64 zero = {0}, int64 one = {1},
-    float nine = {9}, int64[1] first = {0}, int64[1] step = {1}, float[1,4] start = {1, 2, 3, 4}>"""
+CONSTANTS = """<bool go = {1}, int64 many = {40}, int64 few = {3}, int64 zero = {0},
+    int64 one = {1}, float nine = {9}, int64[1] first = {0}, int64[1] step = {1},
+    float[1,4] start = {1, 2, 3, 4}>"""
 DIMS = {"n": "1:5:30"}
 LENGTH = "shape = Shape(x) n = Gather(shape, zero)"
 
@@ -15,8 +16,10 @@ def model(outputs, nodes, inputs="float[n,4] x"):
 
 
 def until_nine(count):
-    nodes = f"""last, trace = Loop({count}, go, x) <body = b (int64 i, bool c, float[1] v) => (more, w, row) {{
-        w = Add(v, x) row = Cast<to = 1>(i) top = ReduceMax<keepdims = 0>(w) more = Less(top, nine) }}>"""
+    nodes = f"""last, trace = Loop({count}, go, x) <body = b (int64 i, bool c, float[1] v)
+        => (more, w, row) {{
+        w = Add(v, x) row = Cast<to = 1>(i) top = ReduceMax<keepdims = 0>(w)
+        more = Less(top, nine) }}>"""
     return model("float[1] last, float[k] trace", nodes, "float[1] x")
 
 
@@ -36,7 +39,8 @@ def test_a_loop_with_no_trip_count_is_bounded(level, tmp_path):
 def test_a_state_that_is_only_appended_to_needs_no_unrolling(level, tmp_path):
     nodes = f"""{LENGTH}
         y = Loop(n, go, start) <body = b (int64 i, bool c, float[a,4] v) => (d, w) {{
-            d = Identity(c) r = Gather(x, i) u = Unsqueeze(r, first) w = Concat<axis = 0>(v, u) }}>"""
+            d = Identity(c) r = Gather(x, i) u = Unsqueeze(r, first)
+            w = Concat<axis = 0>(v, u) }}>"""
     assert "Loop" in prove(model("float[m,4] y", nodes), tmp_path, level, dims=DIMS).ops
 
 
@@ -82,7 +86,8 @@ def test_an_unrolled_loop_keeps_its_noise(level, tmp_path):
 
 SEQUENCES = [
     "s = SplitToSequence<axis = 1>(x, few) y = SequenceAt(s, one)",
-    "s = SplitToSequence<axis = 1>(x) t = SequenceErase(s, one) y = ConcatFromSequence<axis = 0>(t)",
+    """s = SplitToSequence<axis = 1>(x) t = SequenceErase(s, one)
+       y = ConcatFromSequence<axis = 0>(t)""",
     """a = Neg(x) s = SequenceConstruct(x, a) t = SequenceInsert(s, a, zero)
        y = ConcatFromSequence<axis = -1, new_axis = 1>(t)""",
     """s = SplitToSequence(x) n = SequenceLength(s) i = Sub(n, one) y = SequenceAt(s, i)""",

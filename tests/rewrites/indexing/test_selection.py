@@ -87,7 +87,8 @@ def test_scatters_with_repeated_and_negative_indices(reduction, kind, tmp_path):
 
 @pytest.mark.parametrize("features", [8, 5])
 def test_a_graph_network_sorts_each_edge_once(features, level, tmp_path):
-    text = f"""(float[50,8] x, int64[e,1] target, float[e,{features}] messages) => (float[50,8] y) {{
+    text = f"""(float[50,8] x, int64[e,1] target, float[e,{features}] messages)
+        => (float[50,8] y) {{
         shape = Shape(messages)
         index = Expand(target, shape)
         y = ScatterElements<reduction = "add">(x, index, messages) }}"""
