@@ -56,16 +56,21 @@ def test_a_padded_cache_with_dynamic_sizes(level, tmp_path):
     lowered("Attention", model, tmp_path, level, inputs=feeds)
 
 
+HALVES = "float16[1,4,16,64] q, float16[1,2,32,64] k, float16[1,2,32,64] v"
+
+
 def test_the_fused_layer_is_kept_where_it_builds(level, tmp_path):
-    inputs = "float16[1,4,16,64] q, float16[1,2,32,64] k, bool[16,32] mask"
-    model = model_of(
-        inputs, "y0 = Attention<is_causal = 1>(q, k, k) y1 = Attention(q, k, k, mask)", 23
-    )
-    mask = np.arange(512).reshape(16, 32) > 70
-    feeds = {"q": noise(1, 4, 16, 64), "k": noise(1, 2, 32, 64), "mask": mask}
+    nodes = "inner = Attention<is_causal = 1>(q, k, k) y = Attention(inner, v, v, mask)"
+    model = model_of(HALVES, nodes, 23, mask=np.arange(512).reshape(16, 32) > 70)
+    feeds = {"q": noise(1, 4, 16, 64), "k": noise(1, 2, 32, 64), "v": noise(1, 2, 32, 64, seed=1)}
     proof = prove(model, tmp_path, level, inputs=feeds)
     assert proof.ops.count("Attention") == 2
-    assert not proof.run(feeds)["y1"][:, :, :2].any()
+    assert not proof.run(feeds)["y"][:, :, :2].any()
+
+
+def test_two_that_share_their_inputs_build(level, tmp_path):
+    nodes = "y0 = Attention(q, k, v) y1 = Attention<is_causal = 1>(q, k, v)"
+    assert prove(model_of(HALVES, nodes, 23), tmp_path, level).ops.count("Attention") == 1
 
 
 @pytest.mark.skipif(not onnx.defs.has("LinearAttention"), reason="this release of ONNX lacks it")

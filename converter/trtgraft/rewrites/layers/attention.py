@@ -127,12 +127,19 @@ def _head_size(b: Builder, index: int, count: str) -> int | None:
     return shape[-1] // (b.attribute(count, 1) if len(shape) == 3 else 1)
 
 
+def _shares_an_input(b: Builder) -> bool:
+    """TensorRT-RTX 1.7's builder crashes on two such layers that read one tensor."""
+    readers = (reader for tensor in b.node.inputs[:_MASK] for reader in tensor.outputs)
+    return any(reader.op == "Attention" and reader is not b.node for reader in readers)
+
+
 def _suits_the_layer(b: Builder) -> bool:
     q, k, mask = b.input(0), b.input(1), b.optional(_MASK)
     sizes = {_head_size(b, 0, "q_num_heads"), _head_size(b, 2, "kv_num_heads")}
     extras = (
         any(b.inputs()[_PAST_KEY:])
         or len(b.node.outputs) > 1
+        or _shares_an_input(b)
         or b.attribute("softcap", 0.0)
         or b.attribute("softmax_precision")
         or max(b.attribute(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
