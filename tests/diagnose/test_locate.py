@@ -20,21 +20,25 @@ AMPLIFIER = """(float[64] x) => (float[64] y) <float big = {1e4}, float gain = {
     a = Tanh(x)  b = Mul(a, gain)  c = Mul(b, big)  d = Sin(c)  y = Neg(d) }"""
 
 
-def search(folder, model, fault, budget=99):
-    """`fault` turns a variant of the model into the graph that runs in its place."""
+def search(folder, model, fault, budget=99, rewrite=lambda variant: variant):
+    """`fault` turns a variant of the model into the graph that runs in its place. `rewrite` is
+    the part of that which the CPU would show too."""
     pipeline = open_pipeline(model, folder)
     model, [case], runs = pipeline.model, pipeline.cases, []
 
+    def on_cpu(variant):
+        return Oracle(repaired(rewrite(variant), model.folder), model.folder).run(case.feeds)
+
     def trace(variant):
         runs.append(variant)
-        return Oracle(repaired(fault(variant), model.folder), model.folder).run(case.feeds)
+        return on_cpu(fault(variant))
 
     examiner = Examiner(
         model, Validator(model, [case], Options()), case, "tf32", [s.name for s in model.outputs]
     )
     outputs = trace(model.proto)
     assert examiner.wrong_outputs(outputs)
-    location = locate(examiner, model.proto, outputs, trace, lambda: len(runs) < budget)
+    location = locate(examiner, model.proto, outputs, trace, on_cpu, lambda: len(runs) < budget)
     tell_location(report := Report("diagnose", "m"), location, examiner.wiring)
     return report, len(runs)
 
@@ -80,6 +84,16 @@ def test_a_harmless_fault_is_not_blamed_for_a_later_one(tmp_path):
         a = Tanh(x)  b = Sign(a)  c = Mul(b, x)  d = Cos(c)  y = Neg(d) }"""
     report, _ = search(tmp_path, model, edited(("= Tanh", "= Erf"), ("= Cos", "= Sin")))
     assert (report.diagnosis.node, report.details["also wrong for their inputs"]) == ("Cos_d", "a")
+
+
+@pytest.mark.parametrize("in_the_rewrite", [False, True])
+def test_a_tensor_to_which_a_rewrite_gave_another_meaning_is_not_blamed(tmp_path, in_the_rewrite):
+    model = """(float[64] x) => (float[64] y) {
+        a = Exp(x)  b = Reciprocal(a)  c = Cos(b)  y = Neg(c) }"""
+    same, wrong = [("a = Exp", "a = Neg"), ("b = Reciprocal", "b = Exp")], [("= Cos", "= Sin")]
+    fault, rewrite = ([], same + wrong) if in_the_rewrite else (wrong, same)
+    report, _ = search(tmp_path, model, edited(*fault), rewrite=edited(*rewrite))
+    assert (report.diagnosis.node, report.diagnosis.first_divergent) == ("Cos_c", "c")
 
 
 def test_a_fault_that_needs_fusion_is_narrowed_to_the_fused_nodes(tmp_path):

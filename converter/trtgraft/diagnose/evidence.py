@@ -24,6 +24,7 @@ from trtgraft.validate.upstream import MAY_USE_TF32
 from trtgraft.validate.validator import Validator
 
 _ONE_ROUNDING = 2.0**-24
+_AGREEMENT = 1e-6  # of the signal
 _NOTABLE_GAIN = 10
 _MOST_SUSPECTS = 8
 
@@ -64,6 +65,20 @@ class Examiner:
         return [
             r.output for r in check.outputs if r.verdict == FAILED and r.output in self._watched
         ]
+
+    def harmless(self, trace: Feeds) -> set[str]:
+        """In a trace from the CPU, the tensors whose difference reaches no wrong output.
+
+        A rewrite may keep a tensor's name and change its meaning, and make up for that further on.
+        """
+        wiring = self.wiring
+        seen = [name for name in wiring.producer if name in trace]
+        reference = self._run(wiring.showing(seen), {})
+        shares = {name: _share(self._drift(name, trace, reference)) for name in seen}
+        agreeing = {name for name in seen if shares[name] <= _AGREEMENT}
+        harmful = set(wiring.behind(self.wrong_outputs(trace), agreeing))
+        apart = (name for name in seen if shares[name] > DEFAULT_RTOL["fp32"])
+        return {name for name in apart if wiring.producer[name] not in harmful}
 
     def examine(self, trace: Feeds) -> Finding:
         wiring = self.wiring
@@ -147,10 +162,7 @@ class Examiner:
     def _amplifier(self, drift: dict[str, Comparison], first: str | None) -> Finding:
         """No node is at fault. Find the one across which the error grows most."""
         wiring = self.wiring
-        shares = {
-            name: 1.0 if result.max_error is None else result.max_error / (result.signal or 1.0)
-            for name, result in drift.items()
-        }
+        shares = {name: _share(result) for name, result in drift.items()}
         gains = {}
         for name in (name for name, result in drift.items() if result.verdict == FAILED):
             read = (n for index in wiring.behind([name], drift) for n in wiring.reads[index])
@@ -160,3 +172,8 @@ class Examiner:
         if worst is None or gains[worst] < _NOTABLE_GAIN:
             return Finding(first)
         return Finding(first, None, tuple(wiring.behind([worst], drift)), (worst, gains[worst]))
+
+
+def _share(result: Comparison) -> float:
+    """The error over the signal, or all of it for a difference that has no size."""
+    return 1.0 if result.max_error is None else result.max_error / (result.signal or 1.0)

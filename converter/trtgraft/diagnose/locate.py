@@ -6,6 +6,7 @@ those that do neither are kept, until only the few that cannot be shown hide any
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx
@@ -34,6 +35,7 @@ def locate(
     subject: onnx.ModelProto,
     outputs: Feeds,
     trace_of: Tracer,
+    trace_on_cpu: Tracer,
     has_budget: Callable[[], bool] = lambda: True,
 ) -> Location:
     """`subject` is the graph that gave the wrong `outputs`. Its tensors have the model's names."""
@@ -41,6 +43,9 @@ def locate(
     shared = set(ours.data_tensors()) - set(ours.outputs)
     behind = set(theirs.behind(examiner.wrong_outputs(outputs)))
     candidates = [n for n in theirs.data_tensors() if n in shared and theirs.producer[n] in behind]
+    with suppress(Error, OracleError):
+        harmless = examiner.harmless(trace_on_cpu(ours.showing(candidates)))
+        candidates = [name for name in candidates if name not in harmless]
     shown: list[str] = []
     unshown: dict[str, str] = {}
     finding, suspects, pending = None, set(candidates), [candidates]

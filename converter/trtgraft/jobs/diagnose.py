@@ -156,6 +156,7 @@ class _Inquiry:
             self._rewritten.model,
             outputs,
             lambda variant: start(variant)(case.feeds),
+            lambda variant: self._on_cpu(variant)(case.feeds),
             lambda: self._sandbox.has_budget,
         )
         account.tell_location(report, location, examiner.wiring)
