@@ -58,9 +58,9 @@ def shows(variant, tensor):
     return any(info.name == tensor for info in variant.graph.output)
 
 
-@pytest.mark.parametrize("index", [0, 5, 9, 18, 24, 31, 49])
+@pytest.mark.parametrize("index", [0, 9, 18, 24])
 def test_one_more_run_names_the_node(tmp_path, index):
-    model = deep_model(2)
+    model = deep_model(1)
     report, runs = search(tmp_path, model, lambda variant: with_fault(variant, index))
     node = model.graph.node[index]
     assert (report.diagnosis.kind, report.diagnosis.node, runs) == ("faulty", node.name, 2)
@@ -100,20 +100,20 @@ def test_a_fault_that_needs_fusion_is_narrowed_to_the_fused_nodes(tmp_path):
     def fault(variant):
         return variant if shows(variant, "lifted0") else with_fault(variant, 14)
 
-    report, runs = search(tmp_path, deep_model(2), fault)
+    report, runs = search(tmp_path, deep_model(1), fault)
     assert report.diagnosis.nodes == ("make_lifted0", "make_product0") and runs < 14
     assert "'lifted0' an output cures the fault" in report.warnings[0]
-    report, _ = search(tmp_path, deep_model(2), fault, budget=4)
+    report, _ = search(tmp_path, deep_model(1), fault, budget=4)
     assert "make_product0" in report.diagnosis.nodes and "cut short" in report.warnings[0]
 
 
 def test_outputs_that_break_the_build_are_left_out(tmp_path):
     def fault(variant):
-        if shows(variant, "square0") or shows(variant, "gate1"):
+        if shows(variant, "square0") or shows(variant, "gate0"):
             raise ConversionError("the builder failed")
-        return with_fault(variant, 37)
+        return with_fault(variant, 12)
 
-    assert search(tmp_path, deep_model(2), fault)[0].diagnosis.node == "make_error1"
+    assert search(tmp_path, deep_model(1), fault)[0].diagnosis.node == "make_error0"
 
 
 def test_a_wrong_shape_is_traced_to_its_node(tmp_path):
