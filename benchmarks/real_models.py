@@ -42,16 +42,22 @@ def main(folder: Path) -> None:
     models = [path for name in DIMS if (path := folder / f"{name}.onnx").exists()]
     built = timing.in_parallel(convert, models)
     stocks = [timing.build_stock(m, r.profile) for m, (_, r) in zip(models, built, strict=True)]
-    engines = timing.in_parallel(timing.start, [plan for plan, _ in built] + stocks)
+    # Two loads of one plan can differ by several per cent, so each is loaded twice.
+    plans = [p for (ours, _), stock in zip(built, stocks, strict=True) for p in (ours, stock) * 2]
+    engines = timing.in_parallel(timing.start, plans)
     feeds = [opt_inputs(model, report) for model, (_, report) in zip(models, built, strict=True)]
-    pairs = list(zip(engines[: len(models)], engines[len(models) :], strict=True))
-    print("| Model | Passed | Worst error / signal | Ours, ms | Stock, ms | Ours / stock |")
-    print("|---|---|---|---|---|---|")
-    for model, (_, report), pair, inputs in zip(models, built, pairs, feeds, strict=True):
+    groups = [engines[start : start + 4] for start in range(0, len(engines), 4)]
+    print(
+        "| Model | Passed | Worst error / signal | Ours, ms | Stock, ms | Ours / stock | Stock / itself |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for model, (_, report), group, inputs in zip(models, built, groups, feeds, strict=True):
         results = [o for check in report.checks if check.level == "engine" for o in check.outputs]
         worst = max((o.max_error or 0) / o.signal for o in results if o.signal)
-        ours, stock = timing.race(pair, inputs)
+        times = timing.race(group, inputs)
+        ours, stock = min(times[::2]), min(times[1::2])
         figures = f"{worst:.1e} | {ours:.3f} | {stock:.3f} | {ours / stock:.3f}"
+        figures += f" | {max(times[1::2]) / stock:.3f}"
         print(f"| {model.stem} | {report.passed} | {figures} |")
     sys.exit(max(report.exit_status for _, report in built))
 

@@ -1,6 +1,6 @@
 """Fetch Xenova/all-MiniLM-L6-v2 and tokenise some sentences: python models/minilm.py out
 
-Writes minilm.onnx, and padded batches in minilm-inputs/. Needs the `dev` extra.
+Writes minilm.onnx, minilm-int8.onnx, and padded batches in minilm-inputs/. Needs the `dev` extra.
 """
 
 import shutil
@@ -50,3 +50,5 @@ def fetch(folder: Path) -> tuple[Path, Path]:
 
 if __name__ == "__main__":
     fetch(Path(sys.argv[1]))
+    quantised = hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx")
+    shutil.copyfile(quantised, Path(sys.argv[1]) / "minilm-int8.onnx")

@@ -16,7 +16,7 @@ VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # In the IPA that eSpeak NG writes, which is what the voice was trained on.
 SENTENCES = {
     "short": "həlˈoʊ.",  # noqa: RUF001
-    "usual": "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ə lˈeɪzi kˈæt.",  # noqa: RUF001
+    "usual": "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ə bˈɪɡ kˈæt.",  # noqa: RUF001
     "long": "ðɪs vˈɔɪs ɹˈʌnz æz wˈʌn plˈeɪn ˈɛndʒɪn, ænd ˈɛvɹi sˈæmpəl ɪz tʃˈɛkt bᵻfˈoːɹ ɪt ʃˈɪps.",  # noqa: RUF001
 }
 

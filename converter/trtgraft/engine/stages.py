@@ -128,7 +128,6 @@ class EngineStage:
             shape = self._output_shape(name)
             if any(size < 0 for size in shape):  # known only once the engine has run
                 known = False
-                context.set_tensor_address(name, 0)
                 context.set_output_allocator(name, self._allocator)
             else:
                 address = tensors.allocate(name, shape, spec.dtype, name in self._on_host)

@@ -25,6 +25,7 @@ _REDUCING = (
     "MatMul",
     "Gemm",
     "Einsum",
+    "Multinomial",
 )
 
 
