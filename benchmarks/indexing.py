@@ -36,8 +36,8 @@ def scatter(edges: int, nodes: int) -> Case:
         "i": RANDOM.integers(0, nodes, (edges, 1)),
         "u": RANDOM.integers(-3, 4, (edges, 64)).astype(float),
     }
-    text = f"""(float[{nodes},64] x, int64[{edges},1] i, float[{edges},64] u) => (float[{nodes},64] y)
-        {{ y = ScatterND<reduction = "add">(x, i, u) }}"""
+    text = f"""(float[{nodes},64] x, int64[{edges},1] i, float[{edges},64] u)
+        => (float[{nodes},64] y) {{ y = ScatterND<reduction = "add">(x, i, u) }}"""
     return f"ScatterND add, {edges} rows of 64", text, feeds
 
 
