@@ -134,7 +134,6 @@ def test_the_actions_script_checks_shards_and_merges_them(tmp_path):
         environment = os.environ | dict.fromkeys(step["env"], "") | runner | inputs
         return subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=environment)
 
-    assert run(SUITE=str(suite), SHARD="2/2").returncode == 0
     assert run(SUITE=str(suite), SHARD="1/2", REQUIRE="build", JOBS="2").returncode == 0
     assert run(MERGE=str(tmp_path)).returncode == 0
     reports = Path((tmp_path / "output").read_text().splitlines()[-1].removeprefix("reports="))

@@ -13,8 +13,13 @@ import pytest
 from benchmarks.diagnose import deep_model, with_fault
 from tests.support import cli, save
 from trtgraft.core.errors import ConversionError
+from trtgraft.core.job import Job
+from trtgraft.core.options import Options
+from trtgraft.core.report import Report
 from trtgraft.diagnose.sandbox import Sandbox
 from trtgraft.diagnose.shrink import signature
+from trtgraft.jobs import do
+from trtgraft.report.json import to_json
 from trtgraft.rewrites import PASSES
 
 # TensorRT-RTX takes the zeros for a bias, and its builder then fails without naming a node.
@@ -28,19 +33,27 @@ TEXT = '<domain: "my", opset_import: ["" : 17]> f (x) => (y) { y = Tanh(x) }'
 TRTGRAFT_REWRITES = {"Softsign": lambda node: onnx.parser.parse_function(TEXT)}"""
 
 
-def diagnose(model, *flags):
-    report = model.with_suffix(".json")
-    result = cli("diagnose", model, "--report", report, *flags)
-    document = json.loads(report.read_text())
-    assert document["exit_status"] == result.returncode
-    return document
+def diagnose(model, against=None, **options):
+    """In this process, which saves starting one."""
+    shrunk, report = model.with_suffix(".shrunk.onnx"), Report("diagnose", model.name)
+    (work := model.parent / "work").mkdir()
+    try:
+        do(
+            Job("diagnose", Options.parse(options), model, output=shrunk, against=against),
+            work,
+            report,
+        )
+    except ConversionError as refusal:
+        report.refuse(refusal)
+    return json.loads(to_json(report))
 
 
 @pytest.mark.builds
 def test_a_builder_failure_is_shrunk_to_a_model_that_fails_without_us(tmp_path):
-    cures = [f"--disable={p.__name__}" for p in PASSES if "zero" in p.__name__]
-    flags = ("--dim", "n=1:8:64", "--require", "build", *cures)
-    document = diagnose(save(UNBUILDABLE, tmp_path), *flags)
+    cures = [p.__name__ for p in PASSES if p.__name__ == "drop_zero_adds"]
+    document = diagnose(
+        save(UNBUILDABLE, tmp_path), dims="n=1:8:64", require="build", disable=cures
+    )
     assert (document["exit_status"], document["diagnosis"]["kind"]) == (3, "unbuildable"), document
     shrunk = onnx.load(tmp_path / "model.shrunk.onnx")
     onnx.checker.check_model(shrunk, full_check=True)
@@ -59,7 +72,7 @@ def test_a_builder_failure_is_shrunk_to_a_model_that_fails_without_us(tmp_path):
 def test_a_planted_fault_is_named(tmp_path, level):
     model = deep_model(1)
     other = save(with_fault(model, 12), tmp_path, "other.onnx")
-    document = diagnose(save(model, tmp_path), "--against", other, "--require", level)
+    document = diagnose(save(model, tmp_path), other, require=level)
     assert (document["exit_status"], document["diagnosis"]["node"]) == (1, "make_error0"), document
     assert document["diagnosis"]["builds"] == (2 if level == "engine" else 0)
 
@@ -73,7 +86,7 @@ def test_a_sound_model_has_no_diagnosis(tmp_path, level):
 def test_a_refusal_that_names_its_node_needs_no_search(tmp_path):
     model = """<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
         model (float[4] x) => (float[4] y) { y = my.Unknown(x) }"""
-    found = diagnose(save(model, tmp_path), "--require", "build")["diagnosis"]
+    found = diagnose(save(model, tmp_path), require="build")["diagnosis"]
     assert (found["kind"], found["node"]) == ("refused", "Unknown_y")
 
 

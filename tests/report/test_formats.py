@@ -140,7 +140,7 @@ def test_names_stay_text(name, capsys):
 def test_the_step_summary_is_added_to_and_stays_under_githubs_limit(tmp_path, monkeypatch):
     (path := tmp_path / "summary").write_text("earlier")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(path))
-    many = [model_report("é" * 400 + str(number)) for number in range(600)]
+    many = [model_report(str(number), output="é" * 9000) for number in range(30)]
     append_step_summary(suite_report(*many, model_report("bad", error=1)))
     text = path.read_text(encoding="utf-8")
     assert text.startswith("earlier\n") and "failed in y" in text and "Cut short" in text
