@@ -20,7 +20,6 @@ from trtgraft.diagnose.sandbox import Sandbox
 from trtgraft.diagnose.shrink import signature
 from trtgraft.jobs import do
 from trtgraft.report.json import to_json
-from trtgraft.rewrites import PASSES
 
 # TensorRT-RTX takes the zeros for a bias, and its builder then fails without naming a node.
 UNBUILDABLE = """(float[1,2,n] x) => (float[1,2,m] y) <float[2,2,1] w = {1, 2, 3, 4}> {
@@ -50,9 +49,8 @@ def diagnose(model, against=None, **options):
 
 @pytest.mark.builds
 def test_a_builder_failure_is_shrunk_to_a_model_that_fails_without_us(tmp_path):
-    cures = [p.__name__ for p in PASSES if p.__name__ == "drop_zero_adds"]
     document = diagnose(
-        save(UNBUILDABLE, tmp_path), dims="n=1:8:64", require="build", disable=cures
+        save(UNBUILDABLE, tmp_path), dims="n=1:8:64", require="build", disable="drop_zero_adds"
     )
     assert (document["exit_status"], document["diagnosis"]["kind"]) == (3, "unbuildable"), document
     shrunk = onnx.load(tmp_path / "model.shrunk.onnx")

@@ -108,7 +108,7 @@ class _Inquiry:
     def _on_cpu(self, model: onnx.ModelProto) -> _Runner:
         folder, rewritten = self._subject.model.folder, self._rewritten
         plain = inline_functions(model) if model.functions else model
-        oracle = Oracle(repaired(plain, folder, rewritten.streams), folder)
+        oracle = Oracle(repaired(plain, folder, rewritten.streams), folder, bounds=rewritten.bounds)
         carried = {c.tensor for c in rewritten.interface_changes if c.kind == "retyped"}
         types = {s.name: s.dtype for s in self._reference.model.outputs if s.name in carried}
         return lambda feeds: {
