@@ -55,7 +55,8 @@ def carry_missing_types(context: Context) -> None:
     if count := sum(decision.why.endswith(IN_FLOAT) for decision in context.decisions):
         context.warnings.append(
             f"{count} quantised nodes fall back to float, since TensorRT has no INT8 form for "
-            "them. They round as before, but are no faster than a float model."
+            "them. They are no faster than a float model, and they magnify TF32's rounding: "
+            "`--precision fp32` stays closer to ONNX Runtime."
         )
 
 

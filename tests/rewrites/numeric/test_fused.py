@@ -105,6 +105,17 @@ def test_a_convolution_with_its_residual(activation, tmp_path):
     check(tmp_path, "graph", body, {"x": floats(1, 2, 4, 4)}, w=floats(2, 2, 3, 3), b=floats(2))
 
 
+def test_quantised_embeddings(tmp_path):
+    tables = ("words", "places", "segments", "gamma", "beta")
+    codes = {name: integers("uint8", *CONSTANTS[name].shape, seed=len(name)) for name in tables}
+    codes |= {f"s{n}": np.float32(0.01 + n / 100) for n in range(5)}
+    codes |= {f"z{n}": np.uint8(100 + n) for n in range(5)}
+    body = f"""y, n = com.microsoft.QEmbedLayerNormalization
+        (ids, kept, {", ".join(tables)}, kept, s0, s1, s2, s3, s4, z0, z1, z2, z3, z4)"""
+    inputs = {"ids": INPUTS["ids"], "kept": KEPT}
+    check(tmp_path, "graph", body, inputs, {"y": "float32", "n": "int32"}, **codes)
+
+
 def grouped_attention(options, new, lengths, level, folder):
     past = max(lengths) - new
     inputs = {"q": floats(2, new, 64), "k": floats(2, new, 32), "v": floats(2, new, 32, seed=1)}

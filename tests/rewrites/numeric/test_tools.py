@@ -53,6 +53,18 @@ def test_quantised_dynamically_then_optimised(original, level, tmp_path):
     prove(model, tmp_path, level, inputs=INPUTS)
 
 
+def test_a_dynamically_quantised_lstm(level, tmp_path):
+    body = 'y, h, c = LSTM<hidden_size = 4, direction = "bidirectional">(x, w, r, b, "", h0)'
+    inputs = {"x": floats(7, 1, 3), "h0": floats(2, 1, 4)}
+    weights = {"w": floats(2, 16, 3), "r": floats(2, 16, 4), "b": floats(2, 32)}
+    model = model_of(body, inputs, dict.fromkeys("yhc", "float32"), 13, {7: "steps"}, **weights)
+    path = tmp_path / "quantised.onnx"
+    source = onnx.shape_inference.infer_shapes(model)
+    quantization.quantize_dynamic(source, path, per_channel=True, reduce_range=True)
+    assert operators(onnx.load(path)) == {"DynamicQuantizeLSTM"}
+    prove(onnx.load(path), tmp_path, level, inputs=inputs)
+
+
 class Calibration(quantization.CalibrationDataReader):
     def __init__(self):
         self._samples = iter([INPUTS])

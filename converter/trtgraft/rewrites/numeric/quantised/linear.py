@@ -135,10 +135,14 @@ def feeds_convolution(b: Builder) -> bool:
     return b.input(0).dtype == np.int8 and any(node.inputs[1] is y for node in readers)
 
 
-def dynamic_codes(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Value, Value]:
     """uint8 codes, their scale, and their zero point in FP32."""
-    least = b.at_most(b.ReduceMin(x, keepdims=0), 0)
-    span = b.at_least(b.ReduceMax(x, keepdims=0), 0) - least
+    least, most = (
+        b.reduce(op, x, [-1], keep=True) if by_row else b.emit(op, x, keepdims=0)
+        for op in ("ReduceMin", "ReduceMax")
+    )
+    least = b.at_most(least, 0)
+    span = b.at_least(most, 0) - least
     scale = b.Where(span > 0, span / 255, 1)
     zero = b.Round(b.Clip(-least / scale, 0, 255))
     return to_codes(b, x / scale, zero, np.dtype(np.uint8)), scale, zero
