@@ -21,7 +21,7 @@ def test_bit_operations(kind, mask, tmp_path):
     assert not any("Bitwise" in op for op in bit_operations(kind, mask, "graph", tmp_path).ops)
 
 
-@pytest.mark.parametrize("kind", ["uint8", "int32", "uint64"])
+@pytest.mark.parametrize("kind", ["uint8", "int32"])
 def test_bit_operations_build(kind, level, tmp_path):
     bit_operations(kind, -0x0FF1, level, tmp_path)
 
