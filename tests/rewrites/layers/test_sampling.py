@@ -63,3 +63,13 @@ def test_roi_align(ratio, modes, level, tmp_path):
 def test_adaptive_roi_align_at_every_opset(opset, tmp_path):
     model, feeds = roi_model(0, ["avg", "max"], opset)
     lowered("RoiAlign", model, tmp_path, inputs=feeds)
+
+
+def test_roi_pool(level, tmp_path):
+    node = "y = MaxRoiPool<pooled_shape = [3, 7], spatial_scale = 0.5>(x, boxes)"
+    feeds = [
+        {"x": noise(n, 2, h, 23), "boxes": np.insert(boxes(r, h, 23), 0, np.arange(r) % n, axis=1)}
+        for n, h, r in ((1, 6, 3), (2, 21, 60))
+    ]
+    model = model_of("float[n,2,h,23] x, float[r,5] boxes", node, 17)
+    lowered("MaxRoiPool", model, tmp_path, level, inputs=feeds)

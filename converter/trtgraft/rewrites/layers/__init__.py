@@ -16,6 +16,7 @@ from trtgraft.rewrites.layers import (
     reductions,
     resize,
     roi_align,
+    roi_pool,
     sampling,
     windows,
 )
@@ -37,6 +38,7 @@ RULES: tuple[Rule, ...] = (
     *reductions.RULES,
     *resize.RULES,
     *roi_align.RULES,
+    *roi_pool.RULES,
     *sampling.RULES,
     *windows.RULES,
 )
