@@ -145,6 +145,8 @@ def _plain_node(b: Builder, node: onnx.NodeProto, operands: list[Any]) -> list[V
         return operands
     if node.op_type == "CastLike" and not node.attribute and operands[1].dtype is not None:
         return [operands[0].to(operands[1].dtype)]
+    if node.op_type == "ConstantOfShape" and node.attribute:
+        return [b.Expand(b.scalar(_constant(b, node.attribute[0])), operands[0])]
     axes = next((a for a in node.attribute if a.name == "axes"), None)
     if axes and not _has_axes_attribute(node.op_type, b.surgery.opset):  # in an older body
         operands = [*operands, list(axes.ints)]
