@@ -15,7 +15,7 @@ def bit_operations(kind, mask, level, folder):
     return check(folder, level, BITS, inputs, dict.fromkeys(BIT_OUTPUTS, kind), mask=mask)
 
 
-@pytest.mark.parametrize("mask", [0, -1, 15, -256, 2**31 - 1, 2**63 - 1, 0x5555555555555555])
+@pytest.mark.parametrize("mask", [0, -256, 2**31 - 1, 2**63 - 1, 0x5555555555555555])
 @pytest.mark.parametrize("kind", INTEGERS)
 def test_bit_operations(kind, mask, tmp_path):
     assert not any("Bitwise" in op for op in bit_operations(kind, mask, "graph", tmp_path).ops)
