@@ -47,10 +47,8 @@ def main(folder: Path) -> None:
     engines = timing.in_parallel(timing.start, plans)
     feeds = [opt_inputs(model, report) for model, (_, report) in zip(models, built, strict=True)]
     groups = [engines[start : start + 4] for start in range(0, len(engines), 4)]
-    print(
-        "| Model | Passed | Worst error / signal | Ours, ms | Stock, ms | Ours / stock | Stock / itself |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    columns = ["Model", "Passed", "Worst error / signal", "Ours, ms", "Stock, ms", "Ours / stock"]
+    print("|", " | ".join([*columns, "Stock / itself"]), "|\n" + "|---" * 7 + "|")
     for model, (_, report), group, inputs in zip(models, built, groups, feeds, strict=True):
         results = [o for check in report.checks if check.level == "engine" for o in check.outputs]
         worst = max((o.max_error or 0) / o.signal for o in results if o.signal)

@@ -84,6 +84,7 @@ class Pipeline:
         announce("rewriting the graph")
         options = self._options
         settings = Settings(target, self._examples(), options.random, options.lower, **abilities)
+        settings = replace(settings, precision=self.report.precision or options.precision or "tf32")
         disabled = frozenset(options.disable)
         settings = replace(settings, disabled=disabled, bounds=options.bound, observe=self._observe)
         try:

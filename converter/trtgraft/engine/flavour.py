@@ -29,7 +29,9 @@ class TensorRT:
         errors, self.logger.errors = self.logger.errors, []
         # With no GPU, RTX adds a complaint about the driver to unrelated errors.
         relevant = [error for error in errors if find_gpu() or "driver" not in error.lower()]
-        gist = [first_line(error) for error in dict.fromkeys(relevant or errors)][:3]
+        gist = [first_line(" ".join(error.split())) for error in dict.fromkeys(relevant or errors)][
+            :3
+        ]
         return "; ".join(gist) or "it gave no reason"
 
 

@@ -23,6 +23,7 @@ Facts = dict[str, Fact]
 _NEVER_FOLDED = RANDOM_OPS | {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 # Some versions of these have no shape rule of their own.
 _SHAPED_LIKE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
+_POOLS_AS_RUN = 22  # older rules count a last window that starts in the padding
 _MOST_REMEMBERED = 20_000
 _remembered: dict[object, list[Fact]] = {}
 
@@ -70,7 +71,11 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
         return [counted]
     if node.op_type == "STFT" and inputs and (signal := inputs[0].shape) and len(signal) == 2:
         inputs = [Fact(inputs[0].dtype, (*signal, 1)), *inputs[1:]]  # as ONNX Runtime reads it
+    if node.op_type in ("AveragePool", "LpPool", "MaxPool"):
+        opset = max(opset, _POOLS_AS_RUN)
     outputs = _apply_shape_rule(node, inputs, opset)
+    if node.op_type == "Resize" and outputs[0].shape and (sizes := _scaled_sizes(node, inputs)):
+        outputs = [Fact(outputs[0].dtype, sizes)]
     if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)):
         vague = Fact(inputs[0].dtype, (None,) * rank)
         outputs = [vague if fact.shape is None else fact for fact in outputs]
@@ -83,6 +88,19 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
     ):
         return [Fact.of_array(result) for result in results]
     return outputs
+
+
+def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | None, ...] | None:
+    """ONNX Runtime multiplies in FP32, where 10 * 0.7 is 7; ONNX's rule gets 6."""
+    named = dict(zip(filter(None, node.input), inputs, strict=True))
+    place = 1 if len(node.input) == 2 else 2
+    scales = named.get(node.input[place], Fact()).value if len(node.input) > place else None
+    shape = inputs[0].shape
+    if scales is None or shape is None or scales.size != len(shape):
+        return None
+    if any(attribute.name == "axes" for attribute in node.attribute):
+        return None
+    return tuple(d and int(np.float32(d) * scale) for d, scale in zip(shape, scales, strict=True))
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:

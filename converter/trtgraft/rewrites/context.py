@@ -53,6 +53,7 @@ class Settings:
     external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
     # Why the target refuses a one-node model. With no parser to ask, every rule applies.
     refusal: Callable[[onnx.ModelProto], str | None] = lambda model: "there is no parser to ask"
+    precision: str = "tf32"
     bounds: Mapping[str, int] = field(default_factory=dict)
     # A model's outputs for each set of sample inputs; None where there are no samples to be had.
     observe: Callable[[onnx.ModelProto], list[Feeds] | None] = lambda model: None

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support import parse
+from trtgraft.graph.infer import infer
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "shape"),
+    [
+        (
+            "MaxPool<kernel_shape = [3], strides = [3], pads = [2, 2], ceil_mode = 1>(x)",
+            17,
+            (1, 1, 4),
+        ),
+        ("Resize(x, , scales)", 17, (1, 1, 7)),
+        ("LessOrEqual(x, x)", 13, (1, 1, 10)),
+    ],
+)
+def test_shapes_are_those_that_onnx_runtime_computes(node, opset, shape):
+    text = f"(float[1,1,10] x) => (y) <float[3] scales = {{1, 1, 0.7}}> {{ y = {node} }}"
+    assert infer(parse(text, opset))["y"].shape == shape
