@@ -7,7 +7,6 @@
 The rules in `numeric` have by now replaced the operators that would give other values in a carrier.
 """
 
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -181,8 +180,6 @@ def _carry(b: Builder, was: dict[str, Any], context: Context) -> Outcome:
         return None, ""
     if op in _WRAPPING_OPS and not is_float(result):
         return _wrap(b.repeat(*b.inputs()), result), why
-    if op in ("Max", "Min") and result == np.uint32:  # ONNX Runtime 1.30 misorders these in int64
-        return reduce(b.at_least if op == "Max" else b.at_most, map(b.value, node.inputs)), why
     if op in ("ReduceMax", "ReduceMin") and not is_float(result):  # of nothing, the type's limit
         least, most = limits(result)
         return b.at_most(b.at_least(b.repeat(*b.inputs()), least), most), why

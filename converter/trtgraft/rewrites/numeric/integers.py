@@ -108,6 +108,21 @@ def _order_unsigned(b: Builder) -> Outcome:
     return [y, *others], "ordered as int64, with the top bit flipped"
 
 
+def _is_uint32(b: Builder) -> bool:
+    return bool(b.input(0).dtype == np.uint32)
+
+
+def _extreme_of_uint32(b: Builder) -> Outcome:
+    """In its int64 carrier, ONNX Runtime 1.30 would misorder it and fail the graph's check."""
+    if not _is_uint32(b):
+        return None, ""
+    operands = [
+        (x.to(np.int64) - 2**31).to(np.int32) if x and x.dtype == np.uint32 else x
+        for x in b.inputs()
+    ]
+    return exact_cast(b.repeat(*operands).to(np.int64) + 2**31, np.uint32), "ordered as int32"
+
+
 def _divide_unsigned(b: Builder) -> Outcome:
     if not _is_uint64(b):
         return None, ""
@@ -150,6 +165,13 @@ RULES = (
         "Orders uint64 as int64, with the top bit flipped.",
         _order_unsigned,
         _is_uint64,
+    ),
+    Rule(
+        "uint32-order",
+        {"Clip", "Max", "Min", "ReduceMax", "ReduceMin"},
+        "Orders uint32 as int32, with the top bit flipped.",
+        _extreme_of_uint32,
+        _is_uint32,
     ),
     Rule("uint64-division", {"Div", "Mod"}, "Divides as int64.", _divide_unsigned, _is_uint64),
     Rule("uint64-sign", {"Abs", "Sign"}, "Knows that it is unsigned.", _sign_unsigned, _is_uint64),

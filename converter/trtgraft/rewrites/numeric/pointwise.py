@@ -29,12 +29,14 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
     return total
 
 
-def _log1p(b: Builder) -> Outcome:
-    x = widened(b.input(0))
+def _log_of_one_plus(b: Builder, x: Value) -> Value:
     ratio = x / (x + 2)  # log(1 + x) is 2 * atanh of this
     near = ratio * _polynomial(ratio * ratio, [2 / n for n in range(1, 11, 2)])
-    y = b.Where(b.Abs(x) < _SERIES_RANGE, near, b.Log(x + 1))
-    return y.to(b.input(0).dtype), "a series near zero"
+    return b.Where(b.Abs(x) < _SERIES_RANGE, near, b.Log(x + 1))
+
+
+def _log1p(b: Builder) -> Outcome:
+    return _log_of_one_plus(b, widened(b.input(0))).to(b.input(0).dtype), "a series near zero"
 
 
 def _expm1(b: Builder) -> Outcome:
@@ -70,7 +72,7 @@ def _log_of_sum(b: Builder) -> Outcome:
 
 def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
     high, low = b.Where(x < y, y, x), b.Where(x < y, x, y)
-    total = b.Where(b.IsInf(high), high, high + b.Log1p(b.Exp(low - high)))
+    total = b.Where(b.IsInf(high), high, high + _log_of_one_plus(b, b.Exp(low - high)))
     return b.Where(b.IsNaN(y), y, total)
 
 
