@@ -63,14 +63,15 @@ def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: 
     shape = status.fact.static_shape
     block = int(np.clip(_PAIRS_PER_ROUND // max(shape[0] * shape[1], 1), 8, 64)) if shape else 16
     positions = b.Expand(b.arange(length).to(np.int32), b.shape(status))
+    firsts = b.unsqueeze(b.arange(rows) * (block + 1), 1)
     better = b.constant(np.triu(np.ones((block, block), bool), 1))
 
     def settle(status: Value) -> list[Value]:
         in_play = b.Equal(status, _IN_PLAY)
         slot = b.Where(in_play, b.at_most(_count_along_rows(b, in_play) - 1, block), block)
-        slots = b.ScatterElements(
-            filled(b, [rows, block + 1], -1, np.int32), slot, positions, axis=1
-        )
+        places = b.unsqueeze(flatten(b, slot.to(np.int64) + firsts), 1)
+        vacant = filled(b, [rows * (block + 1)], -1, np.int32)
+        slots = b.reshape(b.ScatterND(vacant, places, flatten(b, positions)), [rows, block + 1])
         picks = b.slice(slots, 1, 0, block)
         picked = boxes.map(lambda x: b.GatherElements(x, b.at_least(picks, 0), axis=1))
         sure = (picks > -1) & ~_any(b, _overlaps(b, picked, picked, threshold) & better, [1])
