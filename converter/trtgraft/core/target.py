@@ -7,12 +7,18 @@ STANDARD = "tensorrt"
 
 MERGES_CUMSUMS = "merges-cumsums"
 RESIZE_AFTER_LOOP = "resize-after-loop"
+BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
+NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
+NO_4_BIT_PRODUCTS = "no-4-bit-products"
 
 # Faults that no probe of one node shows: (fault, flavour, first release, first fixed).
 _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], ...] = (
     # github.com/NVIDIA/TensorRT/issues/4513 and /4551. Seen up to 10.11; neither names a fix.
     (MERGES_CUMSUMS, STANDARD, (10, 8), None),
-    (RESIZE_AFTER_LOOP, RTX, (1, 6), None),
+    (RESIZE_AFTER_LOOP, RTX, (1, 6), None),  # the builder fails: insert_point is not in bb
+    (BRANCHES_OF_ONE_SHAPE, RTX, (1, 6), None),  # the run fails: call to stub applyGenericCopy
+    (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
+    (NO_4_BIT_PRODUCTS, RTX, (1, 6), (1, 7)),  # on an H200 the load fails: no valid engine configs
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from trtgraft.core.arrays import check_shape
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, TensorSpec
-from trtgraft.core.shapes import format_shape
+from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.engine.archive import CpuModel, PluginCall, StoredStage, read_archive
 from trtgraft.engine.flavour import TensorRT
 from trtgraft.engine.memory import Memory, is_on_gpu
@@ -102,7 +102,10 @@ class Executor:
                 )
         else:
             tensor = np.asarray(given, spec.dtype, order="C")
-        check_shape(tensor.shape, spec)
+        if span is None and (fixed := spec.static_shape) and len(fixed) == len(tensor.shape):
+            span = ShapeRange(fixed, fixed, fixed)
+        else:
+            check_shape(tensor.shape, spec)
         self._tensors.feed(name, tensor)
         extent = tuple(self._tensors.array(name).flat) if span and span.of_values else tensor.shape
         if span and not span.holds(extent):

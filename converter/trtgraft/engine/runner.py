@@ -49,6 +49,7 @@ class Engine:
             _register_plugins(trt, manifest)
         self._executor = executor = Executor(trt, plan, for_timing)
         self._bounds = manifest.bounds if manifest else ()
+        self._ranges = manifest.profiles[0] if manifest else {}
         self._lock = threading.Lock()
         self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
         # An input that is also an output is renamed by the parser, always in this way.
@@ -74,7 +75,8 @@ class Engine:
 
     @property
     def profile(self) -> Profile:
-        return {self._alias(name): span for name, span in self._executor.profile.items()}
+        """The manifest adds the dimensions of one size, which TensorRT reports as fixed."""
+        return self._ranges | {self._alias(n): span for n, span in self._executor.profile.items()}
 
     def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
         """Run once. `rng=(seed, offset)`, such as an earlier `last_rng`, replays that run's noise.

@@ -76,9 +76,9 @@ def repeat_counted(b: Builder, count: Value, states: Sequence[Value], step: Body
     return _loop(b, [b.scalar(count), None], states, body)
 
 
-def repeat_until_done(b: Builder, states: Sequence[Value], step: Body) -> list[Value]:
-    """`step(*states)` gives whether to go on, and the next states. It runs at least once."""
-    return _loop(b, [None, b.constant(True)], states, lambda _, __, *current: step(*current))
+def repeat_until_done(b: Builder, most: Value, states: Sequence[Value], step: Body) -> list[Value]:
+    """`step(*states)` gives whether to go on, and the next states."""
+    return _loop(b, [b.scalar(most), b.constant(True)], states, lambda _, __, *now: step(*now))
 
 
 def _loop(

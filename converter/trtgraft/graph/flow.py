@@ -25,6 +25,7 @@ SHAPE_OPERANDS = {
     "Slice": (1, 2, 4),
     "Split": (1,),
     "Tile": (1,),
+    "Unpack": (1,),
 }
 
 

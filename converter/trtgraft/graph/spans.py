@@ -1,6 +1,6 @@
 """The range of shapes of tensors inside a graph: inferred, or else seen in sample runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -27,13 +27,14 @@ def measure(
 ) -> list[Facts]:
     """Facts at the least, usual and greatest shapes. `runnable` has the same tensors as `model`."""
     estimates = [infer(model, example) for example in examples]
-    unknown = [n for n in names if any(facts[n].static_shape is None for facts in estimates)]
+    looped = _after(model, {"Loop"})  # an example takes a loop's state to keep its first shape
+    unknown = [n for n in names if n in looped or any(f[n].static_shape is None for f in estimates)]
     made = {name for node in runnable.graph.node for name in node.output}
     unknown = [name for name in unknown if name in made]
     runs = observe(computing(runnable, unknown)) if unknown else None
     if not runs:
         return estimates
-    known, varying = infer(model), _after_data_sizes(model)
+    known, varying = infer(model), _after(model, _SIZED_BY_DATA)
     for name in (name for name in unknown if isinstance(runs[0][name], np.ndarray)):
         shapes = np.array([run[name].shape for run in runs], np.int64).reshape(len(runs), -1)
         low, usual, high = np.sort(shapes, axis=0)[[0, len(runs) // 2, -1]].tolist()
@@ -45,9 +46,9 @@ def measure(
     return estimates
 
 
-def _after_data_sizes(model: onnx.ModelProto) -> set[str]:
+def _after(model: onnx.ModelProto, ops: Collection[str]) -> set[str]:
     later: set[str] = set()
     for node in model.graph.node:
-        if node.op_type in _SIZED_BY_DATA or not later.isdisjoint(reads_of(node)):
+        if node.op_type in ops or not later.isdisjoint(reads_of(node)):
             later.update(node.output)
     return later

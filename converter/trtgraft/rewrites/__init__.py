@@ -20,7 +20,7 @@ from trtgraft.rewrites import (
     random,
 )
 from trtgraft.rewrites.context import Context, Rewritten, Settings
-from trtgraft.rewrites.control import branches, loops, sequences
+from trtgraft.rewrites.control import branches, loops, selects, sequences
 from trtgraft.rewrites.indexing import masks
 from trtgraft.rewrites.rule import Rule, apply_rules
 from trtgraft.rewrites.sizes import bounds
@@ -59,6 +59,7 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     random.lower_random,  # before any node is copied, since a copy has no stream
     loops.lower_loops,
     branches.join_unlike_branches,
+    selects.run_both_branches,
     lower_indexing,
     builder_faults.unfuse_resizes,
     leaky_relu.lower_leaky_relu,

@@ -10,18 +10,20 @@ The rules in `numeric` have by now replaced the operators that would give other 
 from itertools import pairwise
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 from trtgraft.core.arrays import Array, is_float
 from trtgraft.core.interface import InterfaceChange
-from trtgraft.core.target import RTX
+from trtgraft.core.target import NO_4_BIT_PRODUCTS, NO_INT8_CONVOLUTIONS
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.protos import numpy_type, onnx_type
 from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.numeric.bits import without_sign_bit
 from trtgraft.rewrites.numeric.groups import carried_tensors, tensors_of
 from trtgraft.rewrites.numeric.quantised.codes import IN_FLOAT
 from trtgraft.rewrites.numeric.quantised.linear import PAIR, feeds_convolution, in_float
@@ -37,7 +39,7 @@ _WRAPPING_OPS = {
 _NEEDS_UINT64_VALUES = {"Div", "Mod", "Pow", "ReduceMean", "Shrink", "Unique"}
 _SCALING_OPS = {"Mul", "Div", "Pow", "MatMul", "Gemm", "Log", "Sqrt"}
 _SENTINEL = 1e300  # such as the float64 minimum in a mask
-_FIRST_RTX_WITH_INT8_CONVOLUTIONS = (1, 7)
+_4_BIT_TYPES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.float4_e2m1fn))
 
 _FLOAT64_WARNING = (
     "TensorRT has no float64, so the model's float64 tensors are float32 in the engine."
@@ -61,15 +63,16 @@ def carry_missing_types(context: Context) -> None:
 
 
 def _leave_quantised_layers(context: Context) -> None:
-    """For codes that other operators read, and convolutions that the builder would fail on."""
+    """For codes that other operators read, and layers that this TensorRT has no kernel for."""
     target = context.settings.target
-    if target.flavour == RTX and target.release < _FIRST_RTX_WITH_INT8_CONVOLUTIONS:
-        context.apply(
-            "int8-convolution",
-            {"DequantizeLinear"},
-            lambda b: in_float(b) if feeds_convolution(b) else (None, ""),
-        )
-        context.surgery.prune()
+
+    def without_a_kernel(b: Builder) -> Outcome:
+        convolution = target.has_fault(NO_INT8_CONVOLUTIONS) and feeds_convolution(b)
+        product = target.has_fault(NO_4_BIT_PRODUCTS) and b.input(0).dtype in _4_BIT_TYPES
+        return in_float(b) if convolution or product else (None, "")
+
+    context.apply("quantised-kernel", {"DequantizeLinear"}, without_a_kernel)
+    context.surgery.prune()
     was = carried_tensors(context.surgery)
 
     def lower(b: Builder) -> Outcome:
@@ -206,7 +209,7 @@ def _cast(b: Builder, source: Any, result: Any) -> Value:
         return x.to(CARRIERS[result])
     if source == np.uint64 and is_float(destination):
         # Halved with a sticky last bit, so that it rounds only once.
-        half = (x - x % 2) / 2 - int(np.iinfo(np.int64).min)
+        half = without_sign_bit((x - x % 2) / 2)
         sticky = b.Where(half % 2 > 0, half, half + x % 2)
         x = b.Where(x < 0, sticky.to(np.float32) * 2, x.to(np.float32))
     if result is None:

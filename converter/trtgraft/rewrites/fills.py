@@ -15,7 +15,7 @@ import onnx
 from trtgraft.core.arrays import BFLOAT16, Array, is_float
 from trtgraft.core.errors import InputError
 from trtgraft.graph.builder import Builder
-from trtgraft.graph.surgery import op_of, tensor_proto
+from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Context, Outcome
 
 
@@ -26,9 +26,7 @@ def lower_fills(context: Context) -> None:
 
 def fill_value(b: Builder) -> Array:
     """The value of the builder's ConstantOfShape node."""
-    if "value" not in b.node.attrs:
-        return np.zeros(1, np.float32)
-    return onnx.numpy_helper.to_array(tensor_proto(b.node.attrs["value"]))
+    return np.asarray(b.attribute("value", np.zeros(1, np.float32)))
 
 
 def _constant_of_shape(b: Builder) -> Outcome:

@@ -17,6 +17,7 @@ _TF32_UNUSED_RTOL = 1e-3
 class Upstream:
     noise: bool
     matrix_products: bool
+    quantised: bool
     computed_types: frozenset[str]
 
     def rtol(self, precision: str) -> float:
@@ -31,6 +32,11 @@ def upstream_of(surgery: Surgery, output: Tensor) -> Upstream:
     return Upstream(
         noise=any(tensor.name == RNG_INPUT for tensor in tensors),
         matrix_products=any(n.op in MAY_USE_TF32 or op_of(n) != n.op for n, _ in producers),
+        quantised=any(
+            "Quantize" in n.op or n.op.startswith("QLinear")
+            for n, _ in producers
+            if n.op != "DequantizeLinear"
+        ),
         # A half tensor that is only stored or moved has no rounding of its own.
         computed_types=frozenset(
             str(surgery.fact(tensor).dtype)

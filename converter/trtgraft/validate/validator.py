@@ -33,6 +33,7 @@ from trtgraft.validate.upstream import Upstream, upstream_of
 
 _ROUNDING_MULTIPLE = 3
 _INCONCLUSIVE_SHARE = 0.1
+_CLOSE_SNR = 50
 _LENGTH_SLACK = 0.05
 _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
 
@@ -102,6 +103,13 @@ class Validator:
             verdict == FAILED and self._upstream[name].matrix_products for name, verdict in verdicts
         ):
             self.hints.append(_TRY_FP32)
+        close = (o for c in checks for o in c.outputs if o.verdict == FAILED and o.snr is not None)
+        least = min((o.snr or 0.0 for o in close), default=0.0)
+        if level == "engine" and precision == "fp32" and least >= _CLOSE_SNR:
+            self.hints.append(
+                f"the error is small, at {least:.0f} dB; if that will do, state your own limit, "
+                f"such as: --limit snr={_CLOSE_SNR}"
+            )
         return checks
 
     def _run_within_bounds(self, run: Callable[[Feeds], Feeds], case: Case) -> Feeds | None:
@@ -162,6 +170,11 @@ class Validator:
             return failure
         announce("measuring rounding error", case.name)
         others = self._once("reference", case, self._probe.other_runs)
+        # One flipped code changes all later ones, so any rounding shows how far apart two runs are.
+        if self._upstream[name].quantised and (
+            run := self._once("tf32", case, self._probe.tf32_run)
+        ):
+            others = {**others, "a run in which some quantised values round the other way": run}
         comparable = {m: run[name] for m, run in others.items() if run[name].shape == want.shape}
         result = _allow_for_rounding(failure, got, want, comparable)
         if result.verdict == FAILED and precision == "tf32":

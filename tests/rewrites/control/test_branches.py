@@ -16,7 +16,23 @@ def squeezed(nodes, output="float[a,b] y"):
 
 def test_readers_move_into_branches_of_unlike_rank(level, tmp_path):
     proof = prove(squeezed("r = Relu(t) y = Flatten(r)"), tmp_path, level, dims={"n": "1:2:3"})
-    assert "If" in proof.ops
+    assert "If" not in proof.ops
+
+
+def test_a_branch_that_computes_a_size_from_data(level, tmp_path):
+    text = """(float[n] x) => (int64[1,m] y) <float zero = {0}, int64[1,2] none = {-1, -1}> {
+        total = ReduceSum<keepdims = 0>(x) go = Greater(total, zero)
+        y = If(go) <then_branch = p () => (u) { big = Greater(x, zero) u = NonZero(big) },
+                    else_branch = q () => (v) { v = Identity(none) }> }"""
+    inputs = [{"x": x} for x in ([-1], [1, -1, 3], [5, 5, -9, 1, -4])]
+    assert not prove(text, tmp_path, level, inputs=inputs).manifest.bounds
+
+
+def test_branches_of_one_shape_stay_branches(level, tmp_path):
+    text = """(float[n] x, bool go) => (float[n] y) {
+        y = If(go) <then_branch = p () => (u) { u = Relu(x) },
+                    else_branch = q () => (v) { v = Neg(x) }> }"""
+    assert "If" in prove(text, tmp_path, level, dims={"n": "1:2:5"}).ops
 
 
 @pytest.mark.parametrize("sizes", ["1", "2:3:5"])

@@ -55,7 +55,7 @@ def test_a_top_k_within_the_limit_keeps_its_layer(level, tmp_path):
     assert "TopK" in prove(text, tmp_path, level, dims={"n": "1:777:20001"}).ops
 
 
-@pytest.mark.parametrize(("ordered", "axis"), itertools.product((0, 1), ("", ", axis = 1")))
+@pytest.mark.parametrize(("ordered", "axis"), list(itertools.product((0, 1), ("", ", axis = 1"))))
 def test_unique_with_all_its_outputs(ordered, axis, tmp_path):
     text = f"(float[2,n] x) => (y, i, j, c) {{ y, i, j, c = Unique<sorted = {ordered}{axis}>(x) }}"
     prove(text, tmp_path, inputs=[{"x": RANDOM.integers(0, 4, (2, n))} for n in (1, 9, 300)])

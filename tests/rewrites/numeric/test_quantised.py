@@ -174,10 +174,10 @@ def test_packed_weights(bits, rows, zeros, tmp_path):
     packed_product(bits, rows, zeros, "graph", tmp_path)
 
 
-def test_symmetric_packed_weights_stay_int4(level, tmp_path):
+def test_symmetric_packed_weights_stay_int4_where_there_is_a_kernel(level, tmp_path):
     proof = packed_product(4, 128, False, level, tmp_path)
-    assert "DequantizeLinear" in proof.ops
-    assert not falls_back(proof)
+    has_kernel = proof.report.target.release > (1, 6)
+    assert ("DequantizeLinear" in proof.ops) == has_kernel != falls_back(proof)
 
 
 @pytest.mark.parametrize(("kind", "blocks"), [("uint8", 4), (ml_dtypes.int4, 2)])

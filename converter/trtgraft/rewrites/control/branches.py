@@ -31,12 +31,12 @@ from trtgraft.graph.surgery import (
 )
 from trtgraft.rewrites.context import Context, Outcome
 
-_BRANCHES = ("then_branch", "else_branch")
+BRANCHES = ("then_branch", "else_branch")
 _VIEWS = ("Squeeze", "Unsqueeze", "Reshape", "Flatten")
 
 
 def _branch(node: Node, condition: object) -> Graph:
-    return node.attrs[_BRANCHES[0 if condition else 1]]
+    return node.attrs[BRANCHES[0 if condition else 1]]
 
 
 def _ifs(surgery: Surgery) -> list[Node]:
@@ -57,7 +57,7 @@ def resolve_fixed_branches(context: Context) -> None:
             return _taken(b, condition.item()), "its condition is a constant"
         estimates = (facts.get(b.node.inputs[0].name, Fact()) for facts in b.surgery.estimates)
         seen = {None if fact.value is None else bool(fact.value.item()) for fact in estimates}
-        if b.enclosing or len(seen) != 1 or None in seen or not _unlike_outputs(b.surgery, b.node):
+        if b.enclosing or len(seen) != 1 or None in seen or not unlike_outputs(b.surgery, b.node):
             return None, ""
         # Between the corners it might differ; a Reshape then fails, and nothing is wrong silently.
         holds = b.scalar(b.input(0) if True in seen else ~b.input(0))
@@ -68,7 +68,7 @@ def resolve_fixed_branches(context: Context) -> None:
         return guarded, "its condition is the same over the profile"
 
     while nodes := _ifs(context.surgery):
-        if any(_unlike_outputs(context.surgery, node) for node in nodes):
+        if any(unlike_outputs(context.surgery, node) for node in nodes):
             context.estimate_all()
         context.apply("if", {"If"}, lower)
         if len(_ifs(context.surgery)) == len(nodes):
@@ -84,8 +84,8 @@ def _differ(one: Fact, other: Fact) -> bool:
     return len(one.shape) != len(other.shape) or (shapes and one.shape != other.shape)
 
 
-def _unlike_outputs(surgery: Surgery, node: Node) -> list[Tensor]:
-    pairs = zip(node.outputs, *(node.attrs[name].outputs for name in _BRANCHES), strict=True)
+def unlike_outputs(surgery: Surgery, node: Node) -> list[Tensor]:
+    pairs = zip(node.outputs, *(node.attrs[name].outputs for name in BRANCHES), strict=True)
     ranks = ((y, [surgery.fact(t).rank_only() for t in both]) for y, *both in pairs)
     return [y for y, facts in ranks if _differ(*facts)]
 
@@ -105,8 +105,8 @@ def join_unlike_branches(context: Context) -> None:
 
     def lower(b: Builder) -> Outcome:
         node = b.node
-        if op_of(node) == "If" and (unlike := _unlike_outputs(surgery, node)):
-            worlds = [ChainMap(_results(surgery, node, name), surgery.facts) for name in _BRANCHES]
+        if op_of(node) == "If" and (unlike := unlike_outputs(surgery, node)):
+            worlds = [ChainMap(_results(surgery, node, name), surgery.facts) for name in BRANCHES]
             forks.update(dict.fromkeys((y.name for y in unlike), _Fork(node, worlds)))
             return None, ""
         read = {id(fork): fork for t in node.inputs if (fork := forks.get(t.name))}
@@ -123,12 +123,12 @@ def join_unlike_branches(context: Context) -> None:
         forks.update((t.name, fork) for t in node.outputs if t.name)
         return None, ""
 
-    if not any(_unlike_outputs(surgery, node) for node in _ifs(surgery)):
+    if not any(unlike_outputs(surgery, node) for node in _ifs(surgery)):
         return
     context.apply("if", None, lower)
     surgery.reinfer()
     for node in _ifs(surgery):
-        if any(y.outputs or y in surgery.graph.outputs for y in _unlike_outputs(surgery, node)):
+        if any(y.outputs or y in surgery.graph.outputs for y in unlike_outputs(surgery, node)):
             why = "its branches differ in rank, and an engine's tensor has one; fix the dimension"
             context.decide(node, "if", "refused", f"{why} that it tests, with --dim or --shapes")
 
@@ -147,8 +147,8 @@ def _in_each_branch(b: Builder, fork: _Fork) -> list[Value]:
         copy_nodes(b, [*fork.followers, b.node], values)
         return [values[tensor.name] for tensor in b.node.outputs]
 
-    graphs = {name: subgraph(b, [], partial(finish, fork.node.attrs[name])) for name in _BRANCHES}
-    facts = [b.surgery.fact(tensor).rank_only() for tensor in graphs[_BRANCHES[0]].outputs]
+    graphs = {name: subgraph(b, [], partial(finish, fork.node.attrs[name])) for name in BRANCHES}
+    facts = [b.surgery.fact(tensor).rank_only() for tensor in graphs[BRANCHES[0]].outputs]
     return with_graphs(
         b, onnx.NodeProto(op_type="If"), [b.value(fork.node.inputs[0])], graphs, facts
     )
@@ -163,7 +163,7 @@ def _reshaped_source(b: Builder, fork: _Fork) -> Tensor | None:
         return None
     index = [t.name for t in fork.node.outputs].index(b.node.inputs[0].name)
     sources = []
-    for name in _BRANCHES:
+    for name in BRANCHES:
         tensor = fork.node.attrs[name].outputs[index]
         while view := producer(tensor, *_VIEWS):
             tensor = view.inputs[0]

@@ -25,7 +25,7 @@ from trtgraft.rewrites.control.sequences import joined
 NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
 _FEW_NODES, _MOST_NODES = 1024, 50_000  # of an unrolled loop
 _COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
-_SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
+SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
 _GROWS = (
     "a state changes its shape, and the number of iterations is not a small constant; "
     "keep the state in a tensor of fixed size"
@@ -88,7 +88,7 @@ class _Loop:
             if index in SHAPE_OPERANDS.get(op_of(node), ())
         )
         varying = {tensor.name for tensor in self._body.inputs}
-        return any(op_of(node) in _SIZED_BY_DATA for node in nodes) or any(
+        return any(op_of(node) in SIZED_BY_DATA for node in nodes) or any(
             tensor.name in varying for tensor in ancestors(sizes)
         )
 

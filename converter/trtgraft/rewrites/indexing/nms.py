@@ -5,6 +5,7 @@ the block overlaps is sure to be kept, and suppresses what it overlaps; the othe
 round. This gives the greedy result, never holds all pairs, and stops when nothing is in play.
 """
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -73,6 +74,9 @@ def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: 
         vacant = filled(b, [rows * (block + 1)], -1, np.int32)
         slots = b.reshape(b.ScatterND(vacant, places, flatten(b, positions)), [rows, block + 1])
         picks = b.slice(slots, 1, 0, block)
+        if os.environ.get("NMSV") == "2":
+            here = b.Equal(b.unsqueeze(slot, 1), b.constant(np.arange(block)[:, None], np.int32))
+            picks = b.reduce("ReduceMax", b.Where(here, b.arange(length).to(np.int32), -1), [2])
         picked = boxes.map(lambda x: b.GatherElements(x, b.at_least(picks, 0), axis=1))
         sure = (picks > -1) & ~_any(b, _overlaps(b, picked, picked, threshold) & better, [1])
         beaten = _any(b, _overlaps(b, picked, boxes, threshold) & b.unsqueeze(sure, 2), [1])
@@ -81,7 +85,7 @@ def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: 
         in_play = in_play & ~kept & ~beaten & (_count_along_rows(b, kept) < most)
         return [_any(b, in_play, [0, 1]), kept.to(np.int32) * _KEPT + in_play.to(np.int32)]
 
-    kept = b.Equal(repeat_until_done(b, [status], settle)[0], _KEPT)
+    kept = b.Equal(repeat_until_done(b, length, [status], settle)[0], _KEPT)
     return kept & ~(_count_along_rows(b, kept) > most)
 
 

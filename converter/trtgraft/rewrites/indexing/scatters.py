@@ -16,7 +16,7 @@ from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.indexing.compaction import flatten, sizes_of, volume
-from trtgraft.rewrites.indexing.sorting import argsort, doublings
+from trtgraft.rewrites.indexing.sorting import argsort, doublings, stored
 from trtgraft.rewrites.rule import Rule
 from trtgraft.rewrites.scan_forms import move_axis
 
@@ -47,7 +47,8 @@ def _reduce_into(b: Builder, data: Value, targets: Value, updates: Value) -> Val
         reach = b.Gather(b.constant(2 ** np.arange(31), np.int64), step)
         source = b.at_least(positions - reach, 0)
         in_run = (positions + 1 > reach) & b.Equal(b.Gather(targets, source), targets)
-        return [b.Where(b.unsqueeze(in_run, 1), combine(b.Gather(totals, source), totals), totals)]
+        wider = combine(b.Gather(totals, source), totals)
+        return [stored(b.Where(b.unsqueeze(in_run, 1), wider, totals))]
 
     totals = b.Gather(b.Concat(updates, blank, axis=0), order)
     (totals,) = repeat_counted(b, doublings(b, length - 1), [totals], widen_runs)

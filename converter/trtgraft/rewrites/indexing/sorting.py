@@ -6,12 +6,17 @@ it were padded with greatest keys, and needs no padding.
 """
 
 import math
+import os
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.bodies import repeat_counted
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.rewrites.numeric.bits import flip_sign_bit
+from trtgraft.rewrites.scan_forms import materialised
 
 _MOST_PAIRS = 2**20  # up to here, comparing all pairs in one kernel beats a loop of small ones
 _MOST_LEVELS = 30
@@ -25,14 +30,17 @@ def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
     keys = comparable(b, rows)
     if is_float(keys.dtype):
         keys = b.Where(b.IsNaN(keys), np.inf, keys)
-    if descending:
-        keys = -keys if is_float(keys.dtype) else -1 - keys
+    else:  # a copy, as the loop needs; it reverses the order
+        keys, descending = -1 - keys, not descending
     positions = b.arange(b.size(keys, 1)).to(np.int32)
-    order = b.Expand(positions, b.shape(keys))
     shape = keys.fact.static_shape
-    if shape and math.prod(shape) * shape[1] <= _MOST_PAIRS:
-        return _by_counting(b, keys, positions, order).to(np.int64)
-    return _by_network(b, keys, positions, order).to(np.int64)
+    few = shape and math.prod(shape) * shape[1] <= _MOST_PAIRS
+    precedes = partial(_precedes, descending)
+    if os.environ.get("SORTV") == "B" and not few:
+        count = b.size(keys, 0)
+        keys = b.Concat(keys, b.slice(keys, 0, 0, 1), axis=0)
+        return b.slice(_by_network(b, keys, positions, precedes), 0, 0, count).to(np.int64)
+    return (_by_counting if few else _by_network)(b, keys, positions, precedes).to(np.int64)
 
 
 def comparable(b: Builder, x: Value) -> Value:
@@ -40,7 +48,7 @@ def comparable(b: Builder, x: Value) -> Value:
     if is_float(x.dtype):
         return x.to(np.float32) if x.dtype.itemsize < 4 else x
     if x.dtype == np.uint64:
-        return x.to(np.int64) + int(np.iinfo(np.int64).min)
+        return flip_sign_bit(x.to(np.int64))
     return x.to(np.int32 if np.can_cast(x.dtype, np.int32) else np.int64)
 
 
@@ -50,18 +58,24 @@ def doublings(b: Builder, length: Value) -> Value:
     return b.reduce("ReduceSum", (powers < length).to(np.int64), [0], keep=True)
 
 
-def _precedes(b: Builder, key: Value, tie: Value, other_key: Value, other_tie: Value) -> Value:
-    return (key < other_key) | (b.Equal(key, other_key) & (tie < other_tie))
+def _precedes(
+    descending: bool, key: Value, tie: Value, other_key: Value, other_tie: Value
+) -> Value:
+    ahead = key > other_key if descending else key < other_key
+    return ahead | (key.builder.Equal(key, other_key) & (tie < other_tie))
 
 
-def _by_counting(b: Builder, keys: Value, positions: Value, order: Value) -> Value:
-    earlier = _precedes(
-        b, b.unsqueeze(keys, 1), positions, b.unsqueeze(keys, 2), b.unsqueeze(positions, 1)
+def _by_counting(
+    b: Builder, keys: Value, positions: Value, precedes: Callable[..., Value]
+) -> Value:
+    earlier = precedes(
+        b.unsqueeze(keys, 1), positions, b.unsqueeze(keys, 2), b.unsqueeze(positions, 1)
     )
+    order = b.Expand(positions, b.shape(keys))
     return b.ScatterElements(order, b.reduce("ReduceSum", earlier.to(np.int32), [2]), order, axis=1)
 
 
-def _by_network(b: Builder, keys: Value, positions: Value, order: Value) -> Value:
+def _by_network(b: Builder, keys: Value, positions: Value, precedes: Callable[..., Value]) -> Value:
     length = b.size(keys, 1)
     levels, end = doublings(b, length), length.to(np.int32)
 
@@ -72,7 +86,17 @@ def _by_network(b: Builder, keys: Value, positions: Value, order: Value) -> Valu
         partner = positions + b.Where(mirrors > 0, block - 1 - offset * 2, across)
         partner = b.Where(partner < end, partner, positions)
         their_keys, their_order = (b.Gather(x, partner, axis=1) for x in (keys, order))
-        swap = b.Xor(_precedes(b, their_keys, their_order, keys, order), positions > partner)
-        return [b.Where(swap, their_keys, keys), b.Where(swap, their_order, order)]
+        swap = b.Xor(precedes(their_keys, their_order, keys, order), positions > partner)
+        return [stored(b.Where(swap, *pair)) for pair in ((their_keys, keys), (their_order, order))]
 
-    return repeat_counted(b, levels * (levels + 1) / 2, [keys, order], stage)[1]
+    # Counted from 1: TensorRT-RTX goes wrong if a state starts as a tensor that the body reads.
+    order = b.Expand(positions + 1, b.shape(keys))
+    return repeat_counted(b, levels * (levels + 1) / 2, [keys, order], stage)[1] - 1
+
+
+def stored(x: Value) -> Value:
+    """Of a matrix. The builder unrolls a counted loop, and would fuse each gather into the next."""
+    b = x.builder
+    if x.fact.static_shape is None or not math.prod(x.fact.static_shape):
+        return x  # it may be empty, and only loops over fixed shapes are unrolled
+    return materialised(b, x, 2)

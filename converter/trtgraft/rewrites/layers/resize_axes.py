@@ -1,6 +1,8 @@
 """What a Resize does to each axis, and where in the input each output element lies."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from trtgraft.rewrites.layers.entries import entry, is_length_of
 
 # A float32 scale of 2^-11 or more is a whole number of these.
 _UNITS = 2**34
+_LARGEST_DENOMINATOR = 4096
+_LONGEST_AXIS = 2**21
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,24 @@ def _is_identity(stretch: Stretch) -> bool:
 
 def _by_scale(b: Builder, axis: int, before: Value, scale: Value) -> Stretch:
     known = scale.fact.value
-    if known is not None and known.item().is_integer():
-        return Stretch(axis, before, before * int(known.item()), scale)
+    if known is not None and (ratio := _as_ratio(known.item())) is not None:
+        after = before * ratio.numerator
+        return Stretch(
+            axis, before, after / ratio.denominator if ratio.denominator > 1 else after, scale
+        )
     after = b.Floor(before.to(np.float32) * scale).to(np.int64)
     return Stretch(axis, before, after, _apart_from_sizes(scale))
+
+
+@cache
+def _as_ratio(scale: float) -> Fraction | None:
+    """A fraction that gives ONNX Runtime's sizes. For a length that is computed from data,
+    TensorRT's float arithmetic gives others."""
+    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
+    lengths = np.arange(_LONGEST_AXIS)
+    sizes = (lengths.astype(np.float32) * np.float32(scale)).astype(np.int64)
+    same = np.array_equal(sizes, lengths * ratio.numerator // ratio.denominator)
+    return ratio if same or scale.is_integer() else None
 
 
 def _to_size(b: Builder, axis: int, sizes: Value, index: int) -> Stretch:

@@ -28,6 +28,15 @@ def floor_div(x: Value, divisor: Operand) -> Value:
     return (x - x % divisor) / divisor
 
 
+def without_sign_bit(x: Value) -> Value:
+    """Of a negative `x`. The GPU's compiler takes `x - least` to overflow, and keeps the bit."""
+    return x + int(np.iinfo(x.dtype).max) + 1
+
+
+def flip_sign_bit(x: Value) -> Value:
+    return x.builder.Where(x < 0, without_sign_bit(x), x - int(np.iinfo(x.dtype).max) - 1)
+
+
 def digits(x: Value, base: int, count: int) -> list[Value]:
     """Of the two's complement, lowest first."""
     result = [x % base]
@@ -73,7 +82,7 @@ def _masked(b: Builder, x: Value, mask: Value, width: int) -> Value | None:
         if count == width:
             return x
         if count == 8 * x.dtype.itemsize - 1:  # that modulus does not fit
-            return b.Where(x < 0, x - int(np.iinfo(x.dtype).min), x)
+            return b.Where(x < 0, without_sign_bit(x), x)
         return x % (1 << count)
 
     parts = [low_bits(stop) - low_bits(start) if start else low_bits(stop) for start, stop in runs]

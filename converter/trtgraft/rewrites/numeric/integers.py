@@ -9,11 +9,10 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.numeric.bits import digits, floor_div
+from trtgraft.rewrites.numeric.bits import digits, flip_sign_bit, floor_div, without_sign_bit
 from trtgraft.rewrites.numeric.types import CARRIERS, carried, exact_cast, is_integer
 from trtgraft.rewrites.rule import Rule
 
-_LEAST = int(np.iinfo(np.int64).min)
 _EXPONENT_BITS = 6
 _COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Min", "Max", "Clip"}
 _SEARCHES = {"ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK"}
@@ -92,19 +91,18 @@ def _power(b: Builder) -> Outcome:
     return y.to(b.input(0).dtype), "repeated squaring, which is exact"
 
 
-def _flipped(b: Builder, x: Value) -> Value:
+def _flipped(x: Value) -> Value:
     """With its top bit flipped, which turns the unsigned order into the signed one, and back."""
-    x = x.to(np.int64)
-    return b.Where(x < 0, x - _LEAST, x + _LEAST)
+    return flip_sign_bit(x.to(np.int64))
 
 
 def _order_unsigned(b: Builder) -> Outcome:
     if not _is_uint64(b):
         return None, ""
-    operands = [_flipped(b, x) if x and x.dtype == np.uint64 else x for x in b.inputs()]
+    operands = [_flipped(x) if x and x.dtype == np.uint64 else x for x in b.inputs()]
     y, *others = _again(b, *operands)
     if b.node.op not in ("ArgMax", "ArgMin") and y.dtype != bool:
-        y = _flipped(b, y).to(np.uint64)
+        y = _flipped(y).to(np.uint64)
     return [y, *others], "ordered as int64, with the top bit flipped"
 
 
@@ -127,9 +125,9 @@ def _divide_unsigned(b: Builder) -> Outcome:
     if not _is_uint64(b):
         return None, ""
     x, y = b.input(0).to(np.int64), b.input(1).to(np.int64)
-    half = b.Where(x < 0, floor_div(x, 2) - _LEAST, x / 2)
+    half = b.Where(x < 0, without_sign_bit(floor_div(x, 2)), x / 2)
     estimate = b.Where(y < 0, 0, half / y * 2)  # right, or one too few
-    quotient = estimate + (_flipped(b, x - estimate * y) >= _flipped(b, y)).to(np.int64)
+    quotient = estimate + (_flipped(x - estimate * y) >= _flipped(y)).to(np.int64)
     result = quotient if b.node.op == "Div" else x - quotient * y
     return result.to(np.uint64), "divided as int64, by halves"
 
