@@ -30,11 +30,12 @@ NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
 
 
 def lower_operators(context: Context) -> None:
+    """Folds small constants, and applies the node rules, apart from those that index."""
     apply_rules(context, _EARLY_RULES)
 
 
 def lower_indexing(context: Context) -> None:
-    """After masks have had their turn. What unrolled loops have uncovered is lowered too."""
+    """Applies the node rules again, now with those that select, sort and scatter."""
     ops = {op_of(node) for node in walk(context.surgery.graph)}
     if "TopK" in ops:
         context.estimate_all()

@@ -16,6 +16,8 @@ _LOOPS = ("LSTM", "GRU", "RNN", "Loop", "Scan")
 
 
 def drop_zero_adds(context: Context) -> None:
+    """Drops the addition of a ConstantOfShape of zeros, on which the builder fails."""
+
     def lower(b: Builder) -> Outcome:
         for x, other in ((b.input(0), b.input(1)), (b.input(1), b.input(0))):
             fill = producer(other.tensor, "ConstantOfShape")
@@ -32,6 +34,7 @@ def drop_zero_adds(context: Context) -> None:
 
 
 def unfuse_resizes(context: Context) -> None:
+    """Turns a dynamic Resize after a loop or an LSTM into gathers, for the builder."""
     if not context.settings.target.has_fault(RESIZE_AFTER_LOOP):
         return
     downstream: set[str] = set()
@@ -57,6 +60,8 @@ def _lacks_axes(b: Builder) -> bool:
 
 
 def name_slice_axes(context: Context) -> None:
+    """Gives a Slice the axes that the parser needs if it has fewer starts than axes."""
+
     def lower(b: Builder) -> Outcome:
         if not _lacks_axes(b):
             return None, ""

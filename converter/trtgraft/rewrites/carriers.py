@@ -47,14 +47,16 @@ _FLOAT64_WARNING = (
 
 
 def carry_missing_types(context: Context) -> None:
+    """Carries the types that TensorRT lacks in ones that it has."""
     surgery = context.surgery
     tensors = [*surgery.graph.inputs, *(t for n in walk(surgery.graph) for t in tensors_of(n))]
+    count = sum(decision.why.endswith(IN_FLOAT) for decision in context.decisions)
     if any(surgery.fact(t).dtype in CARRIERS for t in (*tensors, *surgery.graph.outputs)):
         if any(surgery.fact(tensor).dtype is None for tensor in tensors):
             surgery.reinfer()
-        _leave_quantised_layers(context)
+        count += _leave_quantised_layers(context)
         _carry_all(context)
-    if count := sum(decision.why.endswith(IN_FLOAT) for decision in context.decisions):
+    if count:
         context.warnings.append(
             f"{count} quantised nodes fall back to float, since TensorRT has no INT8 form for "
             "them. They are no faster than a float model, and they magnify TF32's rounding: "
@@ -62,23 +64,29 @@ def carry_missing_types(context: Context) -> None:
         )
 
 
-def _leave_quantised_layers(context: Context) -> None:
-    """For codes that other operators read, and layers that this TensorRT has no kernel for."""
-    target = context.settings.target
+def _leave_quantised_layers(context: Context) -> int:
+    """For codes that other operators read, and layers that this TensorRT has no kernel for.
+    Returns how many."""
+    target, left = context.settings.target, []
+
+    def leave(b: Builder) -> Outcome:
+        left.append(b.node.name)
+        return in_float(b)
 
     def without_a_kernel(b: Builder) -> Outcome:
         convolution = target.has_fault(NO_INT8_CONVOLUTIONS) and feeds_convolution(b)
         product = target.has_fault(NO_4_BIT_PRODUCTS) and b.input(0).dtype in _4_BIT_TYPES
-        return in_float(b) if convolution or product else (None, "")
+        return leave(b) if convolution or product else (None, "")
 
     context.apply("quantised-kernel", {"DequantizeLinear"}, without_a_kernel)
     context.surgery.prune()
     was = carried_tensors(context.surgery)
 
     def lower(b: Builder) -> Outcome:
-        return in_float(b) if any(t.name in was for t in tensors_of(b.node)) else (None, "")
+        return leave(b) if any(t.name in was for t in tensors_of(b.node)) else (None, "")
 
     context.apply("quantise", PAIR, lower)
+    return len(left)
     context.surgery.prune()
 
 

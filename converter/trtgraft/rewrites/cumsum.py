@@ -40,6 +40,7 @@ _EXPLANATIONS = {
 
 
 def widen_half_cumsums(context: Context) -> None:
+    """Accumulates half types in FP32, with up to eight pointwise steps that read the total."""
     widener = Widener(np.float32)
     distance: dict[str, int] = {}
 
@@ -60,6 +61,7 @@ def widen_half_cumsums(context: Context) -> None:
 
 
 def lower_cumsums(context: Context) -> None:
+    """Chooses the fastest form of each CumSum for the profile."""
     nodes = [node for node in walk(context.surgery.graph) if op_of(node) == "CumSum"]
     if nodes:
         context.apply("cumsum", {"CumSum"}, _Lowering(context, nodes).lower)

@@ -11,6 +11,7 @@ from trtgraft_plugins import Plugin
 
 
 def apply_external_rewrites(context: Context) -> None:
+    """Applies the rewrites that `--plugins` modules supply."""
     rewrites = context.settings.external
 
     def lower(b: Builder) -> Outcome:

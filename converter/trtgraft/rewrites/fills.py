@@ -20,6 +20,7 @@ from trtgraft.rewrites.context import Context, Outcome
 
 
 def lower_fills(context: Context) -> None:
+    """Keeps ConstantOfShape and Range as layers, however large, and counts a Range exactly."""
     context.apply("constant-of-shape", {"ConstantOfShape"}, _constant_of_shape)
     context.apply("range", {"Range"}, _range)
 

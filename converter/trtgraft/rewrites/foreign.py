@@ -19,6 +19,7 @@ _CPU_LAYOUT = (
 
 
 def refuse_impostors(context: Context) -> None:
+    """Refuses a foreign operator that the parser would take for the standard one of its name."""
     for node in walk(context.surgery.graph):
         if node.domain == _CPU_LAYOUT_DOMAIN:
             context.decide(node, "foreign", "refused", _CPU_LAYOUT)

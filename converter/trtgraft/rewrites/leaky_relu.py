@@ -13,6 +13,7 @@ from trtgraft.rewrites.context import Context, Outcome
 
 
 def lower_leaky_relu(context: Context) -> None:
+    """Keeps the activation layer, unless the slope is one that it mishandles."""
     context.apply("leaky-relu", {"LeakyRelu"}, _lower)
 
 

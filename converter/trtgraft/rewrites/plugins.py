@@ -21,6 +21,8 @@ _MAX_RANK = 8
 
 
 def lower_to_plugins(context: Context) -> None:
+    """Lowers nodes to plugins, where `--lower` asks or nothing else works."""
+
     def lower(b: Builder) -> Outcome:
         if not context.wants_plugin(b, only_a_plugin_works=b.node.op == "CumProd"):
             return None, ""

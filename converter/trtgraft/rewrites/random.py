@@ -31,6 +31,8 @@ _STOCK_WARNING = (
 
 
 def lower_random(context: Context) -> None:
+    """Replaces random operators with the seeded generator."""
+
     def lower(b: Builder) -> Outcome:
         if not draws(b.node, b.surgery):
             return _inactive_dropout(b)

@@ -52,6 +52,8 @@ def _taken(b: Builder, condition: object) -> list[Value]:
 
 
 def resolve_fixed_branches(context: Context) -> None:
+    """Inlines an If whose condition is a constant, or is decided by the profile."""
+
     def lower(b: Builder) -> Outcome:
         if (condition := b.input(0).fact.value) is not None:
             return _taken(b, condition.item()), "its condition is a constant"
@@ -100,6 +102,7 @@ class _Fork:
 
 
 def join_unlike_branches(context: Context) -> None:
+    """Moves an If's readers into its branches until their ranks agree."""
     surgery = context.surgery
     forks: dict[str, _Fork] = {}  # by tensor of undecided rank
 

@@ -33,6 +33,7 @@ _GROWS = (
 
 
 def lower_loops(context: Context) -> None:
+    """Gives loops a counter, cuts their scan outputs to it, or unrolls them."""
     surgery = context.surgery
     if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
         model = surgery.export()

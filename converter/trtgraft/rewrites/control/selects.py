@@ -21,6 +21,7 @@ from trtgraft.rewrites.sizes.origins import find_sizes
 
 
 def run_both_branches(context: Context) -> None:
+    """Runs both branches of an If that TensorRT cannot run as one, and keeps one result."""
     surgery = context.surgery
     if not any(op_of(node) == "If" for node in walk(surgery.graph)):
         return

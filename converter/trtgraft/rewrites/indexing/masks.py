@@ -25,6 +25,7 @@ _WHY = "every position, since what follows treats each alone and scatters the re
 
 
 def densify_masks(context: Context) -> None:
+    """Computes `y[m] = f(x[m])` on every row, where `f` provably treats each row alone."""
     surgery = context.surgery
     sources = [node for node in surgery.graph.nodes if op_of(node) == "NonZero"]
     if not sources or not any(op_of(node) in SCATTERS for node in surgery.graph.nodes):

@@ -39,6 +39,7 @@ class _Size:
 
 
 def bound_sizes(context: Context) -> None:
+    """Bounds each size that is computed from data, and adds the overflow output."""
     surgery, given = context.surgery, context.settings.bounds
     shape_inputs = context.shape_inputs
     tensors = find_sizes(surgery, shape_inputs)

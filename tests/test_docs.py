@@ -1,0 +1,32 @@
+import re
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from models.wav import write_wav
+from trtgraft.rewrites import PASSES
+from trtgraft.rewrites.table import page
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "models" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_table_of_rules_is_current():
+    assert all(rewrite.__doc__ for rewrite in PASSES)
+    assert (ROOT / "docs" / "rules.md").read_text().strip() == page()
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+def test_the_piper_example_ends_in_a_wav_file(tmp_path):
+    np.savez(tmp_path / "speech.npz", output=np.array([[[[0, 0.5, -2]]]], np.float32))
+    write_wav(tmp_path / "speech.npz", tmp_path / "speech.wav")
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        assert file.getframerate() == 22050
+        assert np.frombuffer(file.readframes(9), "<i2").tolist() == [0, 16384, -32767]
