@@ -86,8 +86,8 @@ def _leave_quantised_layers(context: Context) -> int:
         return leave(b) if any(t.name in was for t in tensors_of(b.node)) else (None, "")
 
     context.apply("quantise", PAIR, lower)
-    return len(left)
     context.surgery.prune()
+    return len(left)
 
 
 def _carry_all(context: Context) -> None:

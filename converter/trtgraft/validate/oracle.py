@@ -16,6 +16,8 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.graph import weights
 from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.protos import all_nodes
+from trtgraft.graph.tidy import Names, tensor_names
 
 ORT = "ONNX Runtime"
 
@@ -74,6 +76,7 @@ def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -
     from onnx.reference import ReferenceEvaluator
 
     weights.bring_back(model, folder)
+    _give_loops_a_condition(model)
     try:
         return ReferenceEvaluator(model)
     except Exception as problem:
@@ -81,3 +84,13 @@ def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -
             f"neither ONNX Runtime ({ort_refusal}) nor onnx.reference ({first_line(problem)}) "
             "can load it"
         ) from None
+
+
+def _give_loops_a_condition(model: onnx.ModelProto) -> None:
+    """onnx.reference takes a missing one for false."""
+    loops = [n for n in all_nodes(model.graph) if n.op_type == "Loop" and n.input[1:2] == [""]]
+    if loops:
+        name = Names(tensor_names(model.graph)).fresh("true")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), name))
+        for loop in loops:
+            loop.input[1] = name

@@ -18,6 +18,7 @@ from trtgraft.rewrites.layers import (
     roi_align,
     roi_pool,
     sampling,
+    vectors,
     windows,
 )
 from trtgraft.rewrites.rule import Rule
@@ -40,5 +41,6 @@ RULES: tuple[Rule, ...] = (
     *roi_align.RULES,
     *roi_pool.RULES,
     *sampling.RULES,
+    *vectors.RULES,
     *windows.RULES,
 )
