@@ -60,6 +60,22 @@ def hifigan() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
     return model, inputs, ["waveform"], {"spectrogram": {0: "batch", 1: "frames"}}
 
 
+def resnet50() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
+    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
+    keep_variance(model, gain=1.0)
+    inputs = {"pixel_values": torch.randn(2, 3, 224, 224)}
+    return model, inputs, ["logits"], {"pixel_values": {0: "batch"}}
+
+
+def gpt2() -> tuple[Any, dict[str, torch.Tensor], list[str], Axes]:
+    config = transformers.GPT2Config(use_cache=False, attn_implementation="eager")
+    mask = torch.ones(2, 16, dtype=torch.int64)
+    mask[1, 9:] = 0
+    inputs = {"input_ids": torch.randint(2, 1000, (2, 16)), "attention_mask": mask}
+    axes = {name: {0: "batch", 1: "sequence"} for name in inputs}
+    return transformers.GPT2LMHeadModel(config), inputs, ["logits"], axes
+
+
 def keep_variance(model: Any, gain: float) -> None:
     """With the stock initialisation the signal dies out, and any engine would match."""
     for layer in model.modules():
@@ -71,7 +87,9 @@ def keep_variance(model: Any, gain: float) -> None:
             torch.nn.init.normal_(layer.weight, std=gain * fan_in**-0.5)
 
 
-MODELS: dict[str, Callable[[], Any]] = {"roberta": roberta, "detr": detr, "hifigan": hifigan}
+MODELS: dict[str, Callable[[], Any]] = {
+    model.__name__: model for model in (roberta, detr, hifigan, resnet50, gpt2)
+}
 
 
 def export(name: str, folder: Path) -> None:

@@ -59,7 +59,7 @@ def test_an_option_is_in_the_key_unless_it_is_known_not_to_matter(tmp_path):
     assert ignored == {
         *("inputs", "tensorrt", "precision"),  # the profile, the target and the report hold these
         *("atol", "rtol", "outputs", "require", "validate", "keep_failed", "latency", "timeout"),
-        *("report", "junit", "html", "markdown", "save_onnx", "cache"),
+        *("report", "junit", "html", "markdown", "save_onnx", "cache", "replay"),
     }
 
 

@@ -61,7 +61,20 @@ Fallback = Annotated[
     str | None, Option(metavar="onnxruntime", help="Run on the CPU what TensorRT cannot.")
 ]
 Precision = Annotated[
-    str | None, Option(metavar="tf32|fp32", help="tf32 is TensorRT's default; fp32 is strict.")
+    str | None,
+    Option(
+        metavar="tf32|fp32|fp16|bf16|auto",
+        help="tf32 is TensorRT's default; fp32 is strict; auto finds the fastest that passes.",
+    ),
+]
+KeepFp32 = Annotated[
+    Many,
+    Option("--keep-fp32", metavar="PATTERN", help="Nodes, operators or tensors to leave in FP32."),
+]
+HalfIo = Annotated[bool, Option("--half-io", help="Give the inputs and outputs the half type too.")]
+Replay = Annotated[
+    Path | None,
+    Option(metavar="X.engine.json", help="Use this manifest's choice of precision; no search."),
 ]
 Lower = Annotated[
     Many,

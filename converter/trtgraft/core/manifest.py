@@ -9,6 +9,7 @@ from typing import Any
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.files import replacing, sha256_of
 from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange, TensorSpec
+from trtgraft.core.precision import PRECISIONS, Choice
 from trtgraft.core.shapes import CORNERS, Profile, ShapeRange
 from trtgraft.core.target import Target
 
@@ -35,6 +36,7 @@ class Manifest:
     staged: bool
     bounds: tuple[tuple[str, int], ...] = ()  # as the overflow output numbers them, from 1
     cpu_nodes: tuple[str, ...] = ()  # what --fallback runs in ONNX Runtime
+    choice: Choice | None = None  # of the nodes in half precision; for --replay
 
     @property
     def description(self) -> str:
@@ -49,7 +51,8 @@ class Manifest:
         return text + f"; a caller must check that {OVERFLOW_OUTPUT} is 0" * bool(self.bounds)
 
     def to_json(self) -> str:
-        return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
+        fields = {k: v for k, v in asdict(self).items() if k != "choice" or v}
+        return json.dumps({"schema": SCHEMA, **fields}, indent=2) + "\n"
 
 
 def manifest_path(plan: Path) -> Path:
@@ -87,6 +90,17 @@ def read_manifest(plan: Path) -> Manifest | None:
     )
 
 
+def read_for_replay(path: Path) -> Manifest:
+    """From a manifest, whose plan need not be there, or from an engine's."""
+    source = manifest_path(path) if manifest_path(path).is_file() else path
+    if not source.is_file():
+        raise InputError(f"--replay: there is no manifest at {path}. Give an X.engine.json.")
+    manifest = _read(source)
+    if manifest.precision not in PRECISIONS or manifest.precision == "auto":
+        raise InputError(f"--replay: {source} names no precision to build. Convert again.")
+    return manifest
+
+
 def _read(path: Path) -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
@@ -111,6 +125,7 @@ def _read(path: Path) -> Manifest:
             staged=fields["staged"],
             bounds=tuple((name, bound) for name, bound in fields["bounds"]),
             cpu_nodes=tuple(fields["cpu_nodes"]),
+            choice=Choice.from_json(fields["choice"]) if fields.get("choice") else None,
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
         raise InputError(

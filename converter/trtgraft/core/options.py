@@ -10,19 +10,20 @@ from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.limits import Limits, parse_limits
+from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
 REPORT_OPTIONS = ("report", "junit", "html", "markdown")
-PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache")
+PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache", "replay")
 
 StrPath = str | os.PathLike[str]
 _ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
 
 _CHOICES = {
     "fallback": ("onnxruntime",),
-    "precision": ("tf32", "fp32"),
+    "precision": PRECISIONS,
     "random": ("seeded", "stock"),
     "require": LEVELS,
     "tensorrt": ("auto", "rtx", "tensorrt"),
@@ -46,6 +47,9 @@ class Keywords(TypedDict, total=False):
     bound: str | Sequence[str] | Mapping[str, int] | None
     fallback: str | None
     precision: str | None
+    keep_fp32: str | Sequence[str] | None
+    half_io: bool
+    replay: StrPath | None
     lower: str | Sequence[str] | Mapping[str, str] | None
     plugins: StrPath | Sequence[StrPath] | None
     random: str | None
@@ -80,6 +84,9 @@ class Options:
     bound: dict[str, int] = field(default_factory=dict)  # by tensor; "*" for the rest
     fallback: str | None = None
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
+    keep_fp32: tuple[str, ...] = ()  # patterns
+    half_io: bool = False
+    replay: str | None = None  # a manifest, whose choice of precision is used again
     lower: dict[str, str] = field(default_factory=dict)  # by operator; "*" for the rest
     plugins: tuple[str, ...] = ()
     random: str = "seeded"
@@ -120,6 +127,16 @@ class Options:
             raise InputError(
                 "--require asks for evidence and --no-validate gathers none. Drop one."
             )
+        if options.replay and (options.keep_fp32 or options.half_io):
+            raise InputError(
+                "--replay repeats a whole choice, which --keep-fp32 and --half-io would change. "
+                "Drop one."
+            )
+        if options.precision == "auto" and not (options.validate or options.replay):
+            raise InputError(
+                "--precision auto searches by validating, and --no-validate forbids that. "
+                "Drop one, or add --replay."
+            )
         return options
 
 
@@ -139,6 +156,10 @@ def _parse(name: str, value: Any) -> Any:
         return parse_limits(value)
     if name == "disable":
         return tuple(sorted({n.strip() for item in _listed(value) for n in str(item).split(",")}))
+    if name == "keep_fp32":
+        if not all(isinstance(pattern, str) and pattern for pattern in _listed(value)):
+            raise InputError(f"{flag} takes patterns, such as '/decoder/*', not {value!r}.")
+        return tuple(_listed(value))
     if name == "plugins":
         return tuple(path_of(source, flag) for source in _listed(value))
     if name == "inputs":

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from trtgraft.core.errors import Error
 from trtgraft.core.interface import InterfaceChange
+from trtgraft.core.precision import Types
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Target
 
@@ -20,7 +21,7 @@ class Decision:
     node: str
     op: str
     rule: str
-    action: str  # kept, rewritten, plugin or refused
+    action: str  # kept, rewritten, plugin, fallback or refused
     why: str
 
 
@@ -90,6 +91,7 @@ class Report:
     target: Target | None = None
     gpu: str | None = None
     precision: str | None = None
+    types: Types | None = None  # for fp16, bf16 and auto
     profile: Profile = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
     interface_changes: list[InterfaceChange] = field(default_factory=list)

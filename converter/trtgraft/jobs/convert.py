@@ -1,22 +1,27 @@
 """`convert` and `rewrite`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from trtgraft.cache import build_once
 from trtgraft.core.errors import MachineError
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import manifest_path, publish_engine
+from trtgraft.core.precision import HALF_TYPES
 from trtgraft.core.report import FAILED, Report
 from trtgraft.graph.save import save_model
-from trtgraft.jobs import latency, machine
+from trtgraft.jobs import auto, half, latency, machine
 from trtgraft.pipeline import Pipeline
+from trtgraft.pipeline.half import HalfGraphs, starting_precision
+from trtgraft.pipeline.unseen import hold_out
 from trtgraft.report.summary import summarise
+from trtgraft.rewrites.context import Rewritten
 
 
 def convert(job: Job, folder: Path, report: Report) -> None:
     assert job.model and job.output
     options = job.options
-    report.precision = options.precision or "tf32"
+    report.precision = starting_precision(options)
     pipeline = Pipeline(job.model, folder, report)
     pipeline.configure(options)
     trt = machine.start_for_building(options.tensorrt, report.precision)
@@ -30,23 +35,45 @@ def convert(job: Job, folder: Path, report: Report) -> None:
     network = pipeline.parse(trt, rewritten)
     pipeline.stop_at_blockers()
 
-    verdict = None
-    if options.validate:
-        pipeline.check_graph(rewritten)
-        verdict = report.conclude("graph")
+    verdict = _check_graph(pipeline, rewritten)
     if verdict != FAILED or options.keep_failed:
         plan = folder / "plan.engine"
-        manifest = build_once(pipeline, network, rewritten, options, plan)
-        if options.validate and verdict != FAILED:
-            if not obstacle:
-                pipeline.check_engine(machine.load_engine(plan, manifest, options), manifest)
-            verdict = report.conclude("build" if obstacle else "engine")
-            latency.measure_if_wanted(pipeline, plan, manifest, options)
+        if report.precision == "auto":
+            del network  # and its copy of the weights
+            manifest = auto.build_best(pipeline, rewritten, plan, None if obstacle else auto.GPU)
+            verdict = verdict if verdict == FAILED else report.conclude(_level(obstacle))
+        else:
+            final, choice = rewritten, None
+            if report.precision in HALF_TYPES:
+                del network
+                final, choice, network = half.parse_in_half(pipeline, rewritten, trt)
+            manifest = replace(build_once(pipeline, network, final, options, plan), choice=choice)
+            del network
+            if options.validate and verdict != FAILED:
+                if not obstacle:
+                    pipeline.check_engine(machine.load_engine(plan, manifest, options), manifest)
+                verdict = report.conclude(_level(obstacle))
+                latency.measure_if_wanted(pipeline, plan, manifest, options)
+                half.finish_account(pipeline, rewritten, final, trt, plan, manifest)
         if verdict != FAILED or options.keep_failed:
             publish_engine(plan, manifest, job.output)
             report.written += [str(job.output), str(manifest_path(job.output))]
             report.details["engine"] = manifest.description
     report.summary = summarise(report, obstacle, withheld=str(job.output) not in report.written)
+
+
+def _level(obstacle: str | None) -> str:
+    return "build" if obstacle else "engine"
+
+
+def _check_graph(pipeline: Pipeline, rewritten: Rewritten) -> str | None:
+    """Before any cast: ONNX Runtime cannot judge half precision."""
+    if not pipeline.options.validate:
+        return None
+    if pipeline.report.precision == "auto":
+        hold_out(pipeline)
+    pipeline.check_graph(rewritten)
+    return pipeline.report.conclude("graph")
 
 
 def rewrite(job: Job, folder: Path, report: Report) -> None:
@@ -56,14 +83,19 @@ def rewrite(job: Job, folder: Path, report: Report) -> None:
         raise MachineError(
             f"`rewrite` reaches only level `graph`. Use `convert` for `{options.require}`."
         )
+    report.precision = starting_precision(options) if options.precision or options.replay else None
     pipeline = Pipeline(job.model, folder, report)
     pipeline.configure(options, needs_ranges=options.validate)
     rewritten = pipeline.rewrite_for(machine.start_for_building(options.tensorrt))
     pipeline.stop_at_blockers()
-    verdict = None
-    if options.validate:
-        pipeline.check_graph(rewritten)
-        verdict = report.conclude("graph")
+    verdict = _check_graph(pipeline, rewritten)
+    if report.precision == "auto":
+        rewritten = auto.estimate_best(pipeline, rewritten)
+    elif report.precision in HALF_TYPES:
+        graphs = HalfGraphs(pipeline, rewritten, report.precision)
+        rewritten = graphs.adopt(graphs.first_choice())
+        if options.validate:
+            half.estimate_error(pipeline, rewritten)
     withheld = verdict == FAILED and not options.keep_failed
     if job.output and not withheld:
         pipeline.save(rewritten, job.output)

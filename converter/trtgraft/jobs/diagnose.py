@@ -11,6 +11,7 @@ import onnx
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.job import Job
+from trtgraft.core.precision import HALF_TYPES, built_as, judged_as
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, Decision, Diagnosis, Report
 from trtgraft.diagnose import account, trials
@@ -25,10 +26,10 @@ from trtgraft.graph.load import inline_functions
 from trtgraft.jobs import machine
 from trtgraft.jobs.latency import usual_feeds
 from trtgraft.pipeline import Pipeline
+from trtgraft.pipeline.half import HalfGraphs, starting_precision
 from trtgraft.report.summary import summarise
 from trtgraft.validate.cases import Case
 from trtgraft.validate.oracle import Oracle, OracleError
-from trtgraft.validate.repairs import repaired
 from trtgraft.validate.validator import Validator
 
 _SHARE_OF_TIMEOUT = 0.8  # the rest is for writing down what was found
@@ -54,7 +55,8 @@ class _Inquiry:
         assert job.model
         self._job, self._report, self._sandbox = job, report, sandbox
         self._options = options = job.options
-        report.precision = self._precision = options.precision or "tf32"
+        asked = starting_precision(options)
+        report.precision = self._precision = "fp16" if asked == "auto" else asked
         self._reference = self._subject = Pipeline(job.model, folder, report)
         self._reference.configure(options)
         if job.against:
@@ -71,6 +73,9 @@ class _Inquiry:
         # The graph is quicker to look into, but whoever requires engines is shown their evidence.
         if self._options.require != "engine" and self._finds_fault("graph", self._on_cpu):
             return
+        if self._precision in HALF_TYPES:
+            half = HalfGraphs(self._subject, self._rewritten, self._precision)
+            self._rewritten = half.adopt(half.first_choice())
         try:
             self._build(self._rewritten.model)
         except ConversionError as failure:
@@ -107,18 +112,22 @@ class _Inquiry:
 
     def _on_cpu(self, model: onnx.ModelProto) -> _Runner:
         folder, rewritten = self._subject.model.folder, self._rewritten
-        plain = inline_functions(model) if model.functions else model
-        oracle = Oracle(repaired(plain, folder, rewritten.streams), folder, bounds=rewritten.bounds)
+        if self._subject.is_cast:
+            run = self._subject.emulator(model, rewritten)
+        else:
+            run = Oracle(
+                self._subject.runnable(model, rewritten), folder, bounds=rewritten.bounds
+            ).run
         carried = {c.tensor for c in rewritten.interface_changes if c.kind == "retyped"}
         types = {s.name: s.dtype for s in self._reference.model.outputs if s.name in carried}
         return lambda feeds: {
             name: array.astype(types.get(name, array.dtype), copy=False)
-            for name, array in oracle.run(feeds).items()
+            for name, array in run(feeds).items()
         }
 
     def _finds_fault(self, level: str, start: _Starter) -> bool:
         report, model, cases = self._report, self._reference.model, self._reference.cases
-        precision = "fp32" if level == "graph" else self._precision
+        precision = "fp32" if level == "graph" else judged_as(self._precision)
         noise = "stock" if level == "engine" and self._rewritten.random == "stock" else "seeded"
         outputs: dict[int, Feeds] = {}  # by the id of a case's feeds
 
@@ -175,7 +184,7 @@ class _Inquiry:
         pieces = Pieces(model, folder, report.profile, runs)
 
         def build(piece: Piece) -> None:
-            setting = (folder, rewritten.target, self._precision, self._options)
+            setting = (folder, rewritten.target, built_as(self._precision), self._options)
             self._sandbox.build(trials.build_piece, piece, *setting)
 
         kept, least = shrink(pieces, failure, build, lambda: self._sandbox.has_budget)

@@ -7,6 +7,7 @@ from trtgraft.core.interface import TensorSpec
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import read_manifest
 from trtgraft.core.options import Options
+from trtgraft.core.precision import Types
 from trtgraft.core.report import Report
 from trtgraft.engine.gpu import require_gpu
 from trtgraft.jobs import machine
@@ -42,6 +43,7 @@ def _inspect_engine(plan: Path, options: Options, report: Report) -> None:
     _list_interface(report, manifest.inputs, manifest.outputs)
     report.details["model sha256"] = manifest.model_sha256
     report.target, report.precision = manifest.target, manifest.precision
+    report.types = Types({}, {}, choice.kept, choice.masks) if (choice := manifest.choice) else None
     report.profile = manifest.profiles[0]
     report.interface_changes = list(manifest.interface_changes)
     report.summary = manifest.description

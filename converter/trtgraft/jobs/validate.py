@@ -22,7 +22,8 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     options = job.options
     pipeline = Pipeline(job.model, folder, report)
     manifest = read_manifest(job.engine)
-    report.precision = options.precision or (manifest.precision if manifest else "tf32")
+    asked = None if options.precision == "auto" else options.precision
+    report.precision = asked or (manifest.precision if manifest else "tf32")
     trt = machine.start_for_running(manifest, options.tensorrt)
     report.target = trt.target
     obstacle = machine.obstacle_to_running(trt, folder, options.require or "engine", report)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from trtgraft.core.job import Job
 from trtgraft.core.options import Options
@@ -11,13 +11,16 @@ from trtgraft.core.shapes import format_shape
 
 DIAGNOSE_HINT = "to find the node at fault, run: "
 
-_PLAIN = ("precision", "fallback", "random", "atol", "rtol", "tensorrt")
+_PLAIN = ("precision", "replay", "fallback", "random", "atol", "rtol", "tensorrt")
 
 
 def point_to_diagnose(report: Report, job: Job) -> None:
     named = [d for d in report.decisions if d.action == "refused" and d.op]
     if job.command == "convert" and report.exit_status in (1, 3) and not named:
-        words = ["trtgraft", "diagnose", report.model, *flags_of(job.options)]
+        options = job.options
+        if options.precision == "auto":  # it has failed as what it ended at
+            options = replace(options, precision=report.precision)
+        words = ["trtgraft", "diagnose", report.model, *flags_of(options)]
         report.hints.append(DIAGNOSE_HINT + shlex.join(words))
 
 
@@ -28,8 +31,10 @@ def flags_of(options: Options) -> Iterator[str]:
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
         for name, shape in getattr(options, flag).items():
             yield f"--{flag.replace('_', '-')}={name}:{format_shape(shape)}"
-    for flag in ("inputs", "plugins", "disable"):
-        yield from (f"--{flag}={item}" for item in getattr(options, flag) if isinstance(item, str))
+    for flag in ("inputs", "plugins", "disable", "keep_fp32"):
+        items = (item for item in getattr(options, flag) if isinstance(item, str))
+        yield from (f"--{flag.replace('_', '-')}={item}" for item in items)
+    yield from ["--half-io"] * options.half_io
     for flag in ("bound", "lower"):
         for name, value in getattr(options, flag).items():
             yield f"--{flag}={value}" if name == "*" else f"--{flag}={name}={value}"

@@ -34,6 +34,7 @@ def _section(report: Report, titled: bool) -> Iterator[str]:
         yield _table(tables.closeness(report))
         yield from _notes(report)
         yield _table((("", ""), tables.facts(report)))
+        yield _table(tables.kept_in_fp32(report))
         yield "</details>"
 
 

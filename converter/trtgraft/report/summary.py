@@ -1,5 +1,6 @@
 """The one line that says what was shown."""
 
+from trtgraft.core.precision import HALF_TYPES
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 
 
@@ -26,6 +27,8 @@ def summarise(report: Report, obstacle: str | None = None, withheld: bool = Fals
         strong = {result.output for result in results if not result.weak}
         if weak := sorted({result.output for result in results} - strong):
             parts.append(f"weak evidence for {', '.join(weak)}")
+    if report.level != "engine" and report.types and report.types.estimated:
+        parts.append(f"the error of {report.precision} could only be estimated")
     if report.level == "build":
         parts.append(f"built; engine not run: {obstacle}")
     return "; ".join(parts)
@@ -42,4 +45,6 @@ def _advice(report: Report) -> list[str]:
         advice.append("it computes in float64, which TensorRT lacks")
     if (report.command, report.level, report.precision) == ("convert", "engine", "tf32"):
         advice.append("--precision fp32 is the thing to try")
+    if report.level == "engine" and report.precision in HALF_TYPES and report.command == "convert":
+        advice.append("--precision auto finds the nodes that need FP32")
     return advice

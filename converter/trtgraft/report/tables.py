@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from trtgraft.core.precision import Types
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison, Report
 from trtgraft.core.shapes import Shape, format_shape
 
@@ -32,6 +33,7 @@ def facts(report: Report) -> list[Row]:
     setting = (str(report.target), report.precision, report.gpu)
     rows: list[Row] = [("target", ", ".join(filter(None, setting)))] if report.target else []
     rows += [(label, str(value)) for label, value in report.details.items()]
+    rows += _types(report.types) if report.types else []
     rows += [("cache", "the engine was not built again")] if report.cached else []
     rows += [
         (f"{'values' if span.of_values else 'shapes'} of {name}", str(span))
@@ -42,6 +44,33 @@ def facts(report: Report) -> list[Row]:
         where = f"{times.runs} runs at {shapes_text(times.shapes) or 'no input'}"
         rows.append(("latency", f"median {times.median:.4g} ms ({spread}); {where}"))
     return rows + [("interface", str(change)) for change in report.interface_changes]
+
+
+def _types(types: Types) -> list[Row]:
+    def shares(counts: dict[str, int]) -> str:
+        total = sum(counts.values())
+        return ", ".join(f"{n / total:.1%} {name} ({n:,})" for name, n in counts.items() if n)
+
+    counted = (("nodes", types.nodes), ("weights", types.weights))
+    rows: list[Row] = [(label, shares(counts)) for label, counts in counted if shares(counts)]
+    rows += [("masks", f"{len(types.masks)} clamped to the half range")] if types.masks else []
+    guess = ", estimated by emulation on the CPU" * types.estimated
+    for number, trial in enumerate(types.trials, start=1):
+        moved = f", {trial.moved} more in FP32" * bool(trial.moved)
+        error = f"; error {figure(trial.error)}{guess}" * (trial.error is not None)
+        rows.append((f"trial {number}", f"{trial.precision}{moved}: {trial.outcome}{error}"))
+    if types.error is not None:
+        rows.append(("error", f"{figure(types.error)} of max |reference|{guess}"))
+    return rows + ([("speed-up", f"{types.speed_up:.2f} times TF32")] if types.speed_up else [])
+
+
+def kept_in_fp32(report: Report) -> Table:
+    """By reason. The JSON and the web page list every node."""
+    groups: dict[str, list[str]] = {}
+    for kept in report.types.kept if report.types else ():
+        groups.setdefault(kept.why, []).append(kept.node)
+    rows: list[Row] = [(str(len(nodes)), why, nodes[0]) for why, nodes in groups.items()]
+    return ("in FP32", "why", "first"), rows
 
 
 def decisions(report: Report) -> Table:

@@ -62,6 +62,7 @@ def print_report(report: Report, with_summary: bool = True) -> None:
     for header, rows in (
         ((), tables.facts(report)),
         tables.decisions(report),
+        tables.kept_in_fp32(report),
         tables.closeness(report),
     ):
         if rows:

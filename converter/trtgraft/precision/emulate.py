@@ -1,0 +1,63 @@
+"""A half-precision graph that ONNX Runtime runs faithfully: FP32, rounded after each half tensor.
+
+Left to itself, ONNX Runtime's CPU provider has no BF16, and computes FP16 chains in FP32, which
+hides their overflow. The emulation does not know how a GPU's kernels accumulate or are fused.
+"""
+
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from trtgraft.graph.flow import MOVERS
+from trtgraft.graph.infer import infer
+from trtgraft.graph.protos import all_graphs, onnx_type
+from trtgraft.graph.tidy import Names, tensor_names
+
+_FLOAT = onnx.TensorProto.FLOAT
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+
+def emulated(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, which must have no functions, and the true types of its half interface."""
+    facts, names = infer(model), Names(tensor_names(model.graph))
+    types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
+    halves = {name: kind for name, kind in types.items() if kind in _HALVES}
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+
+    def rounding(name: str, is_half_already: bool) -> tuple[str, list[onnx.NodeProto]]:
+        """A new name for the raw tensor, and the Casts that make `name` of it."""
+        raw = narrow = names.fresh(name)
+        casts = []
+        if not is_half_already:
+            narrow = names.fresh(name)
+            casts.append(helper.make_node("Cast", [raw], [narrow], to=halves[name]))
+        return raw, [*casts, helper.make_node("Cast", [narrow], [name], to=_FLOAT)]
+
+    for graph in reversed(list(all_graphs(result.graph))):  # bodies first: nodes are copied
+        nodes: list[onnx.NodeProto] = []
+        for tensor in (tensor for tensor in graph.initializer if tensor.name in halves):
+            tensor.name, casts = rounding(tensor.name, True)
+            nodes += casts
+        for node in graph.node:
+            casts = []
+            if node.op_type == "ConstantOfShape" and node.output[0] in halves:
+                _fill_in_fp32(node)
+            for index, name in enumerate(node.output):
+                if name in halves and node.op_type not in MOVERS:
+                    node.output[index], more = rounding(name, node.op_type in ("Cast", "Constant"))
+                    casts += more
+            nodes += [node, *casts]
+        del graph.node[:]
+        graph.node.extend(nodes)
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.type.tensor_type.elem_type in _HALVES:
+                info.type.tensor_type.elem_type = _FLOAT
+    interface = (info.name for info in (*model.graph.input, *model.graph.output))
+    return result, {name: facts[name].dtype for name in interface if name in halves}
+
+
+def _fill_in_fp32(node: onnx.NodeProto) -> None:
+    value = onnx.numpy_helper.to_array(node.attribute[0].t).astype("float32")
+    node.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(value))
