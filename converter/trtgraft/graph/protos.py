@@ -16,8 +16,9 @@ RANDOM_OPS = frozenset(
 )
 
 
-def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    attributes = node.attribute  # most nodes have none, and an empty field is slow to iterate
+    return [a.g for a in attributes if a.HasField("g")] if attributes else []
 
 
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

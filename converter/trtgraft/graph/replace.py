@@ -1,45 +1,46 @@
 """Walk a graph in order, and put new nodes in the place of old ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import onnx
 
 from trtgraft.graph.builder import Builder, Replacement, Value
-from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of
 
 Replace = Callable[[Builder], Replacement]
 
 
-def replace_nodes(surgery: Surgery, replace: Replace, revisit: bool = False) -> None:
+def replace_nodes(
+    surgery: Surgery, replace: Replace, revisit: bool = False, ops: Collection[str] | None = None
+) -> None:
     """Offer each node, in subgraphs too, to `replace`, which returns its new outputs or None.
 
     With `revisit`, new nodes are offered too, so `replace` must in time decline them.
+    With `ops`, only the nodes of those operators are.
     """
-    _replace_in(surgery, surgery.graph, (), replace, revisit)
 
+    def replace_in(graph: Graph, enclosing: tuple[Node, ...]) -> None:
+        nodes = []
+        for original in graph.nodes:  # a rule may append to this list
+            pending = [original]
+            while pending:
+                node = pending.pop()
+                surgery.refine(node)
+                for subgraph in node.subgraphs():
+                    replace_in(subgraph, (*enclosing, node))
+                offered = ops is None or op_of(node) in ops
+                builder = Builder(surgery, node, enclosing) if offered else None
+                if builder is None or (results := replace(builder)) is None:
+                    nodes.append(node)
+                    continue
+                _take_place(builder, results, graph)
+                if revisit:
+                    pending += reversed(builder.nodes)
+                else:
+                    nodes += builder.nodes
+        graph.nodes = nodes
 
-def _replace_in(
-    surgery: Surgery, graph: Graph, enclosing: tuple[Node, ...], replace: Replace, revisit: bool
-) -> None:
-    nodes = []
-    for original in graph.nodes:  # a rule may append to this list
-        pending = [original]
-        while pending:
-            node = pending.pop()
-            surgery.refine(node)
-            for subgraph in node.subgraphs():
-                _replace_in(surgery, subgraph, (*enclosing, node), replace, revisit)
-            builder = Builder(surgery, node, enclosing)
-            results = replace(builder)
-            if results is None:
-                nodes.append(node)
-                continue
-            _take_place(builder, results, graph)
-            if revisit:
-                pending += reversed(builder.nodes)
-            else:
-                nodes += builder.nodes
-    graph.nodes = nodes
+    replace_in(surgery.graph, ())
 
 
 def _take_place(builder: Builder, results: Replacement, graph: Graph) -> None:

@@ -30,6 +30,18 @@ _OVERLOADS_IR_VERSION = 10
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.ERROR
 
 
+class _Node(gs.Node):  # type: ignore[misc]
+    """graphsurgeon's node, without two costs that add up to minutes on a long graph."""
+
+    # Taking a node from a tensor's readers compares it with each of them.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def subgraphs(self) -> list[Graph]:
+        attributes = self.attrs
+        return [a for a in attributes.values() if isinstance(a, gs.Graph)] if attributes else []
+
+
 def op_of(node: Node) -> str:
     """The operator's name, qualified if foreign so that it never passes for a standard one."""
     return str(node.op) if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op}"
@@ -41,7 +53,7 @@ def operand(node: Node, index: int) -> Tensor | None:
 
 
 def has_subgraphs(node: Node) -> bool:
-    return any(True for _ in node.subgraphs())
+    return bool(node.subgraphs())
 
 
 def walk(graph: Graph) -> Iterator[Node]:
@@ -79,6 +91,8 @@ class Surgery:
         self.folder = folder
         self.opset = opset_of(model)
         self.graph = gs.import_onnx(model)
+        for node in walk(self.graph):
+            node.__class__ = _Node
         self.facts = infer(model)
         self.estimates: list[Facts] = []  # at the profile's corners, once a rule has asked
         self.opset_imports = list(model.opset_import)
@@ -103,7 +117,8 @@ class Surgery:
             self._improved.add(name)
 
     def refine(self, node: Node) -> None:
-        if any(t.name in self._improved for t in node.inputs) and not has_subgraphs(node):
+        stale = self._improved and not self._improved.isdisjoint([t.name for t in node.inputs])
+        if stale and not has_subgraphs(node):
             facts = infer_node(self.current_proto(node), self.facts, self.opset)
             for tensor, fact in zip(node.outputs, facts, strict=False):
                 if tensor.name:
@@ -143,7 +158,7 @@ class Surgery:
     def new_node(self, proto: onnx.NodeProto, inputs: list[Tensor], outputs: list[Tensor]) -> Node:
         self._protos[proto.name] = proto
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
-        return gs.Node(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
+        return _Node(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
 
     def new_variable(self, name: str, fact: Fact) -> Tensor:
         self.facts[name] = fact
@@ -160,7 +175,9 @@ class Surgery:
 
     def prune(self) -> None:
         """Drop the nodes that no output depends on."""
-        _prune(self.graph, set())
+        dropped: list[Node] = []
+        _prune(self.graph, set(), dropped)
+        _disconnect(list(with_nested(dropped)))
 
     def export(self) -> onnx.ModelProto:
         self.prune()
@@ -186,10 +203,14 @@ class Surgery:
             proto.ClearField(field)
         proto.input.extend(self._infos(graph.inputs))
         proto.output.extend(self._infos(graph.outputs))
-        annotated = self._declared.keys() - {tensor.name for tensor in graph.outputs}
+        returned = {tensor.name for tensor in graph.outputs}
         for node in graph.nodes:
             self._export_node(node, proto.node.add())
-            proto.value_info.extend(self._infos(t for t in node.outputs if t.name in annotated))
+        computed = (tensor for node in graph.nodes for tensor in node.outputs)
+        proto.value_info.extend(self._infos(t for t in computed if self._is_annotated(t, returned)))
+
+    def _is_annotated(self, tensor: Tensor, returned: set[str]) -> bool:
+        return tensor.name in self._declared and tensor.name not in returned
 
     def _export_node(self, node: Node, proto: onnx.NodeProto) -> None:
         proto.CopyFrom(self._protos[node.name])
@@ -208,16 +229,29 @@ class Surgery:
             )
 
 
-def _prune(graph: Graph, needed: set[str]) -> None:
+def _prune(graph: Graph, needed: set[str], dropped: list[Node]) -> None:
     needed.update(tensor.name for tensor in graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
-        if any(tensor.name in needed for tensor in node.outputs):
-            kept.append(node)
-            needed.update(tensor.name for tensor in node.inputs if tensor.name)
-            for subgraph in node.subgraphs():
-                _prune(subgraph, needed)
+        for output in node.outputs:
+            if output.name and output.name in needed:
+                break
         else:
-            for dropped in list(with_nested([node])):
-                dropped.inputs.clear()  # so that it no longer counts as a reader
+            dropped.append(node)
+            continue
+        kept.append(node)
+        for tensor in node.inputs:
+            needed.add(tensor.name)
+        for subgraph in node.subgraphs():
+            _prune(subgraph, needed, dropped)
     graph.nodes = kept[::-1]
+
+
+def _disconnect(nodes: list[Node]) -> None:
+    """So that they no longer count as readers. One by one, each would search a tensor's readers."""
+    gone = set(map(id, nodes))
+    for tensor in {id(t): t for node in nodes for t in node.inputs}.values():
+        readers = [reader for reader in tensor.outputs if id(reader) not in gone]
+        list.__setitem__(tensor.outputs, slice(None), readers)
+    for node in nodes:
+        list.clear(node.inputs)

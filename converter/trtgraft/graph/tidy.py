@@ -37,7 +37,7 @@ def tidy(model: onnx.ModelProto) -> None:
     constants = {tensor.name for tensor in graph.initializer}
     _assign(graph.input, [info for info in graph.input if info.name not in constants])
     model.ir_version = max(model.ir_version, 4)
-    for name in _sort(graph):
+    for name in sorted(_sort(graph)):
         raise InputError(
             f"Tensor {name!r} is used, but nothing produces it. Export the model again."
         )
@@ -51,9 +51,11 @@ def _assign(field: Any, items: list[Any]) -> None:
 
 
 def _defined_in(graph: onnx.GraphProto) -> list[str]:
-    given = [tensor.name for tensor in (*graph.input, *graph.initializer)]
-    given += [sparse.values.name for sparse in graph.sparse_initializer]
-    return [*dict.fromkeys(given), *(name for node in graph.node for name in node.output if name)]
+    constants = [tensor.name for tensor in graph.initializer]
+    constants += [sparse.values.name for sparse in graph.sparse_initializer]
+    defaults = set(constants)
+    inputs = [info.name for info in graph.input if info.name not in defaults]
+    return [*inputs, *constants, *(name for node in graph.node for name in node.output if name)]
 
 
 def _sort(graph: onnx.GraphProto) -> set[str]:
@@ -99,20 +101,22 @@ def _rename_shadows(
 ) -> None:
     """Subgraphs may reuse names. Afterwards one name means one tensor in the whole model."""
     local = {name: names.fresh(name) if name in seen else name for name in _defined_in(graph)}
+    is_nested = len(outer.maps) > 1
     seen.update(local)
     scope = outer.new_child(local)
     sparse_values = (sparse.values for sparse in graph.sparse_initializer)
     for tensor in (*graph.input, *graph.initializer, *graph.value_info, *sparse_values):
         tensor.name = scope.get(tensor.name, tensor.name)
     for node in graph.node:
-        for field in (node.input, node.output):
-            field[:] = [scope.get(name, name) for name in field]
+        if is_nested:  # the main graph keeps its names
+            for field in (node.input, node.output):
+                field[:] = [scope.get(name, name) for name in field]
         for subgraph in subgraphs_of(node):
             _rename_shadows(subgraph, scope, seen, names)
     computed = {name for node in graph.node for name in node.output}
     for info in graph.output:
         info.name = scope[info.name]
-        if outer and info.name not in computed:
+        if is_nested and info.name not in computed:
             # A subgraph must compute its own outputs, wherever their constants come to live.
             source, info.name = info.name, names.fresh(info.name)
             graph.node.append(onnx.helper.make_node("Identity", [source], [info.name]))

@@ -83,8 +83,6 @@ class Context:
         """Offer each node of `ops` (None: every node) to `lower`, and record the outcome."""
 
         def replace(b: Builder) -> Replacement:
-            if ops is not None and op_of(b.node) not in ops:
-                return None
             try:
                 replacement, why = lower(b)
             except CannotLowerError as reason:
@@ -98,7 +96,7 @@ class Context:
                 self.decide(b.node, rule, action, why)
             return replacement
 
-        replace_nodes(self.surgery, replace)
+        replace_nodes(self.surgery, replace, ops=ops)
 
     @cached_property
     def shape_inputs(self) -> set[str]:
