@@ -71,7 +71,8 @@ def rewrite(path: Path, **options: Any) -> dict[str, float]:
     pipeline.configure(Options.parse(options))
     pipeline.rewrite_for(trt)
     read, written = (_bytes_moved() - before) / 1e6
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # Unlike getrusage, this does not start from the parent's peak.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     seconds = time.process_time() - started
     return {"CPU s": seconds, "peak MB": peak, "MB read": read, "MB written": written}
 

@@ -1,5 +1,6 @@
 """Shapes, ranges of shapes, and the ways in which people write them."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from trtgraft.core.errors import InputError
 
 Shape = tuple[int, ...]
 CORNERS = ("min", "opt", "max")
+MOST_ELEMENTS = 2**33  # in one input
 
 _NUMBER = r"-?[0-9]{1,18}"
 _CROSSED = rf"{_NUMBER}(?:\s*[xX\u00d7]\s*{_NUMBER})*"
@@ -28,6 +30,13 @@ class ShapeRange:
     opt: Shape
     max: Shape
     of_values: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.of_values and math.prod(self.max) > MOST_ELEMENTS:
+            raise InputError(
+                f"The shape {format_shape(self.max)} has more than {MOST_ELEMENTS:,} elements, "
+                "which is the limit for an input. Lower the maximum."
+            )
 
     def at(self, corner: str) -> Shape:
         return {"min": self.min, "opt": self.opt, "max": self.max}[corner]

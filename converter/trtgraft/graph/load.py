@@ -1,8 +1,12 @@
 """Read a model file, and say clearly what is wrong with one that cannot be read."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -10,15 +14,17 @@ from google.protobuf.message import DecodeError
 
 from trtgraft.core.errors import ConversionError, InputError, first_line
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
-from trtgraft.graph import weights
+from trtgraft.graph import soundness, weights
 from trtgraft.graph.infer import infer
 from trtgraft.graph.protos import onnx_type, spec_of
 from trtgraft.graph.tidy import tensor_names, tidy
 
+_LARGEST_FILE = 2**31 - 1
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
     b"<": "a web page. Download the model file itself",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or a staged engine. "
+    "Give the ONNX file, which torch.onnx.export makes of a checkpoint",
     b"\x80": "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
     **dict.fromkeys((b"ftrt", b"vtrt"), "a TensorRT engine. Give the model that it was built from"),
 }
@@ -30,7 +36,12 @@ class Model:
 
     proto: onnx.ModelProto
     folder: Path
-    sha256: str
+    _digest: Callable[[], str]
+
+    @property
+    def sha256(self) -> str:
+        """Of the file and its external data, which is not read for this until someone asks."""
+        return self._digest()
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -43,18 +54,51 @@ class Model:
 
 
 def load_model(path: Path, folder: Path) -> Model:
-    try:
-        data = path.read_bytes()
-    except OSError as problem:
-        raise InputError(f"Cannot read the model {path}: {problem.strerror}.") from None
-    proto, digest = _parse(data, path), hashlib.sha256(data)
-    del data
-    digest.update(b"".join(weights.set_aside(proto, path, folder)))
+    proto, file_digest = _read(path)
+    soundness.check_file(proto, path)
+    extents = weights.external_extents(proto, path)
+
+    @cache
+    def digest() -> str:
+        file_digest.update(b"".join(extent.digest() for extent in extents))
+        return str(file_digest.hexdigest())
+
+    weights.set_aside(proto, path, folder)
     # A message keeps the memory of cleared fields; a copy does not.
-    proto = inline_functions(onnx.ModelProto.FromString(proto.SerializeToString()))
+    proto = _inlined(onnx.ModelProto.FromString(proto.SerializeToString()))
+    soundness.check_graph(proto)
+    tidy(proto)
     _check_interface(proto)
     _type_the_outputs(proto)
-    return Model(proto, folder, digest.hexdigest())
+    return Model(proto, folder, digest)
+
+
+def data_files(path: Path) -> set[Path]:
+    """The files that hold a model's external data."""
+    return {extent.path for extent in weights.external_extents(_read(path)[0], path)}
+
+
+def _read(path: Path) -> tuple[onnx.ModelProto, Any]:
+    """The model, and the hash of its file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a folder or a device. Give the .onnx file itself.")
+        with path.open("rb") as file:
+            start = file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n")
+            for magic, kind in _LOOKALIKES.items():
+                if start.startswith(magic):
+                    raise InputError(f"{path} is not an ONNX model: it is {kind}.")
+            if file.seek(0, os.SEEK_END) > _LARGEST_FILE:
+                raise InputError(
+                    f"{path} is over 2 GB, which no ONNX file can be. Save it with external data."
+                )
+            file.seek(0)
+            data = file.read()
+    except OSError as problem:
+        raise InputError(
+            f"Cannot read the model {path}: {problem.strerror}. Check the path."
+        ) from None
+    return _parse(data, path), hashlib.sha256(data)
 
 
 def _parse(data: bytes, path: Path) -> onnx.ModelProto:
@@ -62,26 +106,29 @@ def _parse(data: bytes, path: Path) -> onnx.ModelProto:
         proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
         if proto.graph.output and proto.opset_import:
             return proto
-    except DecodeError:
-        pass
-    start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
-    guesses = (guess for magic, guess in _LOOKALIKES.items() if start.startswith(magic))
-    otherwise = "damaged, cut short or of another format" if data else "empty"
-    guess = next(guesses, f"{otherwise}. Export or download it again")
-    raise InputError(f"{path} is not an ONNX model: it is {guess}.")
+    except DecodeError as problem:
+        if "depth" in str(problem).lower():
+            raise InputError(f"{path} {soundness.TOO_DEEP}.") from None
+    state = "damaged, cut short or of another format" if data else "empty"
+    raise InputError(f"{path} is not an ONNX model: it is {state}. Export or download it again.")
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     """And tidy. Each call then has nodes of its own, with its own shapes and its own noise."""
+    proto = _inlined(proto)
+    tidy(proto)
+    return proto
+
+
+def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
-    except (RuntimeError, onnx.checker.ValidationError) as problem:
+    except Exception as problem:  # the inliner raises several unrelated types
         raise InputError(
             f"The model's local functions cannot be inlined: {first_line(problem)}. "
             "Export it without functions."
         ) from None
-    tidy(proto)
     return proto
 
 
@@ -105,6 +152,7 @@ def _check_interface(proto: onnx.ModelProto) -> None:
     for info in proto.graph.input:
         if not info.type.tensor_type.elem_type:
             raise InputError(f"Input {info.name!r} has no type. Export the model again.")
+        soundness.check_input_size(info)
     names = set(tensor_names(proto.graph))
     for name, place in ((RNG_INPUT, proto.graph.input), (OVERFLOW_OUTPUT, proto.graph.output)):
         if name in names and all(info.name != name for info in place):

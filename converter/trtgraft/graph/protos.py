@@ -1,6 +1,6 @@
 """Small questions about ONNX protos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,12 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return with_subgraphs(graph.node)
+
+
+def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """Nodes in order, each followed by those of its subgraphs."""
-    for node in graph.node:
+    for node in nodes:
         yield node
         for subgraph in subgraphs_of(node):
             yield from all_nodes(subgraph)
@@ -42,10 +46,31 @@ def reads_of(node: onnx.NodeProto) -> list[str]:
     return [name for name in (*node.input, *inner) if name]
 
 
-def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    for scope in all_graphs(graph):
-        yield from scope.initializer
-        yield from (a.t for node in scope.node for a in node.attribute if a.HasField("t"))
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Wherever they are, in functions and sparse tensors too."""
+    for scope in _scopes(model):
+        yield from getattr(scope, "initializer", ())
+        for attribute in (a for node in scope.node for a in node.attribute):
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+    defaults = (a for function in model.functions for a in function.attribute_proto)
+    yield from (attribute.t for attribute in defaults if attribute.HasField("t"))
+    yield from sparse_parts(model)
+
+
+def sparse_parts(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for scope in _scopes(model):
+        attributes = (a for node in scope.node for a in node.attribute)
+        constants = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
+        for sparse in (*getattr(scope, "sparse_initializer", ()), *constants):
+            yield from (sparse.values, sparse.indices)
+
+
+def _scopes(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    yield from all_graphs(model.graph)
+    for function in model.functions:
+        yield function
+        bodies = (body for node in function.node for body in subgraphs_of(node))
+        yield from (graph for body in bodies for graph in all_graphs(body))
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -87,8 +87,9 @@ def _sort(graph: onnx.GraphProto) -> set[str]:
                 heapq.heappush(ready, later)
     if len(order) < len(nodes):
         stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
+        label = stuck.name or next(iter(stuck.output), "")
         raise InputError(
-            f"The graph has a cycle: {stuck.op_type} node {stuck.name!r} can never run. "
+            f"The graph has a cycle: {stuck.op_type} node {label!r} can never run. "
             "Export the model again."
         )
     if order != sorted(order):

@@ -1,14 +1,16 @@
-"""Large tensors wait in one file in the work folder, so that graphs are cheap to copy."""
+"""Large tensors wait in files in the work folder, so that graphs are cheap to copy."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.errors import InputError
-from trtgraft.graph.protos import all_tensors
+from trtgraft.graph.protos import all_tensors, sparse_parts
 
 WEIGHTS_FILE = "weights.bin"
 
@@ -17,39 +19,79 @@ _ALIGNMENT = 64
 _CHUNK_BYTES = 1 << 24
 
 
-def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> list[bytes]:
-    """Move large tensors to the weights file. Returns a digest of each external one."""
-    digests = []
+@dataclass(frozen=True)
+class Extent:
+    """Where a tensor's bytes are."""
+
+    path: Path
+    offset: int
+    length: int
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            remaining = self.length
+            while remaining:
+                if not (chunk := file.read(min(remaining, _CHUNK_BYTES))):
+                    raise InputError(f"{self.path} was cut short while in use. Try again.")
+                remaining -= len(chunk)
+                yield chunk
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.digest()
+
+
+def external_extents(model: onnx.ModelProto, source: Path) -> list[Extent]:
+    """Of the model that was read from `source`."""
+    return [extent_of(t, source) for t in all_tensors(model) if uses_external_data(t)]
+
+
+def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
+    """Make every large tensor refer to a file in `folder`, and every small one hold its data."""
+    for tensor in filter(uses_external_data, sparse_parts(model)):
+        _hold(tensor, b"".join(extent_of(tensor, source).chunks()))
+    settled = {id(tensor): tensor for tensor in sparse_parts(model)}
     with (folder / WEIGHTS_FILE).open("wb") as store:
-        for tensor in all_tensors(model.graph):
-            if uses_external_data(tensor):
-                data = b"".join(_read_external(tensor, source))
-                digests.append(hashlib.sha256(data).digest())
+        for tensor in (t for t in all_tensors(model) if id(t) not in settled):
+            if not uses_external_data(tensor):
+                if len(data := tensor.raw_data) > _LARGEST_INLINE_BYTES:
+                    _append(tensor, [data], store, WEIGHTS_FILE)
+            elif (extent := extent_of(tensor, source)).length > _LARGEST_INLINE_BYTES:
+                _append(tensor, extent.chunks(), store, WEIGHTS_FILE)
             else:
-                data = tensor.raw_data
-            if len(data) > _LARGEST_INLINE_BYTES:
-                store.write(bytes(-store.tell() % _ALIGNMENT))
-                _point_to(tensor, WEIGHTS_FILE, store.tell(), store.write(data))
-            elif uses_external_data(tensor):
-                _hold(tensor, data)
-    return digests
+                _hold(tensor, b"".join(extent.chunks()))
+
+
+def stored_extent(tensor: onnx.TensorProto, folder: Path) -> Extent:
+    """Of a tensor that was set aside."""
+    entries = _entries(tensor)
+    return Extent(folder / entries["location"], int(entries["offset"]), int(entries["length"]))
 
 
 def stored_bytes(tensor: onnx.TensorProto, folder: Path) -> bytes:
-    return b"".join(_read_external(tensor, folder / WEIGHTS_FILE))
+    return b"".join(stored_extent(tensor, folder).chunks())
 
 
 def bring_back(model: onnx.ModelProto, folder: Path) -> None:
     """Make `model` whole again, in memory."""
-    for tensor in filter(uses_external_data, all_tensors(model.graph)):
+    for tensor in filter(uses_external_data, all_tensors(model)):
         _hold(tensor, stored_bytes(tensor, folder))
 
 
-def rename_store(model: onnx.ModelProto, location: str) -> None:
-    for tensor in all_tensors(model.graph):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = location
+def gather(model: onnx.ModelProto, folder: Path, file: BinaryIO, location: str) -> None:
+    """Copy the weights that `model` still uses to one file, which it will know as `location`."""
+    for tensor in filter(uses_external_data, all_tensors(model)):
+        _append(tensor, stored_extent(tensor, folder).chunks(), file, location)
+
+
+def _append(
+    tensor: onnx.TensorProto, chunks: Iterable[bytes], file: BinaryIO, location: str
+) -> None:
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    _point_to(tensor, location, file.tell(), sum(map(file.write, chunks)))
 
 
 def _hold(tensor: onnx.TensorProto, data: bytes) -> None:
@@ -66,35 +108,40 @@ def _point_to(tensor: onnx.TensorProto, location: str, offset: int, length: int)
         tensor.external_data.add(key=key, value=str(value))
 
 
-def _read_external(tensor: onnx.TensorProto, model: Path) -> Iterator[bytes]:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def extent_of(tensor: onnx.TensorProto, model: Path) -> Extent:
+    """Of an external tensor in the user's own file, whose word is checked."""
+    entries = _entries(tensor)
     path = _external_file(tensor.name, entries.get("location", ""), model)
     size = path.stat().st_size
     try:
         offset = int(entries.get("offset", 0))
-        remaining = int(entries.get("length", size - offset))
+        length = int(entries.get("length", size - offset))
     except ValueError:
-        offset = remaining = -1
-    if min(offset, remaining) < 0 or offset + remaining > size:
+        offset = length = -1
+    if min(offset, length) < 0 or offset + length > size:
         raise InputError(f"{path} does not hold all of tensor {tensor.name!r}. Download it again.")
-    with path.open("rb") as file:
-        file.seek(offset)
-        while chunk := file.read(min(remaining, _CHUNK_BYTES)):
-            remaining -= len(chunk)
-            yield chunk
+    return Extent(path, offset, length)
 
 
 def _external_file(tensor: str, location: str, model: Path) -> Path:
-    path = (model.parent / location).resolve()
-    # In a Hugging Face cache, the model and its data are both links into one other folder.
-    if not (path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent):
-        raise InputError(
-            f"Tensor {tensor!r} keeps its data at {location!r}, which leaves the model's folder. "
-            "Put the data file beside the model."
-        )
-    if not path.is_file():
-        raise InputError(
-            f"Tensor {tensor!r} keeps its data in {location!r}, which is missing. "
-            "Put that file beside the model."
-        )
-    return path
+    place = f"Tensor {tensor!r} keeps its data in {location!r}"
+    try:
+        path = (model.parent / location).resolve()
+        # In a Hugging Face cache, the model and its data are both links into one other folder.
+        if (
+            not path.is_relative_to(model.parent.resolve())
+            and path.parent != model.resolve().parent
+        ):
+            raise InputError(
+                f"{place}, which leaves the model's folder. Put the data file beside the model."
+            )
+        if path.is_file():
+            path.open("rb").close()
+            return path
+    except (OSError, RuntimeError, TypeError, ValueError):  # such as a loop of links, or a NUL
+        pass
+    raise InputError(f"{place}, which is missing or unreadable. Put that file beside the model.")
