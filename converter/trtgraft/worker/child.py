@@ -3,12 +3,15 @@
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import Any
 
-from trtgraft.core.errors import Error, MachineError
+from trtgraft.core.errors import ConversionError, Error, MachineError, first_line
+from trtgraft.core.files import note_drafts_in, remove_drafts
 from trtgraft.core.progress import listening
 
 
@@ -22,6 +25,7 @@ def main() -> None:
             channel.flush()
 
     job, folder, report = pickle.load(sys.stdin.buffer)
+    note_drafts_in(folder)
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     from trtgraft.jobs import do
 
@@ -37,14 +41,28 @@ def main() -> None:
         refusal = MachineError(
             f"{problem}. Work files go under {folder.parent}; TMPDIR moves them."
         )
+    except Exception as problem:
+        refusal = _unforeseen(problem)
     send("done", report, refusal)
+
+
+def _unforeseen(problem: Exception) -> Error:
+    frames = traceback.extract_tb(problem.__traceback__)
+    package = Path(__file__).parents[1]
+    last = [frame for frame in frames if Path(frame.filename).is_relative_to(package)][-1]
+    return ConversionError(
+        f"Stopped by {type(problem).__name__} at {Path(last.filename).relative_to(package)}:"
+        f"{last.lineno}: {first_line(problem)}. If `onnx.checker` finds the model malformed, "
+        "export it again. If not, this is a fault in trtgraft: please report it."
+    )
 
 
 def _end_with_parent(folder: Path) -> None:
     """The pipe closes when the parent dies, however it dies."""
     os.read(0, 1)
+    remove_drafts(folder)
     shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)  # with any process that the job started
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from trtgraft.core.errors import ConversionError, Error
+from trtgraft.core.files import remove_drafts
 from trtgraft.core.job import Job
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Report
@@ -64,8 +65,10 @@ def run_in_child(
     except queue.Empty:
         failure = f"Gave up after {timeout:g} s while {step}. If it needs longer, raise --timeout."
     finally:
-        child.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)  # with any process that the job started
         child.wait()
+        remove_drafts(folder)
         talker.join()
         for pipe in filter(None, (child.stdin, child.stdout)):
             _close(pipe)
