@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from trtgraft.cli import bench, check, convert, diagnose, doctor, inspect, rewrite, run, validate
+from trtgraft.cli import (
+    bench,
+    check,
+    convert,
+    diagnose,
+    doctor,
+    export_triton,
+    inspect,
+    rewrite,
+    run,
+    validate,
+)
 from trtgraft.cli.flags import join_listed_shapes
 from trtgraft.core.version import __version__
 
@@ -31,6 +42,7 @@ for command in (
     inspect.inspect,
     run.run,
     bench.bench,
+    export_triton.export_triton,
     doctor.doctor,
 ):
     app.command()(command)

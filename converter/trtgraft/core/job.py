@@ -19,6 +19,8 @@ class Job:
     runs: int = 100
     against: Path | None = None  # for `diagnose`: the model to build, where it is not `model`
     max_builds: int = 300
+    served_name: str | None = None  # for `export-triton`, whose output is a folder
+    python_backend: bool = False
     gpu: str | None = None  # the child's CUDA_VISIBLE_DEVICES
 
     @property
@@ -29,7 +31,8 @@ class Job:
 
     @property
     def destinations(self) -> list[Path]:
-        paths = [Path(path) for path in (self.output, self.options.save_onnx) if path]
+        output = None if self.command == "export-triton" else self.output
+        paths = [Path(path) for path in (output, self.options.save_onnx) if path]
         if self.output and self.command == "convert":
             paths.append(manifest_path(self.output))
         if self.output and self.command == "diagnose":

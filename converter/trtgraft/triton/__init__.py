@@ -1,0 +1,1 @@
+"""A model repository for Triton Inference Server, made from an engine's manifest."""

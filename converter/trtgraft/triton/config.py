@@ -1,0 +1,129 @@
+"""Choose a backend, and write config.pbtxt."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from google.protobuf.text_encoding import CEscape
+
+from trtgraft.core.errors import ConversionError
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
+from trtgraft.core.manifest import Manifest
+from trtgraft.core.target import STANDARD
+
+_TYPES = {
+    **{
+        f"{kind}{bits}": f"{kind.upper()}{bits}"
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "BF16",
+    "bool": "BOOL",
+}
+_ADDED = {
+    RNG_INPUT: TensorSpec(RNG_INPUT, "int64", (2,)),
+    OVERFLOW_OUTPUT: TensorSpec(OVERFLOW_OUTPUT, "int32", (1,)),
+}
+
+
+def why_python(manifest: Manifest) -> str | None:
+    """Why Triton's TensorRT backend cannot serve this engine, or None if it can."""
+    if manifest.target.flavour != STANDARD:
+        return f"it was built by {manifest.target}"
+    if manifest.staged:
+        return "it is staged"
+    if manifest.plugins or manifest.plugin_sources:
+        return "it has plugins"
+    if manifest.environment:
+        return f"it needs {', '.join(manifest.environment)} set"
+    if any(spec.shape == () for spec in (*manifest.inputs, *manifest.outputs)):
+        return "it has a scalar input or output"
+    return None
+
+
+def tensorrt_config(name: str, manifest: Manifest) -> str:
+    """In the plan's own names and types, with the tensors that we added."""
+    changes = {(change.tensor, change.kind): change.to for change in manifest.interface_changes}
+    inputs, outputs = _interface(manifest)
+    inputs += [_ADDED[RNG_INPUT]] * ((RNG_INPUT, "added") in changes)
+    outputs += [_ADDED[OVERFLOW_OUTPUT]] * ((OVERFLOW_OUTPUT, "added") in changes)
+    lines = [*_header(name), 'platform: "tensorrt_plan"']
+    for spec in inputs:
+        span = manifest.profiles[0].get(spec.name)
+        plain = replace(spec, dtype=changes.get((spec.name, "retyped"), spec.dtype))
+        # Of an input that is also an output, the parser renames the input.
+        plain = replace(plain, name=changes.get((spec.name, "renamed"), spec.name))
+        flags = ["is_shape_tensor: true"] if span and span.of_values else []
+        lines += _tensor("input", plain, *flags)
+    for spec in outputs:
+        dtype = changes.get((spec.name, "retyped"), spec.dtype)
+        lines += _tensor("output", replace(spec, dtype=dtype))
+    return "\n".join(lines) + "\n"
+
+
+def python_config(name: str, manifest: Manifest, plugins: Sequence[str]) -> str:
+    """In the model's own names and types, as `trtgraft.load` has them."""
+    lines = [*_header(name), 'backend: "python"']
+    for role, specs in zip(("input", "output"), _interface(manifest), strict=True):
+        for spec in specs:
+            # The Python backend hands over NumPy's own types only.
+            is_short = spec.dtype.startswith(("bfloat", "float8", "float4"))
+            lines += _tensor(role, replace(spec, dtype="float32") if is_short else spec)
+    if any(change.tensor == RNG_INPUT for change in manifest.interface_changes):
+        lines += _tensor("input", _ADDED[RNG_INPUT], "optional: true")
+    if plugins:
+        listed = _quoted(json.dumps(list(plugins)))
+        lines.append(f'parameters {{ key: "plugins" value {{ string_value: {listed} }} }}')
+    return "\n".join(lines) + "\n"
+
+
+def _header(name: str) -> list[str]:
+    # Nothing says that a model's rows are independent, so Triton must not batch requests.
+    return [f"name: {_quoted(name)}", "max_batch_size: 0", "instance_group { kind: KIND_GPU }"]
+
+
+def _interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs and outputs, with each dimension that the profile pins as a number."""
+    inputs = []
+    pinned: dict[str, int | None] = {}
+    for spec in manifest.inputs:
+        span = manifest.profiles[0].get(spec.name)
+        if span and not span.of_values:
+            sizes = [
+                low if low == high else None for low, high in zip(span.min, span.max, strict=True)
+            ]
+            pinned |= {
+                d: n for d, n in zip(spec.shape or (), sizes, strict=False) if isinstance(d, str)
+            }
+            spec = replace(spec, shape=tuple(sizes))
+        inputs.append(spec)
+    outputs = [
+        replace(
+            spec,
+            shape=spec.shape
+            and tuple(pinned.get(d) if isinstance(d, str) else d for d in spec.shape),
+        )
+        for spec in manifest.outputs
+    ]
+    return inputs, outputs
+
+
+def _tensor(role: str, spec: TensorSpec, *flags: str) -> Iterator[str]:
+    if spec.shape is None or spec.dtype not in _TYPES:
+        raise ConversionError(
+            f"Triton cannot declare the {role} {spec.name!r}, which is {spec.type_text}. "
+            "Give it a rank and a common type in the model, and convert again."
+        )
+    # Triton has neither scalars nor dimensions that are fixed at 0.
+    dims = [size if isinstance(size, int) and size else -1 for size in spec.shape] or [1]
+    fields = (
+        f"name: {_quoted(spec.name)}",
+        f"data_type: TYPE_{_TYPES[spec.dtype]}",
+        f"dims: {dims}",
+    )
+    yield from (f"{role} {{", *(f"  {field}" for field in (*fields, *flags)), "}")
+
+
+def _quoted(text: str) -> str:
+    return f'"{CEscape(text.encode(), as_utf8=False)}"'

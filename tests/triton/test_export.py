@@ -1,0 +1,184 @@
+"""There is no Triton server here: configs meet its schema, and model.py a stand-in for its API."""
+
+import json
+import runpy
+import sys
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from google.protobuf import text_format
+
+from tests.support import cli, prove, save
+from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.files import sha256_of
+from trtgraft.core.interface import InterfaceChange, TensorSpec
+from trtgraft.core.job import Job
+from trtgraft.core.manifest import Manifest, manifest_path, read_manifest
+from trtgraft.core.options import Options
+from trtgraft.core.report import Report
+from trtgraft.core.shapes import ShapeRange
+from trtgraft.core.target import RTX, STANDARD, Target
+from trtgraft.jobs.export_triton import export_triton
+from trtgraft.validate.oracle import Oracle
+
+ODD = 'x:0,"größe"\\\n} input { name: "evil'
+PLAIN = Manifest(
+    trtgraft="0.1.0",
+    model_sha256="",
+    plan_sha256="",
+    target=Target(STANDARD, "10.8.0"),
+    precision="tf32",
+    random="seeded",
+    fixed_seed=False,
+    inputs=(TensorSpec(ODD, "float64", ("n", "width")), TensorSpec("size", "int64", (2,))),
+    outputs=(TensorSpec("y", "bfloat16", ("n", "width", None, 3)),),
+    profiles=(
+        {ODD: ShapeRange((1, 8), (2, 8), (4, 8)), "size": ShapeRange((1, 1), (2, 2), (3, 3), True)},
+    ),
+    interface_changes=(
+        InterfaceChange(ODD, "retyped", "float32"),
+        InterfaceChange("trtgraft_rng", "added", "int64[2]"),
+        InterfaceChange("trtgraft_overflow", "added", "int32[1]"),
+    ),
+    environment={},
+    lower={},
+    plugins=(),
+    plugin_sources=(),
+    staged=False,
+)
+
+
+@cache
+def schema():
+    """Importing it by name would need gRPC, whose extra holds protobuf back."""
+    try:
+        path = distribution("tritonclient").locate_file("tritonclient/grpc/model_config_pb2.py")
+    except PackageNotFoundError:
+        pytest.skip("needs tritonclient, from the dev extra")
+    return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def read_config(home):
+    return text_format.Parse((home / "config.pbtxt").read_text(), schema().ModelConfig())
+
+
+def tensors(declared):
+    return [(t.name, schema().DataType.Name(t.data_type), list(t.dims)) for t in declared]
+
+
+def export(folder, manifest, plan=None, **fields):
+    if plan is None:
+        (plan := folder / "net.engine").write_bytes(b"plan")
+    manifest_path(plan).write_text(replace(manifest, plan_sha256=sha256_of(plan)).to_json())
+    report = Report("export-triton", str(plan))
+    export_triton(
+        Job("export-triton", engine=plan, output=folder / "repo", **fields), folder, report
+    )
+    return folder / "repo" / plan.stem, report
+
+
+def test_a_plain_plan_is_declared_as_the_plan_has_it(tmp_path):
+    home, report = export(tmp_path, PLAIN)
+    config = read_config(home)
+    assert (config.name, config.platform, config.max_batch_size) == ("net", "tensorrt_plan", 0)
+    assert tensors(config.input) == [
+        (ODD, "TYPE_FP32", [-1, 8]),
+        ("size", "TYPE_INT64", [2]),
+        ("trtgraft_rng", "TYPE_INT64", [2]),
+    ]
+    assert [tensor.is_shape_tensor for tensor in config.input] == [False, True, False]
+    assert tensors(config.output) == [
+        ("y", "TYPE_BF16", [-1, 8, -1, 3]),
+        ("trtgraft_overflow", "TYPE_INT32", [1]),
+    ]
+    assert (home / "1" / "model.plan").read_bytes() == (tmp_path / "net.engine").read_bytes()
+    assert any("trtgraft_overflow is 0" in warning for warning in report.warnings)
+
+
+def test_the_python_backend_declares_what_the_model_has(tmp_path):
+    home, _ = export(tmp_path, PLAIN, python_backend=True)
+    config = read_config(home)
+    assert tensors(config.input)[0] == (ODD, "TYPE_FP64", [-1, 8])
+    assert [(t.optional, t.is_shape_tensor) for t in config.input[1:]] == [
+        (False, False),
+        (True, False),
+    ]
+    assert tensors(config.output) == [("y", "TYPE_FP32", [-1, 8, -1, 3])]
+    assert "evil" not in (home / "1" / "model.py").read_text()
+    assert read_manifest(home / "1" / "model.plan").inputs == PLAIN.inputs
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": Target(RTX, "1.6.1")},
+        {"staged": True},
+        {"plugins": ("TrtgraftFill",)},
+        {"environment": {"NVIDIA_TF32_OVERRIDE": "0"}},
+        {"outputs": (TensorSpec("y", "float32", ()),)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_what_the_tensorrt_backend_cannot_load_goes_to_python(change, tmp_path):
+    config = read_config(export(tmp_path, replace(PLAIN, **change))[0])
+    assert (config.backend, config.platform) == ("python", "")
+    assert all(tensor.dims for tensor in config.output)
+
+
+def test_plugins_are_named_by_the_user_and_never_by_the_manifest(tmp_path):
+    manifest = replace(PLAIN, plugin_sources=("theirs",))
+    with pytest.raises(InputError, match="--plugins"):
+        export(tmp_path, manifest)
+    home, _ = export(tmp_path, manifest, options=Options(plugins=('/a "b".py',)))
+    assert json.loads(read_config(home).parameters["plugins"].string_value) == ['/a "b".py']
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/b", "a\nb"])
+def test_a_name_stays_in_the_repository(name, tmp_path):
+    with pytest.raises(InputError, match="--name"):
+        export(tmp_path, PLAIN, served_name=name)
+
+
+def test_an_unknown_rank_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(ConversionError, match="'y', which is float32 of unknown rank"):
+        export(tmp_path, replace(PLAIN, outputs=(TensorSpec("y", "float32", None),)))
+    assert not (tmp_path / "repo").exists()
+
+
+@pytest.mark.builds
+def test_the_command(tmp_path):
+    model = save("(float[n,3] x) => (float[n,3] y) { y = Relu(x) }", tmp_path)
+    assert cli("convert", model, "--dim", "n=1:2:4", "--no-validate").returncode == 0
+    result = cli("export-triton", tmp_path / "model.engine", "-o", tmp_path, "--name", "relu")
+    assert result.returncode == 0, result.stderr
+    assert tensors(read_config(tmp_path / "relu").input) == [("x", "TYPE_FP32", [-1, 3])]
+
+
+def test_the_served_model_answers_and_reports_an_overflow(level, tmp_path, monkeypatch):
+    text = """(float[2] x) => (int64[n] y, float total) <int64 zero = {0}, int64 one = {1}> {
+        total = ReduceSum<keepdims = 0>(x) count = Cast<to = 7>(total)
+        y = Range(zero, count, one) }"""
+    proof = prove(text, tmp_path, level, bound="8", inputs={"x": [1, 2]})
+    home, _ = export(tmp_path, proof.manifest, proof.plan)
+    api = SimpleNamespace(Tensor=lambda *pair: pair, InferenceResponse=dict, TritonError=str)
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", api)
+    served = runpy.run_path(str(Path(home, "1", "model.py")))["TritonPythonModel"]()
+    if level == "engine":
+        served.initialize({"model_config": "{}", "model_instance_device_id": "0"})
+    else:  # the rewritten graph, which has the same alarm
+        graph = Oracle(proof.model, proof.pipeline.model.folder, bounds=proof.manifest.bounds)
+        served.engine = SimpleNamespace(inputs=proof.manifest.inputs, run=graph.run)
+
+    def request(*values):
+        tensor = SimpleNamespace(name=lambda: "x", as_numpy=lambda: np.array(values, np.float32))
+        return SimpleNamespace(inputs=lambda: [tensor])
+
+    refused, answered = served.execute([request(5, 6), request(1, 2)])
+    assert not refused["output_tensors"] and "--bound" in refused["error"]
+    answers = {name: array.tolist() for name, array in answered["output_tensors"]}
+    assert answers == {"y": [0, 1, 2], "total": [3.0]}
