@@ -3,8 +3,9 @@ import onnx
 import pytest
 
 from tests.bad_models import BAD_MODELS, NEG, WEIGHT, calling, nested, weighted
-from tests.support import SOME_RTX, open_pipeline, parse, prove, save
+from tests.support import open_pipeline, parse, prove, save
 from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.target import STANDARD, Target
 from trtgraft.graph.load import load_model
 from trtgraft.graph.save import save_model
 from trtgraft.graph.soundness import DEEPEST_CALLS, DEEPEST_NESTING
@@ -118,7 +119,8 @@ def test_low_bit_weights_keep_their_bytes(dtype, rows, tmp_path):
     )
     model.graph.initializer.append(weight)
     pipeline = open_pipeline(model, tmp_path)
-    pipeline.save(pipeline.rewrite(SOME_RTX, refusal=lambda node: None), tmp_path / "out.onnx")
+    rewritten = pipeline.rewrite(Target(STANDARD, "11.0.0"), refusal=lambda node: None)
+    pipeline.save(rewritten, tmp_path / "out.onnx")
     assert weight in onnx.load(tmp_path / "out.onnx").graph.initializer
 
 

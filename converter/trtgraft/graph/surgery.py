@@ -15,6 +15,7 @@ from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 
 from trtgraft.core.arrays import Array
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.importer import LeanNode, import_graph
 from trtgraft.graph.infer import Facts, infer, infer_node
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, all_nodes, onnx_type, opset_of
 from trtgraft.graph.tidy import Names, tensor_names
@@ -28,18 +29,6 @@ Tensor = Any
 _OVERLOADS_IR_VERSION = 10
 
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.ERROR
-
-
-class _Node(gs.Node):  # type: ignore[misc]
-    """graphsurgeon's node, without two costs that add up to minutes on a long graph."""
-
-    # Taking a node from a tensor's readers compares it with each of them.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-
-    def subgraphs(self) -> list[Graph]:
-        attributes = self.attrs
-        return [a for a in attributes.values() if isinstance(a, gs.Graph)] if attributes else []
 
 
 def op_of(node: Node) -> str:
@@ -90,9 +79,7 @@ class Surgery:
         """`model` must be tidy, and is left as it is."""
         self.folder = folder
         self.opset = opset_of(model)
-        self.graph = gs.import_onnx(model)
-        for node in walk(self.graph):
-            node.__class__ = _Node
+        self.graph = import_graph(model.graph)
         self.facts = infer(model)
         self.estimates: list[Facts] = []  # at the profile's corners, once a rule has asked
         self.opset_imports = list(model.opset_import)
@@ -158,7 +145,7 @@ class Surgery:
     def new_node(self, proto: onnx.NodeProto, inputs: list[Tensor], outputs: list[Tensor]) -> Node:
         self._protos[proto.name] = proto
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
-        return _Node(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
+        return LeanNode(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
 
     def new_variable(self, name: str, fact: Fact) -> Tensor:
         self.facts[name] = fact
