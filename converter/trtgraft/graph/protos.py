@@ -46,12 +46,20 @@ def reads_of(node: onnx.NodeProto) -> list[str]:
     return [name for name in (*node.input, *inner) if name]
 
 
-def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    return (tensor for scope in all_graphs(graph) for tensor in _own_tensors(scope))
+
+
+def _own_tensors(scope: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    yield from getattr(scope, "initializer", ())
+    for attribute in (a for node in scope.node for a in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+
+
+def model_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Wherever they are, in functions and sparse tensors too."""
     for scope in _scopes(model):
-        yield from getattr(scope, "initializer", ())
-        for attribute in (a for node in scope.node for a in node.attribute):
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        yield from _own_tensors(scope)
     defaults = (a for function in model.functions for a in function.attribute_proto)
     yield from (attribute.t for attribute in defaults if attribute.HasField("t"))
     yield from sparse_parts(model)

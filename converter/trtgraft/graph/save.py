@@ -7,7 +7,7 @@ from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.files import replacing
 from trtgraft.graph import weights
-from trtgraft.graph.protos import all_tensors
+from trtgraft.graph.protos import model_tensors
 
 _PROTOBUF_LIMIT = 2**31 - 2**20
 
@@ -21,7 +21,7 @@ def save_model(skeleton: onnx.ModelProto, folder: Path, path: Path) -> list[Path
     """One file where it fits; otherwise the weights go beside it. Returns what was written."""
     model = onnx.ModelProto()
     model.CopyFrom(skeleton)
-    stored = filter(uses_external_data, all_tensors(model))
+    stored = filter(uses_external_data, model_tensors(model))
     size = model.ByteSize() + sum(weights.stored_extent(t, folder).length for t in stored)
     if size < _PROTOBUF_LIMIT:
         weights.bring_back(model, folder)

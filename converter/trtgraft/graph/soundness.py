@@ -16,7 +16,7 @@ from trtgraft.core.shapes import MOST_ELEMENTS, format_shape
 from trtgraft.graph.protos import (
     STANDARD_DOMAINS,
     all_graphs,
-    all_tensors,
+    model_tensors,
     numpy_type,
     opset_of,
     subgraphs_of,
@@ -42,7 +42,7 @@ _PACKED_BITS = {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}
 def check_file(model: onnx.ModelProto, source: Path) -> None:
     """As it was read, with its functions and its external data."""
     _check_expansion(model)
-    for tensor in all_tensors(model):
+    for tensor in model_tensors(model):
         _check_tensor(tensor, source)
 
 

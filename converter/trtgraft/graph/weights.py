@@ -10,7 +10,7 @@ import onnx
 from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.errors import InputError
-from trtgraft.graph.protos import all_tensors, sparse_parts
+from trtgraft.graph.protos import model_tensors, sparse_parts
 
 WEIGHTS_FILE = "weights.bin"
 
@@ -46,7 +46,7 @@ class Extent:
 
 def external_extents(model: onnx.ModelProto, source: Path) -> list[Extent]:
     """Of the model that was read from `source`."""
-    return [extent_of(t, source) for t in all_tensors(model) if uses_external_data(t)]
+    return [extent_of(t, source) for t in model_tensors(model) if uses_external_data(t)]
 
 
 def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
@@ -55,7 +55,7 @@ def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
         _hold(tensor, b"".join(extent_of(tensor, source).chunks()))
     settled = {id(tensor): tensor for tensor in sparse_parts(model)}
     with (folder / WEIGHTS_FILE).open("wb") as store:
-        for tensor in (t for t in all_tensors(model) if id(t) not in settled):
+        for tensor in (t for t in model_tensors(model) if id(t) not in settled):
             if not uses_external_data(tensor):
                 if len(data := tensor.raw_data) > _LARGEST_INLINE_BYTES:
                     _append(tensor, [data], store, WEIGHTS_FILE)
@@ -77,13 +77,13 @@ def stored_bytes(tensor: onnx.TensorProto, folder: Path) -> bytes:
 
 def bring_back(model: onnx.ModelProto, folder: Path) -> None:
     """Make `model` whole again, in memory."""
-    for tensor in filter(uses_external_data, all_tensors(model)):
+    for tensor in filter(uses_external_data, model_tensors(model)):
         _hold(tensor, stored_bytes(tensor, folder))
 
 
 def gather(model: onnx.ModelProto, folder: Path, file: BinaryIO, location: str) -> None:
     """Copy the weights that `model` still uses to one file, which it will know as `location`."""
-    for tensor in filter(uses_external_data, all_tensors(model)):
+    for tensor in filter(uses_external_data, model_tensors(model)):
         _append(tensor, stored_extent(tensor, folder).chunks(), file, location)
 
 
