@@ -127,3 +127,17 @@ def test_a_model_with_types_of_its_own_keeps_them(tmp_path, body, constants):
     assert proof.choice is None and "keeps its own types" in proof.report.warnings[0]
     assert proof.model.graph.node[0].input == ["x", "w"]
     assert proof.model.graph.initializer[0].data_type == onnx.TensorProto.FLOAT
+
+
+def test_a_half_model_that_overflows_is_repaired_there_only(tmp_path, level):
+    text = """(float16[4,64] x) => (float16[4,64] y) <float loud = {900}> {
+        t = Transpose(x)  gram = MatMul(t, x)  h = MatMul(x, gram)
+        gain = Cast<to = 10>(loud)  a = Mul(h, gain)
+        square = Mul(a, a)  power = ReduceMean<axes = [-1]>(square)  rms = Sqrt(power)
+        y = Div(a, rms)
+    }"""
+    x = np.random.default_rng(0).uniform(-0.3, 0.3, (4, 64))
+    proof = halve(text, tmp_path, level, inputs={"x": x})
+    assert [kept.op for kept in proof.choice.kept] == ["Mul", "ReduceMean", "Sqrt"]
+    untouched = proof.pipeline.emulator(proof.pipeline.model.proto)
+    assert faults_of(proof.pipeline.reference().check("emulation", untouched, "float16"))

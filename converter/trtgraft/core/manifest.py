@@ -123,8 +123,8 @@ def _read(path: Path) -> Manifest:
             plugins=tuple(fields["plugins"]),
             plugin_sources=tuple(fields["plugin_sources"]),
             staged=fields["staged"],
-            bounds=tuple((name, bound) for name, bound in fields["bounds"]),
-            cpu_nodes=tuple(fields["cpu_nodes"]),
+            bounds=tuple((name, bound) for name, bound in fields.get("bounds", ())),
+            cpu_nodes=tuple(fields.get("cpu_nodes", ())),
             choice=Choice.from_json(fields["choice"]) if fields.get("choice") else None,
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:

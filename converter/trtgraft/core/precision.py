@@ -34,12 +34,14 @@ class Choice:
     kept: tuple[Kept, ...]
     masks: tuple[str, ...]  # tensors whose huge negative values are clamped as they are cast
     half_io: bool = False
+    only_repairs: bool = False  # the model has types of its own, and `kept` is all that changes
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Choice":
         kept = tuple(Kept(str(k["node"]), str(k["op"]), str(k["why"])) for k in fields["kept"])
         masks = tuple(map(str, fields["masks"]))
-        return cls(fields["structure"], kept, masks, bool(fields["half_io"]))
+        switches = (bool(fields[name]) for name in ("half_io", "only_repairs"))
+        return cls(fields["structure"], kept, masks, *switches)
 
 
 @dataclass(frozen=True)

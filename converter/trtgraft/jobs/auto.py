@@ -169,6 +169,8 @@ class _Search:
         """By emulation, which costs no build, on the inputs on which FP16 did worst."""
         assert self._first
         first, nodes = self._first, self._graphs.view.nodes
+        if first.only_repairs:
+            return []
         checks = self.attempt(Candidate("fp16", first)).on(unseen=False)
         worst = max(checks, key=_badness, default=None)
         case = next((c for c in self._seen if worst and c.name == worst.case), self._seen[0])

@@ -34,7 +34,9 @@ def parse_in_half(
         if not network.blockers:
             return final, choice, network
         refused = {b.node: "TensorRT's parser refuses its half form" for b in network.blockers}
-        before, choice = choice, choice and keeping_more(graphs.view, choice, refused)
+        before = choice
+        if choice and not choice.only_repairs:
+            choice = keeping_more(graphs.view, choice, refused)
         if choice == before:
             first = network.blockers[0]
             raise ConversionError(

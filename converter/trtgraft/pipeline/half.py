@@ -20,6 +20,8 @@ from trtgraft.precision.cast import Caster, count_types
 from trtgraft.precision.choose import choose
 from trtgraft.precision.eligible import has_own_types
 from trtgraft.precision.ranges import measure_ranges
+from trtgraft.precision.emulate import emulated
+from trtgraft.precision.repair import choose_repairs, repair
 from trtgraft.precision.view import View
 from trtgraft.rewrites.context import Rewritten
 from trtgraft.validate.cases import Case
@@ -60,8 +62,11 @@ class HalfGraphs:
         if options.replay:
             return self._replayed(Path(options.replay))
         if why := has_own_types(subject.model.proto):
-            subject.report.warn(f"The model {why} already, so it keeps its own types.")
-            return None
+            subject.report.warn(
+                f"The model {why} already, so it keeps its own types, but for nodes that overflow."
+            )
+            self._measure(cases)
+            return choose_repairs(self.view)
         self._measure(cases)
         return choose(self.view, options.keep_fp32, subject.on_cpu, options.half_io)
 
@@ -79,7 +84,7 @@ class HalfGraphs:
         if subject.has_ranges:
             announce("measuring the range of every tensor")
             runs = [case.feeds for case in (subject.cases if cases is None else cases)]
-            runnable = subject.runnable(model, self._rewritten)
+            runnable, _ = emulated(subject.runnable(model, self._rewritten), exact=True)
             view.spans = measure_ranges(runnable, subject.model.folder, runs)
             view.largest = infer(model, subject.examples()[-1])
         if view.nodes and not view.spans:
@@ -92,6 +97,9 @@ class HalfGraphs:
         if choice is None:
             return self._rewritten
         self._subject.is_cast = True
+        if choice.only_repairs:
+            model = repair(self._rewritten.model, self._subject.model.folder, choice)
+            return replace(self._rewritten, model=model)
         model, new = self._caster.cast(choice)
         changes = {(c.tensor, c.kind): c for c in (*self._rewritten.interface_changes, *new)}
         return replace(self._rewritten, model=model, interface_changes=list(changes.values()))

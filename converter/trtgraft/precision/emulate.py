@@ -18,8 +18,11 @@ _FLOAT = onnx.TensorProto.FLOAT
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
-def emulated(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The model, which must have no functions, and the true types of its half interface."""
+def emulated(model: onnx.ModelProto, exact: bool = False) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, which must have no functions, and the true types of its half interface.
+
+    With `exact`, nothing is rounded, which shows the values that the half tensors ought to hold.
+    """
     facts, names = infer(model), Names(tensor_names(model.graph))
     types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
     halves = {name: kind for name, kind in types.items() if kind in _HALVES}
@@ -45,7 +48,10 @@ def emulated(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
             if node.op_type == "ConstantOfShape" and node.output[0] in halves:
                 _fill_in_fp32(node)
             for index, name in enumerate(node.output):
-                if name in halves and node.op_type not in MOVERS:
+                if name in halves and exact and node.op_type == "Cast":
+                    node.ClearField("attribute")
+                    node.attribute.append(helper.make_attribute("to", _FLOAT))
+                elif name in halves and (node.op_type == "Constant" or not exact and node.op_type not in MOVERS):
                     node.output[index], more = rounding(name, node.op_type in ("Cast", "Constant"))
                     casts += more
             nodes += [node, *casts]

@@ -26,7 +26,7 @@ from trtgraft.precision.operators import (
 )
 from trtgraft.precision.ranges import Span
 
-_HEADROOM = 4  # for inputs that go further than the samples
+HEADROOM = 4  # for inputs that go further than the samples
 
 
 @dataclass
@@ -60,7 +60,7 @@ class View:
     @property
     def limit(self) -> float:
         """The largest magnitude that is trusted to the half type."""
-        return float(self.format.max) / _HEADROOM
+        return float(self.format.max) / HEADROOM
 
     @property
     def structure(self) -> str:
