@@ -37,7 +37,7 @@ def plan(tmp_path):
 
 def test_schema_1_opens_whole(plan):
     Path(f"{plan}.json").write_text(json.dumps(SCHEMA_1))
-    assert json.loads(read_manifest(plan).to_json()) == SCHEMA_1
+    assert json.loads(read_manifest(plan).to_json()) == SCHEMA_1 | {"bounds": [], "cpu_nodes": []}
 
 
 def test_a_plan_whose_publication_was_cut_short_still_opens(plan):

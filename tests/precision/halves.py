@@ -12,7 +12,7 @@ from trtgraft.core.report import Latency
 from trtgraft.core.target import RTX
 from trtgraft.engine.flavour import TF32_VARIABLE, import_tensorrt
 from trtgraft.graph.protos import all_nodes
-from trtgraft.jobs import auto, half
+from trtgraft.jobs import half
 from trtgraft.jobs.trial import Device
 from trtgraft.pipeline.half import HalfGraphs
 
@@ -116,7 +116,10 @@ def halve(model, folder, level="graph", precision="fp16", **options):
         pipeline.parse(trt, rewritten)
         pipeline.stop_at_blockers()
         final, choice, network = half.parse_in_half(pipeline, rewritten, trt)
-    proof, run = Halved(pipeline, final.model, choice=choice), pipeline.emulator(final.model, final)
+    proof, run = (
+        Halved(pipeline, final.model, choice=choice),
+        pipeline.emulator(final.model, final, True),
+    )
     assert not faults_of(pipeline.reference().check("emulation", run, judged_as(precision)))
     if level != "graph":
         proof.plan = pipeline.model.folder / "plan.engine"
@@ -138,7 +141,8 @@ class EmulatedDevice(Device):
 
     def load(self, built):
         self._check(built)
-        return auto.emulation(built.pipeline, built.graph, built.manifest.precision)
+        tf32 = built.manifest.precision != "fp32"
+        return built.pipeline.emulator(built.graph.model, built.graph, tf32)
 
     def time(self, built):
         self._check(built)

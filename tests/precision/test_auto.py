@@ -1,4 +1,4 @@
-"""The search, with real builds in their own processes and an emulation in the GPU's place."""
+"""The search, with real builds and an emulation in the GPU's place."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from tests.support import SOME_RTX, open_pipeline
 from trtgraft.core.files import sha256_of
 from trtgraft.core.target import RTX
 from trtgraft.engine.flavour import import_tensorrt
-from trtgraft.jobs import auto
+from trtgraft.jobs import auto, trial
 from trtgraft.pipeline.unseen import hold_out
 from trtgraft.precision import search
 
@@ -31,6 +31,12 @@ def built(model, folder, device, **options):
     return pipeline.report, manifest
 
 
+@pytest.fixture
+def in_one_process(monkeypatch):
+    """Much quicker, and sound as long as no candidate is strict."""
+    monkeypatch.setattr(trial, "_apart", lambda pipeline, step, *given: step(pipeline, *given))
+
+
 def estimated(model, folder, **options):
     pipeline = start(model, folder, **options)
     auto.estimate_best(pipeline, pipeline.rewrite(SOME_RTX))
@@ -42,12 +48,12 @@ def moved_back(report):
 
 
 @pytest.mark.builds
-def test_it_moves_back_only_what_it_must(tmp_path):
+def test_it_moves_back_only_what_it_must(tmp_path, in_one_process):
     report, manifest = built(CANCELLING, tmp_path, EmulatedDevice())
     assert report.conclude("engine") == "passed" and report.precision == "fp16"
     assert moved_back(report) == {"lifting", "lowering"}
     assert manifest.choice.kept == report.types.kept
-    assert [trial.precision for trial in report.types.trials[:2]] == ["fp16", "tf32"]
+    assert [each.precision for each in report.types.trials[:2]] == ["fp16", "tf32"]
     assert report.types.speed_up == 2 and not report.types.estimated
     assert any(check.case.endswith("(unseen)") for check in report.checks)
 
@@ -55,13 +61,13 @@ def test_it_moves_back_only_what_it_must(tmp_path):
 @pytest.mark.builds
 def test_it_ends_at_strict_fp32_with_that_environment(tmp_path):
     report, manifest = built(PRODUCT, tmp_path, EmulatedDevice(), rtol=1e-5)
-    assert [trial.precision for trial in report.types.trials] == ["fp16", "tf32", "fp32"]
+    assert [each.precision for each in report.types.trials] == ["fp16", "tf32", "fp32"]
     assert report.conclude("engine") == "passed" and manifest.choice is None
     assert manifest.environment == {"NVIDIA_TF32_OVERRIDE": "0"}
 
 
 @pytest.mark.builds
-def test_fp16_that_is_slower_loses(tmp_path):
+def test_fp16_that_is_slower_loses(tmp_path, in_one_process):
     report, _ = built(PRODUCT, tmp_path, EmulatedDevice(half_ms=3))
     assert report.precision == "tf32" and "slower" in report.types.trials[0].outcome
 

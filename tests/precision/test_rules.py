@@ -125,6 +125,7 @@ def test_a_pattern_that_matches_nothing_is_an_error(tmp_path):
 def test_a_model_with_types_of_its_own_keeps_them(tmp_path, body, constants):
     proof = halve(layer(body, "float[] y", constants), tmp_path)
     assert proof.choice is None and "keeps its own types" in proof.report.warnings[0]
+    assert proof.report.precision == "tf32"
     assert proof.model.graph.node[0].input == ["x", "w"]
     assert proof.model.graph.initializer[0].data_type == onnx.TensorProto.FLOAT
 

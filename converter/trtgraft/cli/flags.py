@@ -114,7 +114,9 @@ Cache = Annotated[
 ]
 Latency = Annotated[
     bool | None,
-    Option("--latency/--no-latency", help="Time the engine. Default: for check and --html."),
+    Option(
+        "--latency/--no-latency", help="Time the engine. Default: for check, --html, fp16, bf16."
+    ),
 ]
 SaveOnnx = Annotated[Path | None, Option(metavar="FILE.onnx", help="Write the rewritten model.")]
 TensorRT = Annotated[

@@ -40,7 +40,7 @@ class Choice:
     def from_json(cls, fields: dict[str, Any]) -> "Choice":
         kept = tuple(Kept(str(k["node"]), str(k["op"]), str(k["why"])) for k in fields["kept"])
         masks = tuple(map(str, fields["masks"]))
-        switches = (bool(fields[name]) for name in ("half_io", "only_repairs"))
+        switches = (bool(fields.get(name)) for name in ("half_io", "only_repairs"))
         return cls(fields["structure"], kept, masks, *switches)
 
 

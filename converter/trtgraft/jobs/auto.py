@@ -26,8 +26,7 @@ from trtgraft.precision.operators import FOLLOWERS
 from trtgraft.precision.search import MOST_BUILDS, STRICT, TF32, Candidate, Group, candidates, rank
 from trtgraft.rewrites.context import Rewritten
 from trtgraft.validate.compare import ordinary
-from trtgraft.validate.oracle import Oracle, OracleError
-from trtgraft.validate.rounding import RoundingProbe
+from trtgraft.validate.oracle import OracleError
 
 GPU = Device()
 
@@ -149,7 +148,8 @@ class _Search:
             variant = variant_of(pipeline, candidate.precision, graph)
             built, results = trial.build_and_run(variant, graph, plan, self._device)
         else:
-            results = trial.run_all(emulation(pipeline, graph, candidate.precision), pipeline.cases)
+            run = pipeline.emulator(graph.model, graph, tf32=candidate != STRICT)
+            results = trial.run_all(run, pipeline.cases)
         level = "engine" if self._device else "emulation"
         noise = "stock" if self._device and graph.random == "stock" else "seeded"
         run, precision = self._replaying(results), judged_as(candidate.precision)
@@ -212,7 +212,8 @@ class _Search:
         speed_up = None
         if self._device:
             report.checks += attempt.checks
-            speed_up, report.latency = self._speed_up(best), self._latency(best)
+            if self._pipeline.options.latency is not False:
+                speed_up, report.latency = self._speed_up(best), self._latency(best)
         else:
             report.warn(
                 "With no GPU to run engines, --precision auto could only estimate: it chose by "
@@ -230,16 +231,6 @@ class _Search:
             report.types, error=error, estimated=estimated, speed_up=speed_up, trials=trials
         )
         return final
-
-
-def emulation(pipeline: Pipeline, graph: Rewritten, precision: str) -> Runner:
-    """What an engine of this graph would give, as nearly as the CPU can tell."""
-    if precision != "tf32":
-        return pipeline.emulator(graph.model, graph)
-    model, folder = pipeline.runnable(graph.model, graph), pipeline.model.folder
-    exact = Oracle(model, folder, bounds=graph.bounds)
-    probe = RoundingProbe(model, folder, exact)
-    return lambda feeds: probe.tf32_run(feeds) or exact.run(feeds)
 
 
 def _badness(check: Check) -> tuple[bool, float]:

@@ -76,6 +76,7 @@ class _Inquiry:
         if self._precision in HALF_TYPES:
             half = HalfGraphs(self._subject, self._rewritten, self._precision)
             self._rewritten = half.adopt(half.first_choice())
+            self._precision = report.precision or self._precision
         try:
             self._build(self._rewritten.model)
         except ConversionError as failure:

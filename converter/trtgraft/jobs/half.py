@@ -98,7 +98,7 @@ def estimate_error(pipeline: Pipeline, final: Rewritten) -> None:
     if validator is None or report.types is None or not pipeline.is_cast:
         return
     try:
-        run = pipeline.emulator(final.model, final)
+        run = pipeline.emulator(final.model, final, tf32=True)
         checks = validator.check("emulation", run, judged_as(report.precision or "fp16"))
     except OracleError as problem:
         report.warn(f"The error of {report.precision} could not be estimated: {problem}.")

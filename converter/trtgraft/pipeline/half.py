@@ -19,8 +19,8 @@ from trtgraft.pipeline.subject import Subject
 from trtgraft.precision.cast import Caster, count_types
 from trtgraft.precision.choose import choose
 from trtgraft.precision.eligible import has_own_types
-from trtgraft.precision.ranges import measure_ranges
 from trtgraft.precision.emulate import emulated
+from trtgraft.precision.ranges import measure_ranges
 from trtgraft.precision.repair import choose_repairs, repair
 from trtgraft.precision.view import View
 from trtgraft.rewrites.context import Rewritten
@@ -112,4 +112,6 @@ class HalfGraphs:
         report.types = Types(*count_types(final.model))
         if choice:
             report.types = replace(report.types, kept=choice.kept, masks=choice.masks)
+        elif report.precision in HALF_TYPES:
+            report.precision = "tf32"  # nothing was cast, so nothing excuses a wider limit
         return final

@@ -92,9 +92,11 @@ class Subject:
         plain = inline_functions(model) if model.functions else model
         return repaired(plain, self.model.folder, rewritten.streams if rewritten else None)
 
-    def emulator(self, model: onnx.ModelProto, rewritten: Rewritten | None = None) -> Runner:
+    def emulator(
+        self, model: onnx.ModelProto, rewritten: Rewritten | None = None, tf32: bool = False
+    ) -> Runner:
         """Runs a graph with half tensors on the CPU, rounding each as an engine would."""
-        graph, halves = emulated(self.runnable(model, rewritten))
+        graph, halves = emulated(self.runnable(model, rewritten), tf32=tf32)
         oracle = Oracle(graph, self.model.folder, bounds=rewritten.bounds if rewritten else ())
 
         def rounded(arrays: Feeds) -> Feeds:

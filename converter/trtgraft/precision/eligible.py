@@ -43,6 +43,8 @@ def with_bfloat16_operators(model: Model) -> Model:
             raise OpsetTooOldError(_BFLOAT16_OPSET)
         return surgery.export()
 
+    if has_own_types(model.proto):
+        return model
     with suppress(ConversionError):  # then fewer operators have a half form, and the report says so
         return replace(model, proto=edit(model.proto, model.folder, raised))
     return model
