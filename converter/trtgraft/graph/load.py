@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx.inliner
@@ -36,12 +35,16 @@ class Model:
 
     proto: onnx.ModelProto
     folder: Path
-    _digest: Callable[[], str]
+    file_digest: bytes
+    external: Sequence[weights.Extent]  # in the user's own files
 
-    @property
+    @cached_property
     def sha256(self) -> str:
         """Of the file and its external data, which is not read for this until someone asks."""
-        return self._digest()
+        if not self.external:
+            return self.file_digest.hex()
+        digests = (extent.digest() for extent in self.external)
+        return hashlib.sha256(b"".join([self.file_digest, *digests])).hexdigest()
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -57,12 +60,6 @@ def load_model(path: Path, folder: Path) -> Model:
     proto, file_digest = _read(path)
     soundness.check_file(proto, path)
     extents = weights.external_extents(proto, path)
-
-    @cache
-    def digest() -> str:
-        file_digest.update(b"".join(extent.digest() for extent in extents))
-        return str(file_digest.hexdigest())
-
     weights.set_aside(proto, path, folder)
     # A message keeps the memory of cleared fields; a copy does not.
     proto = _inlined(onnx.ModelProto.FromString(proto.SerializeToString()))
@@ -70,7 +67,7 @@ def load_model(path: Path, folder: Path) -> Model:
     tidy(proto)
     _check_interface(proto)
     _type_the_outputs(proto)
-    return Model(proto, folder, digest)
+    return Model(proto, folder, file_digest, extents)
 
 
 def data_files(path: Path) -> set[Path]:
@@ -78,7 +75,7 @@ def data_files(path: Path) -> set[Path]:
     return {extent.path for extent in weights.external_extents(_read(path)[0], path)}
 
 
-def _read(path: Path) -> tuple[onnx.ModelProto, Any]:
+def _read(path: Path) -> tuple[onnx.ModelProto, bytes]:
     """The model, and the hash of its file."""
     try:
         if path.exists() and not path.is_file():
@@ -98,7 +95,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, Any]:
         raise InputError(
             f"Cannot read the model {path}: {problem.strerror}. Check the path."
         ) from None
-    return _parse(data, path), hashlib.sha256(data)
+    return _parse(data, path), hashlib.sha256(data).digest()
 
 
 def _parse(data: bytes, path: Path) -> onnx.ModelProto:
