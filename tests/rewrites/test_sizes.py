@@ -76,6 +76,13 @@ def test_each_operator_that_takes_a_size(level, tmp_path):
     assert len(prove(text, tmp_path, level, inputs=inputs).manifest.bounds) == 2
 
 
+def test_a_count_of_a_mask_needs_no_bound(level, tmp_path):
+    text = """(bool[n] m) => (float[k] y) {
+        i = Cast<to = 7>(m) count = ReduceSum(i) y = ConstantOfShape(count) }"""
+    proof = prove(text, tmp_path, level, inputs=[{"m": [0] * n} for n in (1, 9)])
+    assert not proof.manifest.bounds and proof.run({"m": np.ones(9, bool)})["y"].shape == (9,)
+
+
 def test_arithmetic_on_shapes_needs_no_bound(level, tmp_path):
     text = """(float[n] x) => (float[m] y) <int64[1] two = {2}> {
         s = Shape(x) t = Mul(s, two) y = ConstantOfShape(t) }"""

@@ -40,6 +40,7 @@ class StagedNetwork:
         observe: Observe,
         on_cpu: Collection[str],
         imports_plugins: bool,
+        largest_bound: int = 0,
     ) -> None:
         """`on_cpu` names nodes of the main graph."""
         announce("cutting the graph into stages")
@@ -57,7 +58,7 @@ class StagedNetwork:
             between = [n for node in model.graph.node if node.name in on_cpu for n in node.input]
             produced = {name for node in model.graph.node for name in node.output}
             wanted = [*names, *(name for name in between if name in produced)]
-            facts = measure(self._model, model, examples, observe, wanted)
+            facts = measure(self._model, model, examples, observe, wanted, largest_bound)
             self._usual = {n: facts[1][n] for n in wanted if facts[1][n].dtype is not None}
             return facts
 

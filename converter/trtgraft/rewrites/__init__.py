@@ -20,7 +20,7 @@ from trtgraft.rewrites import (
     random,
 )
 from trtgraft.rewrites.context import Context, Rewritten, Settings
-from trtgraft.rewrites.control import branches, loops, selects, sequences
+from trtgraft.rewrites.control import branches, loops, repeats, selects, sequences, squeezes
 from trtgraft.rewrites.indexing import masks
 from trtgraft.rewrites.rule import Rule, apply_rules
 from trtgraft.rewrites.sizes import bounds
@@ -50,7 +50,9 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     external.apply_external_rewrites,
     foreign.refuse_impostors,
     branches.resolve_fixed_branches,
+    repeats.lower_repeats,
     lower_operators,
+    squeezes.name_squeeze_axes,
     builder_faults.name_slice_axes,
     masks.densify_masks,
     builder_faults.drop_zero_adds,
@@ -79,4 +81,5 @@ def rewrite_model(model: Model, settings: Settings) -> Rewritten:
                 rewrite(context)
         return context.finish()
 
-    return edit(model.proto, model.folder, apply_passes)
+    lowered = {op for rule in NODE_RULES for op in rule.ops}
+    return edit(foreign.with_types(model.proto, lowered, settings), model.folder, apply_passes)

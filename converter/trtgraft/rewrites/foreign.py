@@ -4,11 +4,17 @@ TensorRT's parser ignores domains, so it would build `my.ops.Relu` as Relu. Thos
 knows, such as `com.microsoft.Attention`, are left to that rule.
 """
 
+from collections.abc import Collection
+
+import numpy as np
 import onnx
 
+from trtgraft.graph.extract import computing
+from trtgraft.graph.facts import Fact
+from trtgraft.graph.protos import STANDARD_DOMAINS
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites import numeric
-from trtgraft.rewrites.context import Context
+from trtgraft.rewrites.context import Context, Settings
 
 _KNOWN = {op for rule in numeric.RULES for op in rule.ops}
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
@@ -26,3 +32,27 @@ def refuse_impostors(context: Context) -> None:
         elif op_of(node) != node.op and op_of(node) not in _KNOWN and onnx.defs.has(node.op):
             why = f"TensorRT takes it for the standard {node.op}; export it as standard nodes"
             context.decide(node, "foreign", "refused", why)
+
+
+def with_types(
+    model: onnx.ModelProto, lowered: Collection[str], settings: Settings
+) -> onnx.ModelProto:
+    """Only a run shows the type and rank of what a foreign node returns, if no rule knows it."""
+    declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
+    names = [
+        name
+        for node in model.graph.node
+        if node.domain not in STANDARD_DOMAINS and f"{node.domain}.{node.op_type}" not in lowered
+        for name in node.output
+        if name and name not in declared
+    ]
+    if not names or not (runs := settings.observe(computing(model, names))):
+        return model
+    typed = onnx.ModelProto()
+    typed.CopyFrom(model)
+    for name, value in runs[0].items():
+        if isinstance(value, np.ndarray):
+            typed.graph.value_info.add(
+                name=name, type=Fact.of_array(value).rank_only().type_proto()
+            )
+    return typed

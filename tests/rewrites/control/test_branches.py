@@ -3,6 +3,7 @@ import pytest
 
 import trtgraft
 from tests.support import convert, prove
+from trtgraft.validate.oracle import OracleError
 
 
 def squeezed(nodes, output="float[a,b] y"):
@@ -40,10 +41,28 @@ def test_a_condition_that_the_profile_decides(sizes, level, tmp_path):
     assert "If" not in prove(squeezed("y = Relu(t)", "y"), tmp_path, level, dims={"n": sizes}).ops
 
 
-def test_outside_the_profile_that_graph_fails_and_is_not_wrong(tmp_path):
-    proof = prove(squeezed("y = Relu(t)", "y"), tmp_path, dims={"n": "2:3:5"})
-    with pytest.raises(Exception, match="Reshape"):
-        proof.run({"x": np.ones((2, 1, 4))})
+def test_where_the_corners_mislead_a_run_fails_and_is_not_wrong(level, tmp_path):
+    text = """(float[n] x) => (y) <int64[1] three = {3}> {
+        shape = Shape(x) is_three = Equal(shape, three)
+        y = If(is_three) <then_branch = p () => (u) { u = Neg(x) },
+                          else_branch = q () => (v) { v = ReduceSum<keepdims = 0>(x) }> }"""
+    proof = prove(text, tmp_path, level, dims={"n": "1:2:5"})
+    with pytest.raises((trtgraft.Error, OracleError)):
+        proof.run({"x": np.ones(3)})
+
+
+def test_a_guarded_branch_survives_an_empty_selection(level, tmp_path):
+    text = """(float[6] x) => (float[m] y) <float zero = {0}, int64[1] none = {0}> {
+        big = Greater(x, zero) v = Compress(x, big) n = Shape(v) is_empty = Equal(n, none)
+        y = If(is_empty) <then_branch = p () => (u) { u = Identity(v) },
+                          else_branch = q () => (w) { i = ArgMax(v) w = Gather(v, i) }> }"""
+    prove(text, tmp_path, level, inputs=[{"x": -np.ones(6)}, {"x": np.arange(6) % 4}])
+
+
+def test_a_squeeze_with_no_axes(level, tmp_path):
+    text = "(float[n,1,m] x) => (y) { y = Squeeze(x) }"
+    proof = prove(text, tmp_path, level, dims={"n": "2:3:4", "m": 1})
+    assert "names no axes" in proof.report.warnings[0]
 
 
 @pytest.mark.builds

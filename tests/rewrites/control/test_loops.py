@@ -65,10 +65,55 @@ def test_a_growing_state_that_is_read_is_unrolled(tmp_path):
     assert "Loop" not in prove(reads_what_it_grows("many"), tmp_path, dims=DIMS).ops
 
 
+def test_it_is_unrolled_to_the_profiles_limit_if_its_count_is_a_size(level, tmp_path):
+    assert "Loop" not in prove(reads_what_it_grows("n"), tmp_path, level, dims={"n": "1:2:5"}).ops
+
+
 @pytest.mark.builds
-def test_it_is_refused_by_name_if_its_count_is_not_constant(tmp_path):
-    with pytest.raises(trtgraft.Error, match=r"Loop 'Loop_y': a state changes its shape"):
-        convert(reads_what_it_grows("n"), tmp_path, "build", dims=DIMS)
+def test_it_is_refused_by_name_if_that_is_too_long(tmp_path):
+    with pytest.raises(trtgraft.Error, match=r"Loop 'Loop_y': shapes change"):
+        convert(reads_what_it_grows("n"), tmp_path, "build", dims={"n": "1:2:5000"})
+
+
+def test_a_decoder_that_stops_on_its_data(level, tmp_path):
+    nodes = """y, sums = Loop(few, go, x) <body = b (int64 i, bool c, float[a,4] v) => (d, w, s) {
+        r = ReduceSum(v, first) w = Concat<axis = 0>(v, r)
+        s = ReduceSum<keepdims = 0>(r) d = Less(s, nine) }>"""
+    inputs = [{"x": np.full((1, 4), value)} for value in (5, 2, 0.1)]
+    prove(
+        model("float[m,4] y, float[k] sums", nodes, "float[1,4] x"), tmp_path, level, inputs=inputs
+    )
+
+
+def test_a_scripted_for_loop_with_a_break(tmp_path):
+    nodes = """y = Loop("", go, x) <body = b (int64 i, bool c, float[a,4] v) => (d, w) {
+        r = ReduceSum(v, first) w = Concat<axis = 0>(v, r) s = ReduceSum<keepdims = 0>(r)
+        small = Less(s, nine) early = Less(i, few) d = And(early, small) }>"""
+    inputs = [{"x": np.full((1, 4), value)} for value in (5, 2, 0.01)]
+    assert "Loop" not in prove(model("y", nodes, "float[1,4] x"), tmp_path, inputs=inputs).ops
+
+
+def test_one_row_for_each_iteration_keeps_the_loop(level, tmp_path):
+    nodes = f"""{LENGTH}
+        y = Loop(n, go, start) <body = b (int64 i, bool c, float[1,4] v) => (d, w) {{
+            d = Identity(c) at = Unsqueeze(i, first) stop = Add(at, step)
+            row = Slice(x, at, stop, first) w = Add(v, row) }}>"""
+    assert "Loop" in prove(model("float[1,4] y", nodes), tmp_path, level, dims=DIMS).ops
+
+
+def test_repeat_interleave_as_pytorch_exports_it(level, tmp_path):
+    nodes = f"""{LENGTH} count = Shape(r) ones = ConstantOfShape<value = int64[1] {{1}}>(count)
+        counts = SplitToSequence(r, ones) rows = SplitToSequence(x, ones) empty = SequenceEmpty()
+        flat = Constant<value = int64[2] {{-1, 4}}>() four = Constant<value = int64[1] {{4}}>()
+        s = Loop(n, go, empty) <body = b (int64 i, bool c, seq(float[]) v) => (d, w) {{
+            d = Identity(c) k = SequenceAt(counts, i) row = SequenceAt(rows, i)
+            u = Unsqueeze(row, step) sizes = Concat<axis = 0>(step, k, four)
+            e = Expand(u, sizes) piece = Reshape(e, flat) w = SequenceInsert(v, piece) }}>
+        y = ConcatFromSequence<axis = 0>(s)"""
+    repeats = ([2], [0, 3, 1], [1, 0, 0, 4, 0])
+    inputs = [{"x": np.arange(4 * len(r)).reshape(-1, 4), "r": r} for r in repeats]
+    text = model("float[m,4] y", nodes, "float[n,4] x, int64[n] r")
+    assert "Loop" not in prove(text, tmp_path, level, inputs=inputs).ops
 
 
 def test_slices_that_follow_the_iteration(level, tmp_path):
@@ -94,6 +139,7 @@ SEQUENCES = [
     """s = SplitToSequence<axis = 1>(x, few)
        t = SequenceMap(s, nine) <body = b (float[] p, float q) => (float[] r) { r = Mul(p, q) }>
        y = ConcatFromSequence<axis = 1>(t)""",
+    "s = SplitToSequence<keepdims = 0>(x, one) y = SequenceAt(s, zero)",
     "o = Optional(x) y = OptionalGetElement(o)",
 ]
 

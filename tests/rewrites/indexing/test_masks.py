@@ -28,6 +28,8 @@ ROW_WISE = [
     "rows = Softmax(picked)",
     "rows = CumSum(picked, across)",
     "rows = MatMul(picked, w)",
+    """m = Reshape(mask, last) k = Cast<to = 7>(m) c = ReduceSum(k) three = Shape<start = 1>(w)
+       s = Concat<axis = 0>(c, three) rows = Expand(steep, s)""",
     "total = ReduceSum(picked, last) rows = Sub(picked, total)",
 ]
 ACROSS_ROWS = [
@@ -37,6 +39,8 @@ ACROSS_ROWS = [
     "s = Shape(picked) c = Gather(s, down) f = Cast<to = 1>(c) rows = Div(picked, f)",
     """s = Shape(picked) c = Gather(s, down) r = Range(down, c, across) f = Cast<to = 1>(r)
        u = Unsqueeze(f, last) rows = Add(picked, u)""",
+    """s = Shape(picked) c = Gather(s, down) e = Equal(c, across) f = Cast<to = 1>(e)
+       rows = Add(picked, f)""",
     "t = Transpose(picked) s = Shape(picked) rows = Reshape<allowzero = 1>(t, s)",
 ]
 

@@ -30,6 +30,7 @@ from trtgraft.graph.surgery import (
     walk,
 )
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.control.speculation import guarded
 
 BRANCHES = ("then_branch", "else_branch")
 _VIEWS = ("Squeeze", "Unsqueeze", "Reshape", "Flatten")
@@ -63,11 +64,8 @@ def resolve_fixed_branches(context: Context) -> None:
             return None, ""
         # Between the corners it might differ; a Reshape then fails, and nothing is wrong silently.
         holds = b.scalar(b.input(0) if True in seen else ~b.input(0))
-        results = _taken(b, True in seen)
-        guarded = [b.Reshape(y, b.Where(holds, b.Shape(y), b.Shape(y) + 1)) for y in results]
-        for new, old in zip(guarded, results, strict=True):
-            b.surgery.learn(new.tensor.name, Fact(old.dtype, old.fact.shape))
-        return guarded, "its condition is the same over the profile"
+        results = [guarded(b, y, holds) for y in _taken(b, True in seen)]
+        return results, "its condition is the same over the profile"
 
     while nodes := _ifs(context.surgery):
         if any(unlike_outputs(context.surgery, node) for node in nodes):

@@ -21,14 +21,16 @@ from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.surgery import Graph, Node, Tensor, op_of, past_identities, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.control.sequences import joined
+from trtgraft.rewrites.control.unrolling import Unrolling, most_iterations
+from trtgraft.rewrites.examples import examples_of
 
 NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
-_FEW_NODES, _MOST_NODES = 1024, 50_000  # of an unrolled loop
+_LONGEST_SCAN = 2**24  # a trip count above it only means "until done"
 _COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
 SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
-_GROWS = (
-    "a state changes its shape, and the number of iterations is not a small constant; "
-    "keep the state in a tensor of fixed size"
+_VARIES = (
+    "shapes change from one iteration to the next, and it cannot be unrolled; give it a small "
+    "trip count, or keep its state in a tensor of fixed size"
 )
 
 
@@ -37,8 +39,36 @@ def lower_loops(context: Context) -> None:
     surgery = context.surgery
     if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
         model = surgery.export()
-        estimates = [infer(model, example) for example in context.settings.examples or [{}]]
+        estimates = [infer(model, example) for example in examples_of(context)]
+        context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
+        surgery.prune()
         context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(context))
+
+
+def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
+    """`x[i : i + 1]` has a fixed size, which TensorRT cannot see."""
+    loop, axes = b.enclosing[-1] if b.enclosing else None, b.optional(3)
+    if loop is None or op_of(loop) != "Loop" or axes is None or axes.fact.shape != (1,):
+        return None, ""
+    step = b.optional(4) or b.constant([1], np.int64)
+    start, stop = (_past_views(tensor) for tensor in b.node.inputs[1:3])
+    added = producer(stop, "Add")
+    if added is None or start is not loop.attrs["body"].inputs[0] or axes.fact.value is None:
+        return None, ""
+    if _past_views(added.inputs[0]) is not start or step.fact.value != 1:
+        return None, ""
+    axis, counts = int(axes.fact.value[0]), most_iterations(loop, estimates)
+    shapes = (facts.get(b.node.inputs[0].name, Fact()).static_shape for facts in estimates)
+    within = all(s and count <= s[axis] for s, count in zip(shapes, counts, strict=False))
+    if b.surgery.fact(added.inputs[1]).value != 1 or not counts or not within:
+        return None, ""
+    return b.Gather(b.input(0), b.input(1), axis=axis), "a gather of the iteration's row"
+
+
+def _past_views(tensor: Tensor) -> Tensor:
+    while view := producer(tensor, "Unsqueeze", "Reshape", "Cast"):
+        tensor = view.inputs[0]
+    return past_identities(tensor)
 
 
 def scan_outputs(loop: Node) -> Sequence[Tensor]:
@@ -59,12 +89,17 @@ class _Loop:
     def lower(self, context: Context) -> Outcome:
         appends = {index: node for index in self._unstable if (node := self._appender(index))}
         only_appends = len(appends) == len(self._unstable)
-        if self._unstable or self._sizes_follow_iterations():
-            few = self._unstable and only_appends
-            if (unrolled := self._unrolled(_FEW_NODES if few else _MOST_NODES)) is not None:
-                return unrolled, "unrolled, since shapes change from one iteration to the next"
-        if not only_appends:
-            context.decide(self._b.node, "loop", "refused", _GROWS)
+        varies = self._sizes_follow_iterations() or not only_appends
+        if self._unstable or varies:
+            why = "unrolled, since shapes change from one iteration to the next"
+            loop = Unrolling(self._b, self._count, self._go, self._states)
+            if (unrolled := loop.exactly(briefly=not varies)) is not None:
+                return unrolled, why
+            counts = most_iterations(self._b.node, self._estimates) if self._count else []
+            if varies and (unrolled := loop.to_its_limit(counts, self._may_stop_early())):
+                return unrolled, f"{why}; all run, and the last that should have is picked"
+        if varies:
+            context.decide(self._b.node, "loop", "refused", _VARIES)
             return None, ""
         return self._rebuilt(appends)
 
@@ -113,27 +148,6 @@ class _Loop:
                 pending += [operand for maker in makers for operand in maker.inputs]
         return None if before.name in seen else node
 
-    def _unrolled(self, most_nodes: int) -> list[Value] | None:
-        """None unless constants decide the number of iterations."""
-        b, states = self._b, self._states
-        rows: list[list[Value]] = []
-        go = self._go or b.constant(True)
-        limit = self._count.fact.value if self._count else np.array(NO_LIMIT)
-        size = sum(1 for _ in walk(self._body))
-        while limit is not None and go.fact.value is not None and len(rows) * size < most_nodes:
-            if len(rows) >= limit.item() or not go.fact.value.item():
-                if rows or not scan_outputs(b.node):
-                    columns = (
-                        [b.unsqueeze(x, 0) for x in column] for column in zip(*rows, strict=True)
-                    )
-                    return [*states, *(b.Concat(*column, axis=0) for column in columns)]
-                break
-            go, *results = call(b, self._body, {}, b.constant(len(rows), np.int64), go, *states)
-            states = results[: len(states)]
-            rows.append(results[len(states) :])
-        b.discard()
-        return None
-
     def _may_stop_early(self) -> bool:
         start = self._go.fact.value if self._go else np.array(True)
         later = past_identities(self._body.outputs[0])
@@ -144,6 +158,9 @@ class _Loop:
     def _rebuilt(self, appends: dict[int, Node]) -> Outcome:
         b, body, stops = self._b, self._body, self._may_stop_early()
         scans = [*body.outputs[len(self._states) + 1 :], *(n.inputs[1] for n in appends.values())]
+        limit = self._count.fact.value if self._count else None
+        if stops and scans and limit is not None and limit.item() > _LONGEST_SCAN:
+            self._count = None
         uncounted = self._count is None and bool(body.inputs[0].outputs)
         counts = uncounted or (stops and bool(scans))
         # The parser knows the body's condition only if it is given one, and heeds it only then.

@@ -32,8 +32,10 @@ class _Split:
         self.whole = b.value(node.inputs[0])
         self.axis: int = node.attrs.get("axis", 0) % b.rank(self.whole)
         given = operand(node, 1)
-        self.drops_axis = given is None and not node.attrs.get("keepdims", 1)
         self._sizes = b.constant(1, np.int64) if given is None else b.value(given).to(np.int64)
+        # ONNX says that `keepdims` counts only with no sizes; ONNX Runtime heeds it for a scalar 1.
+        singly = self._sizes.fact.shape == () and self._sizes.fact.value == 1
+        self.drops_axis = bool(singly) and not node.attrs.get("keepdims", 1)
 
     def count(self) -> Value:
         b, sizes = self._b, self._sizes

@@ -3,7 +3,7 @@
     y[m] = f(x[m])  ->  Where(m, f(x), y)
 
 Where `f` treats each row alone, it may as well run on every row. The rows that the mask leaves out
-can hold anything, so indices that come from data are clamped.
+can hold anything, so their indices are clamped.
 """
 
 from collections import defaultdict
@@ -14,11 +14,14 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.flow import SHAPE_OPERANDS, uses
 from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.examples import examples_of
 from trtgraft.rewrites.indexing.compaction import coordinates, flatten, is_nonzero, sizes_of, volume
 from trtgraft.rewrites.indexing.rowwise import GATHERS, SCATTERS, NotRowWiseError, Region
+from trtgraft.rewrites.sizes.forms import counted_mask
 from trtgraft.rewrites.sizes.origins import find_sizes
 
 _WHY = "every position, since what follows treats each alone and scatters the result"
@@ -27,9 +30,12 @@ _WHY = "every position, since what follows treats each alone and scatters the re
 def densify_masks(context: Context) -> None:
     """Computes `y[m] = f(x[m])` on every row, where `f` provably treats each row alone."""
     surgery = context.surgery
-    sources = [node for node in surgery.graph.nodes if op_of(node) == "NonZero"]
-    if not sources or not any(op_of(node) in SCATTERS for node in surgery.graph.nodes):
+    ops = {op_of(node) for node in surgery.graph.nodes}
+    if "NonZero" not in ops or ops.isdisjoint(SCATTERS):
         return
+    context.apply("mask", {"ReduceSum"}, _count_as_a_size)
+    surgery.prune()
+    sources = [node for node in surgery.graph.nodes if op_of(node) == "NonZero"]
     surgery.estimates = _with_assumed_sizes(context)
     groups: dict[str, list[Node]] = defaultdict(list)
     for node in sources:
@@ -39,7 +45,7 @@ def densify_masks(context: Context) -> None:
     for group in groups.values():
         with suppress(NotRowWiseError):
             region = Region(surgery, surgery.graph.nodes, group, example)
-            if region.members.isdisjoint(pinned):
+            if region.scatters and region.members.isdisjoint(pinned):
                 plan.add(group, region)
     if plan.sources:
         context.apply("mask", {"NonZero", *GATHERS, *SCATTERS}, plan.lower)
@@ -47,12 +53,28 @@ def densify_masks(context: Context) -> None:
     surgery.estimates = []
 
 
+def _count_as_a_size(b: Builder) -> Outcome:
+    """PyTorch's newer exporter counts the chosen rows again, as a sum of the mask."""
+    mask, result = counted_mask(b), b.surgery.fact(b.node.outputs[0])
+    if (
+        mask is None
+        or b.enclosing
+        or not any(op_of(node) == "NonZero" for node in mask.tensor.outputs)
+    ):
+        return None, ""
+    if not any(
+        i in SHAPE_OPERANDS.get(op_of(n), ()) for n, i in uses(b.node.outputs[0], {"Concat"})
+    ):
+        return None, ""
+    return b.reshape(b.size(b.NonZero(mask), 1), result.static_shape or ()).to(result.dtype), ""
+
+
 def _with_assumed_sizes(context: Context) -> list[Facts]:
     """The facts at the profile's corners, with some value for each size that is from data."""
     surgery = context.surgery
     sizes = {t.name: surgery.fact(t) for t in find_sizes(surgery, context.shape_inputs)}
     model, estimates = surgery.export(), []
-    for number, example in enumerate(context.settings.examples or [_some_example(surgery)], 1):
+    for number, example in enumerate(examples_of(context), 1):
         assumed = {
             name: Fact.of_array(np.full(fact.static_shape, 12 * number, fact.dtype))
             for name, fact in sizes.items()
@@ -60,13 +82,6 @@ def _with_assumed_sizes(context: Context) -> list[Facts]:
         }
         estimates.append(infer(model, {**assumed, **example}))
     return estimates
-
-
-def _some_example(surgery: Surgery) -> dict[str, Fact]:
-    """For `inspect`, which may have no ranges."""
-    facts = {tensor.name: surgery.fact(tensor) for tensor in surgery.graph.inputs}
-    shapes = {name: fact.shape for name, fact in facts.items() if fact.shape is not None}
-    return {name: Fact(None, tuple(d or 2 for d in shape)) for name, shape in shapes.items()}
 
 
 def _read_as_a_whole(surgery: Surgery) -> set[str]:

@@ -66,11 +66,10 @@ class Region:
         self._surgery = surgery
         self._worlds: list[ChainMap[str, Fact]] = [ChainMap({}, dict(example)) for _ in _COUNTS]
         self.members: set[str] = set()  # the tensors that depend on the selection
-        self.gathers: list[Node] = []  # those whose indices come from the data
+        self.gathers: list[Node] = []  # those whose indices differ by row
         self.scatters: dict[
             str, int
         ] = {}  # by the node that ends the region, its indices' row axis
-        self._from_data: set[str] = set()
         for source in sources:
             rank = len(self._shape(source.inputs[0]))
             self._note(source, [[Fact(np.dtype(np.int64), (rank, n))] for n in _COUNTS])
@@ -148,14 +147,20 @@ class Region:
         self.members.update(tensor.name for tensor in outputs if self._varies(tensor))
         if all(map(self._is_sized, outputs)):
             _require(op in _SIZE_OPS)
+            self._check_comparison(node, op)
         elif op == "ConstantOfShape":
             _require(self._row_axis(outputs[0]) is not None)
         else:
             _require(all(self._row_axis(tensor) is not None for tensor in outputs))
             self._check_operator(node, op, self._row_axis(outputs[0]) or 0)
-            named = [tensor for tensor in node.inputs if tensor.name and not self._is_sized(tensor)]
-            if any(t.name in self._from_data or t.name not in self.members for t in named):
-                self._from_data.update(tensor.name for tensor in outputs)
+
+    def _check_comparison(self, node: Node, op: str) -> None:
+        """A test of the count may hold for one that was not tried, such as 0. None is negative."""
+        if op == "Cast":
+            _require(self._arrays(node.outputs[0])[0].dtype.kind != "b")
+        elif op == "Equal":
+            fixed = [self._arrays(t)[0] for t in node.inputs if t.name not in self.members]
+            _require(fixed and (fixed[0] == -1).all())
 
     def _check_operator(self, node: Node, op: str, axis: int) -> None:
         """`axis` is the row axis of its output."""
@@ -210,7 +215,7 @@ class Region:
             _require(index_axis is not None and not node.attrs.get("batch_dims"))
         else:
             _require(op == "Gather" and index_axis is None and axis != given)
-        if indices.name in self._from_data:
+        if indices.name in self.members:
             self.gathers.append(node)
 
     def _check_slice(self, node: Node, given: int, rank: int) -> None:

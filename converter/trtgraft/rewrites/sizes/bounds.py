@@ -23,7 +23,7 @@ from trtgraft.graph.spans import HEADROOM
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, producer, walk
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.control.loops import scan_outputs
-from trtgraft.rewrites.sizes.forms import count_first
+from trtgraft.rewrites.sizes.forms import count_first, limit_count
 from trtgraft.rewrites.sizes.origins import data_tensors, find_sizes, is_limit
 
 _LARGEST_USEFUL_LIMIT = 2**24
@@ -45,7 +45,13 @@ def bound_sizes(context: Context) -> None:
     tensors = find_sizes(surgery, shape_inputs)
     if tensors:
         data = data_tensors(surgery, shape_inputs)
-        context.apply("bound", {"Range", "Slice"}, lambda b: count_first(b, data))
+        names = {tensor.name for tensor in tensors}
+        context.apply(
+            "bound",
+            {"ReduceSum"},
+            lambda b: limit_count(b) if b.node.outputs[0].name in names else (None, ""),
+        )
+        context.apply("bound", {"Range", "Resize", "Slice"}, lambda b: count_first(b, data))
         surgery.prune()
         tensors = _outside_subgraphs(context, find_sizes(surgery, shape_inputs))
     data = data_tensors(surgery, shape_inputs) if tensors else set()

@@ -1,19 +1,49 @@
-"""Range and Slice with operands from data, in forms in which only a count is a size.
+"""Nodes with operands from data, in forms in which only a count is a size.
 
 Range(a, b, s)      ->  Range(0, ceil((b - a) / s), 1) * s + a
 Slice(x, a, a + 5)  ->  Gather(x, a + Range(0, count, 1))
 """
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.surgery import producer
 from trtgraft.rewrites.context import Outcome
+from trtgraft.rewrites.indexing.compaction import sizes_of, volume
+from trtgraft.rewrites.layers.resize import resize_by_gathers
+
+
+def counted_mask(b: Builder) -> Value | None:
+    """For a ReduceSum of all of a boolean tensor, that tensor."""
+    cast, result = producer(b.node.inputs[0], "Cast"), b.surgery.fact(b.node.outputs[0])
+    if cast is None or result.static_shape is None or math.prod(result.static_shape) != 1:
+        return None
+    mask = cast.inputs[0]
+    while view := producer(mask, "Reshape", "Flatten"):
+        mask = view.inputs[0]
+    fact = b.surgery.fact(mask)
+    is_count = result.dtype is not None and result.dtype.kind == "i"
+    return b.value(mask) if is_count and fact.dtype == np.bool_ and fact.shape is not None else None
+
+
+def limit_count(b: Builder) -> Outcome:
+    if (mask := counted_mask(b)) is None:
+        return None, ""
+    total = b.repeat(*b.inputs())
+    most = b.scalar(volume(b, sizes_of(b, mask))).to(total.dtype)
+    return b.Min(total, most), "a count, which cannot pass the size of its mask"
 
 
 def count_first(b: Builder, data: Collection[str]) -> Outcome:
+    if b.node.op == "Resize":
+        sizes = b.optional(3)
+        if sizes is None or sizes.tensor.name not in data:
+            return None, ""
+        return resize_by_gathers(b), "gathers, since its sizes come from data"
     if b.node.op == "Range":
         start, limit, step = map(b.input, range(3))
         plain = not is_float(start.dtype) and not {start.tensor.name, step.tensor.name} & {*data}
