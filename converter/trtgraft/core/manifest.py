@@ -95,13 +95,13 @@ def read_for_replay(path: Path) -> Manifest:
     source = manifest_path(path) if manifest_path(path).is_file() else path
     if not source.is_file():
         raise InputError(f"--replay: there is no manifest at {path}. Give an X.engine.json.")
-    manifest = _read(source)
+    manifest = _read(source, "Give --replay an X.engine.json.")
     if manifest.precision not in PRECISIONS or manifest.precision == "auto":
         raise InputError(f"--replay: {source} names no precision to build. Convert again.")
     return manifest
 
 
-def _read(path: Path) -> Manifest:
+def _read(path: Path, fix: str = "Convert again, or delete it to use the plan alone.") -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
         if fields["schema"] > SCHEMA:
@@ -129,8 +129,7 @@ def _read(path: Path) -> Manifest:
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as problem:
         raise InputError(
-            f"{path} is not a trtgraft manifest ({first_line(problem)}). "
-            "Convert again, or delete it to use the plan alone."
+            f"{path} is not a trtgraft manifest ({first_line(problem)}). {fix}"
         ) from None
 
 
