@@ -1,11 +1,12 @@
 """How rewriting grows with nodes and with weights: python -m benchmarks.scale [nodes|weights]
 
-Each case has a new process. Times are CPU seconds, so that a busy machine changes them little.
+Each case has a new process. Times are CPU seconds, which a busy machine changes less than wall time.
 """
 
 import multiprocessing
 import random
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -96,12 +97,15 @@ def measure(label: str, case: Callable[..., dict[str, float]], *given: Any, **mo
 
 
 def nodes(folder: Path) -> None:
+    def seconds(count: int, order: str) -> float:
+        onnx.save(long_model(count, order), path := folder / "long.onnx")
+        return measure(f"{count} nodes, {order}", rewrite, path, dims="n=1:8:64")
+
     for order in ("sorted", "shuffled"):
-        times = []
-        for count in (10_000, 100_000):
-            onnx.save(long_model(count, order), path := folder / "long.onnx")
-            times.append(measure(f"{count} nodes, {order}", rewrite, path, dims="n=1:8:64"))
-        print(f"ten times the nodes take {times[1] / times[0]:.1f} times as long")
+        # A short run feels the machine's other work the most, so there are several around it.
+        times = [seconds(count, order) for count in (10_000, 10_000, 100_000, 10_000, 10_000)]
+        long, short = times.pop(2), statistics.mean(times)
+        print(f"ten times the nodes take {long / short:.1f} times their mean of {short:.1f} s")
 
 
 def weights(folder: Path) -> None:
