@@ -22,7 +22,7 @@ schema: .venv/runtime-$(RTX)
 	$(BIN)/python -m trtgraft.report.schema > docs/report.schema.json
 
 test: .venv/runtime-$(RTX) .venv/tools
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
 gpu-test:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"

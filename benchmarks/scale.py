@@ -1,6 +1,6 @@
 """How rewriting grows with nodes and with weights: python -m benchmarks.scale [nodes|weights]
 
-Each case has a new process. Times are CPU seconds, which a busy machine changes less than wall time.
+Each case has a new process. Times are CPU seconds, since the machine may have other work.
 """
 
 import multiprocessing
