@@ -28,7 +28,7 @@ def emulated(
     With `exact`, nothing is rounded, which shows the values that the half tensors ought to hold.
     With `tf32`, the operands of the products that are left in FP32 are rounded too.
     """
-    facts, names = infer(model), Names(tensor_names(model.graph))
+    facts, names = infer(_without_untyped_outputs(model)), Names(tensor_names(model.graph))
     types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
     halves = {name: kind for name, kind in types.items() if kind in _HALVES}
     result = onnx.ModelProto()
@@ -85,6 +85,15 @@ def emulated(
                 info.type.tensor_type.elem_type = _FLOAT
     interface = (info.name for info in (*model.graph.input, *model.graph.output))
     return result, {name: facts[name].dtype for name in interface if name in halves}
+
+
+def _without_untyped_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Such an output would hide the annotation that gives a foreign node's result its type."""
+    typed = onnx.ModelProto()
+    typed.CopyFrom(model)
+    typed.graph.ClearField("output")
+    typed.graph.output.extend(info for info in model.graph.output if info.HasField("type"))
+    return typed
 
 
 def _fill_in_fp32(node: onnx.NodeProto) -> None:
