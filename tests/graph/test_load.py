@@ -152,3 +152,9 @@ def test_external_weights_reach_the_reference_and_the_engine(level, tmp_path):
     outputs = prove(model, tmp_path, level).run({"x": np.ones(6000)})
     np.testing.assert_array_equal(outputs["y"], WEIGHT)
     assert set(outputs["z"]) == {3}
+
+
+def test_external_weights_are_not_copied(external, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    load_model(external, work)
+    assert sum(path.lstat().st_size for path in work.iterdir()) < 1000

@@ -1,7 +1,10 @@
 """Run one node in ONNX Runtime, so that a folded constant is the reference's own value."""
 
+import os
+import tempfile
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,11 @@ import onnxruntime as ort
 
 from trtgraft.core.arrays import Array
 from trtgraft.graph.protos import onnx_type
+from trtgraft.graph.weights import linked_files
 
 # ONNX Runtime refuses files newer than itself, though it never reads what they add.
 ORT_IR_VERSION = 10
+_USE_BUFFERS_IN_PLACE = "session.use_external_initializer_file_buffers_directly"
 
 
 def session_options(optimise: bool = False) -> Any:
@@ -21,6 +26,20 @@ def session_options(optimise: bool = False) -> Any:
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
     return options
+
+
+def open_session(model: onnx.ModelProto, folder: Path, options: Any) -> Any:
+    """For a model whose weights were set aside in `folder`."""
+    if files := linked_files(model, folder):  # ONNX Runtime follows no link out of a folder
+        options.add_session_config_entry(_USE_BUFFERS_IN_PLACE, "1")
+        sizes = [len(file) for file in files.values()]
+        options.add_external_initializers_from_files_in_memory([*files], [*files.values()], sizes)
+    handle, path = tempfile.mkstemp(".onnx", dir=folder)
+    with os.fdopen(handle, "wb") as file:
+        file.write(model.SerializeToString())
+    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session.mapped_files = files  # they must last as long as it does
+    return session
 
 
 def evaluate(node: onnx.NodeProto, inputs: Sequence[Array], opset: int) -> list[Array] | None:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.errors import InputError
@@ -14,6 +16,7 @@ from trtgraft.graph.protos import model_tensors, sparse_parts
 
 WEIGHTS_FILE = "weights.bin"
 
+_LINK_PREFIX = "source-weights-"
 _LARGEST_INLINE_BYTES = 8192
 _ALIGNMENT = 64
 _CHUNK_BYTES = 1 << 24
@@ -54,6 +57,7 @@ def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
     for tensor in filter(uses_external_data, sparse_parts(model)):
         _hold(tensor, b"".join(extent_of(tensor, source).chunks()))
     settled = {id(tensor): tensor for tensor in sparse_parts(model)}
+    settled |= {id(tensor): tensor for tensor in _link_in_place(model, source, folder)}
     with (folder / WEIGHTS_FILE).open("wb") as store:
         for tensor in (t for t in model_tensors(model) if id(t) not in settled):
             if not uses_external_data(tensor):
@@ -63,6 +67,31 @@ def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
                 _append(tensor, extent.chunks(), store, WEIGHTS_FILE)
             else:
                 _hold(tensor, b"".join(extent.chunks()))
+
+
+def _link_in_place(model: onnx.ModelProto, source: Path, folder: Path) -> list[onnx.TensorProto]:
+    """The main graph's external weights stay where they are, behind a link. Returns those."""
+    links: dict[Path, Path] = {}
+    linked = []
+    for tensor in filter(uses_external_data, model.graph.initializer):
+        extent = extent_of(tensor, source)
+        if extent.length > _LARGEST_INLINE_BYTES:
+            if extent.path not in links:
+                links[extent.path] = link = folder / f"{_LINK_PREFIX}{len(links)}"
+                link.unlink(missing_ok=True)
+                link.symlink_to(extent.path)
+            _point_to(tensor, links[extent.path].name, extent.offset, extent.length)
+            linked.append(tensor)
+    return linked
+
+
+def linked_files(model: onnx.ModelProto, folder: Path) -> dict[str, NDArray[np.uint8]]:
+    """If any weights are behind a link, each of the model's files, mapped into memory."""
+    tensors = filter(uses_external_data, model.graph.initializer)
+    names = {_entries(tensor)["location"] for tensor in tensors}
+    if names <= {WEIGHTS_FILE}:
+        return {}
+    return {name: np.memmap(folder / name, np.uint8, "r") for name in sorted(names)}
 
 
 def stored_extent(tensor: onnx.TensorProto, folder: Path) -> Extent:

@@ -4,7 +4,6 @@ Each tensor is reduced to two numbers inside ONNX Runtime as soon as it is made,
 more activations than the model's own does.
 """
 
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ import onnxruntime as ort
 from onnx import helper
 
 from trtgraft.core.arrays import Array, Feeds
-from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
+from trtgraft.graph.evaluate import ORT_IR_VERSION, open_session, session_options
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.protos import all_nodes, opset_of, subgraphs_of
@@ -78,13 +77,10 @@ def _ends(
     options = session_options()
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # the file's, not depth first
     options.enable_mem_pattern = False
-    with tempfile.NamedTemporaryFile(suffix=".onnx", dir=folder) as file:  # beside the weights
-        file.write(probed.SerializeToString())
-        file.flush()
-        try:
-            session = ort.InferenceSession(file.name, options, ["CPUExecutionProvider"])
-        except Exception:  # ONNX Runtime's errors share no narrower base
-            return {}
+    try:
+        session = open_session(probed, folder, options)
+    except Exception:  # ONNX Runtime's errors share no narrower base
+        return {}
     types = {info.name: Fact.of_info(info).dtype for info in model.graph.input}
     found = np.full((len(keys), 2), -np.inf)
     for feeds in runs:

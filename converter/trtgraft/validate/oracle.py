@@ -1,20 +1,17 @@
 """Run an ONNX graph on the CPU: in ONNX Runtime or, where that cannot load it, onnx.reference."""
 
-import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.bounds import Bounds, check_alarm
 from trtgraft.core.errors import first_line
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.graph import weights
-from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
+from trtgraft.graph.evaluate import ORT_IR_VERSION, open_session, session_options
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.tidy import Names, tensor_names
@@ -66,10 +63,7 @@ def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:
         if fact.dtype is not None and not fact.is_plain:
             raise TypeError(f"it exchanges no {fact.dtype} arrays")
     model.ir_version = min(model.ir_version, ORT_IR_VERSION)
-    handle, path = tempfile.mkstemp(".onnx", dir=folder)  # beside the weights
-    with os.fdopen(handle, "wb") as file:
-        file.write(model.SerializeToString())
-    return ort.InferenceSession(path, session_options(optimise), ["CPUExecutionProvider"])
+    return open_session(model, folder, session_options(optimise))
 
 
 def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -> Any:
