@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -116,3 +117,9 @@ def test_model_bytes(data, tmp_path):
     with suppress(Error):
         model = load_model(tmp_path / "m.onnx", tmp_path)
         assert Surgery(model.proto, tmp_path).export().graph.output == model.proto.graph.output
+
+
+def test_a_suite_that_nests_too_deeply(tmp_path):
+    (tmp_path / "suite.toml").write_text(f"defaults = {'[' * 5000}{']' * 5000}")
+    with pytest.raises(InputError, match="too deeply"):
+        read_suite(tmp_path / "suite.toml", {})

@@ -81,3 +81,11 @@ def test_a_damaged_plan_with_no_manifest_is_exit_2(tmp_path):
     plan.write_bytes(plan.read_bytes()[:200])
     result = cli("validate", model, plan)
     assert result.returncode == 2 and "damaged" in result.stderr.splitlines()[-1]
+
+
+def test_so_does_a_second_kill_after_the_first(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    moments_of_publishing("old", plan := tmp_path / "out" / "a.engine", monkeypatch)
+    for survivor in moments_of_publishing("new", plan, monkeypatch):
+        for moment in moments_of_publishing("newer", survivor, monkeypatch):
+            assert read_manifest(moment).model_sha256 == moment.read_text()

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,9 @@ def _pending_path(plan: Path) -> Path:
 
 def publish_engine(source: Path, manifest: Manifest, plan: Path) -> None:
     """Whenever this is cut short, the plan on disk still has a manifest that matches it."""
+    with suppress(InputError, OSError):  # finish an earlier one, whose manifest may be waiting
+        if _read(_pending_path(plan)).plan_sha256 == sha256_of(plan):
+            _pending_path(plan).replace(manifest_path(plan))
     with replacing(plan) as draft:
         shutil.move(source, draft)
         with replacing(_pending_path(plan)) as pending:

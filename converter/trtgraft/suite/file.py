@@ -60,6 +60,8 @@ def _parse(path: Path) -> dict[str, Any]:
         return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as problem:
         raise InputError(f"Cannot read the suite {path}: {problem.strerror}.") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its values too deeply. Flatten them.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as problem:
