@@ -92,7 +92,7 @@ def test_a_failed_engine_is_not_written_unless_kept(tmp_path):
 @pytest.mark.parametrize("command", ["convert", "inspect"])
 def test_every_blocker_is_listed_and_names_stay_text(command, tmp_path):
     model = parse("""<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
-        model (float[2,2] x) => (float y, float[2,2] z) { y = Det(x) z = my.Relu(x) }""")
+        model (float[2,2] x) => (float y, float[2,2] z) { y = my.Det(x) z = my.Relu(x) }""")
     model.graph.node[0].name, model.graph.node[1].name = "[red]det\x1b[2J", "impostor"
     result = cli(command, save(model, tmp_path), "--report", tmp_path / "r.json")
     assert result.returncode == 3

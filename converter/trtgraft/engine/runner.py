@@ -40,7 +40,7 @@ class Engine:
         require_gpu("Running an engine")
         trt = import_tensorrt(manifest.target.flavour if manifest else choose_flavour(tensorrt))
         if manifest and manifest.target.release != trt.target.release:
-            raise MachineError(
+            raise InputError(
                 f"{plan} was built by {manifest.target}, and this is {trt.target}. Convert again, "
                 f"or run: pip install '{manifest.target.flavour}=={manifest.target.version}'"
             )
@@ -143,5 +143,5 @@ def _check_environment(manifest: Manifest) -> None:
             f"This strict FP32 engine runs only with {TF32_VARIABLE}={wanted}. "
             "Set that before the program starts."
         )
-    if manifest.precision == "tf32" and actual is not None:
+    if manifest.precision != "fp32" and actual is not None:
         raise MachineError(f"This engine was built without {TF32_VARIABLE}. Unset it.")

@@ -24,6 +24,7 @@ from trtgraft.graph.plugin_nodes import plugin_nodes
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.save import save_model
 from trtgraft.pipeline.subject import Subject
+from trtgraft.precision.sharpen import sharpened
 from trtgraft.precision.eligible import with_bfloat16_operators
 from trtgraft.rewrites import rewrite_model
 from trtgraft.rewrites.context import Rewritten, Settings
@@ -108,12 +109,16 @@ class Pipeline(Subject):
     ) -> Network | StagedNetwork:
         model, folder, profile = rewritten.model, self.model.folder, self._profile
         imports = rewritten.target.imports_plugins
+        if self.report.precision != "fp32":
+            model = sharpened(model, self.model.proto, folder)
         if not on_cpu and (imports or not plugin_nodes(model)):
             return Network(trt, model, folder)
         if profile is None:  # `inspect`, with no ranges to cut by
             return Network(trt, inline_functions(model), folder)
-        examples = self.examples()
-        return StagedNetwork(trt, model, folder, profile, examples, self._observe, on_cpu, imports)
+        most = max([0, *self.options.bound.values(), *(bound for _, bound in rewritten.bounds)])
+        return StagedNetwork(
+            trt, model, folder, profile, self.examples(), self._observe, on_cpu, imports, most
+        )
 
     def stop_at_blockers(self) -> None:
         blockers = [d for d in self.report.decisions if d.action == "refused"]

@@ -144,9 +144,10 @@ class Subject:
                 self.report.checks += validator.check("graph", run, "fp32")
                 self.report.warn(*validator.warnings)
         except RejectedInputsError as problem:
+            limits = " ".join(w for w in rewritten.warnings if "the engine fails" in w)
+            cause = limits or "This is a fault in trtgraft: please report it with the model."
             raise ConversionError(
-                f"The rewritten graph rejects inputs that the model takes ({problem}). "
-                "This is a fault in trtgraft: please report it with the model."
+                f"The rewritten graph rejects inputs that the model takes ({problem}). {cause}"
             ) from None
         except OracleError as problem:
             self.report.warn(f"The rewritten graph was not checked: {problem}.")
