@@ -3,9 +3,23 @@
 The names below are the whole public interface; the submodules may change in any release.
 """
 
-from trtgraft.api import RewriteResult, convert, load, rewrite
+import importlib
+from typing import TYPE_CHECKING
+
 from trtgraft.core.errors import Error
-from trtgraft.core.report import Report
 from trtgraft.core.version import __version__
 
 __all__ = ["Error", "Report", "RewriteResult", "__version__", "convert", "load", "rewrite"]
+
+if TYPE_CHECKING:
+    from trtgraft.api import RewriteResult, convert, load, rewrite
+    from trtgraft.core.report import Report
+else:
+
+    def __getattr__(name: str) -> object:  # on first use, so that `--help` is quick
+        if name not in __all__:
+            raise AttributeError(f"module 'trtgraft' has no attribute {name!r}")
+        return getattr(importlib.import_module("trtgraft.api"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

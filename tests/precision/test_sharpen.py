@@ -1,11 +1,10 @@
 import numpy as np
 
-from tests.support import parse, prove
+from tests.support import parse, prove, save
 from trtgraft.graph.load import load_model
 from trtgraft.precision.sharpen import sharpened
 from trtgraft.validate.oracle import Oracle
 from trtgraft.validate.rounding import RoundingProbe
-from tests.support import save
 
 TEXT = """(float[8,32] a, float[32,8] b) => (float[8,8] p, float[8,8] plain, float scale) {
     p = MatMul(a, b)

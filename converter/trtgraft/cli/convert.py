@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from trtgraft.api import default_plan
 from trtgraft.cli import flags
 from trtgraft.cli.execute import execute
 
@@ -49,4 +48,6 @@ def convert(
     timeout: flags.Timeout = None,
 ) -> None:
     """Rewrite a model, build its engine and validate it."""
+    from trtgraft.api import default_plan
+
     execute("convert", locals(), model=model, output=output or default_plan(model))

@@ -7,7 +7,7 @@ from typer import Option
 
 from trtgraft.cli import flags
 from trtgraft.cli.execute import execute
-from trtgraft.core.job import Job
+from trtgraft.core.defaults import MAX_BUILDS
 
 
 def diagnose(
@@ -22,7 +22,7 @@ def diagnose(
             metavar="OTHER.onnx", help="Build this version of the model, and judge it by MODEL."
         ),
     ] = None,
-    max_builds: Annotated[int, Option(min=1, help="The most engines to try.")] = Job.max_builds,
+    max_builds: Annotated[int, Option(min=1, help="The most engines to try.")] = MAX_BUILDS,
     dims: flags.Dims = None,
     shapes: flags.Shapes = None,
     min_shapes: flags.MinShapes = None,

@@ -5,15 +5,15 @@ from typing import Any, NoReturn
 
 import typer
 
-from trtgraft.api import perform, work_folder
 from trtgraft.core.errors import Error
-from trtgraft.core.job import Job
-from trtgraft.core.options import Keywords, Options
-from trtgraft.report.advice import DIAGNOSE_HINT
 
 
 def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
     """`flags` are the command's parameters; those that are options have their keyword's name."""
+    from trtgraft.api import perform, work_folder  # here, so that `--help` is quick
+    from trtgraft.core.job import Job
+    from trtgraft.core.options import Keywords, Options
+    from trtgraft.report.advice import DIAGNOSE_HINT
     from trtgraft.report.terminal import print_error, print_report, showing_progress
 
     try:

@@ -7,7 +7,6 @@ import typer
 
 from trtgraft.cli import flags
 from trtgraft.cli.execute import execute
-from trtgraft.core.manifest import manifest_path
 
 
 def inspect(
@@ -35,4 +34,6 @@ def inspect(
 def _is_engine(path: Path) -> bool:
     if path.suffix.lower() == ".onnx":
         return False
+    from trtgraft.core.manifest import manifest_path
+
     return path.suffix.lower() in (".engine", ".plan", ".trt") or manifest_path(path).exists()

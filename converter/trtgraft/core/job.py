@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trtgraft.core.defaults import MAX_BUILDS
 from trtgraft.core.manifest import manifest_path
 from trtgraft.core.options import Options
 
@@ -18,7 +19,7 @@ class Job:
     rng: tuple[int, int] | None = None
     runs: int = 100
     against: Path | None = None  # for `diagnose`: the model to build, where it is not `model`
-    max_builds: int = 300
+    max_builds: int = MAX_BUILDS
     served_name: str | None = None  # for `export-triton`, whose output is a folder
     python_backend: bool = False
     gpu: str | None = None  # the child's CUDA_VISIBLE_DEVICES

@@ -1,7 +1,7 @@
 """One node that runs on the CPU, in ONNX Runtime, between engines."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -9,10 +9,12 @@ import onnxruntime as ort
 
 from trtgraft.core.errors import ConversionError, first_line
 from trtgraft.engine.archive import CpuModel
-from trtgraft.engine.tensors import Tensors
 from trtgraft.graph import weights
 from trtgraft.graph.evaluate import ORT_IR_VERSION, session_options
 from trtgraft.graph.protos import reads_of
+
+if TYPE_CHECKING:  # it imports CUDA, which a build does not need
+    from trtgraft.engine.tensors import Tensors
 
 
 def cpu_model(
@@ -53,10 +55,10 @@ class CpuStage:
             f"ONNX Runtime cannot run {node} either: {first_line(problem)}. {fix}"
         )
 
-    def bind(self, tensors: Tensors) -> bool:
+    def bind(self, tensors: "Tensors") -> bool:
         return False
 
-    def enqueue(self, tensors: Tensors) -> None:
+    def enqueue(self, tensors: "Tensors") -> None:
         feeds = {name: tensors.on_host(name) for name in self._inputs}
         try:
             results: list[Any] = self._session.run(self._outputs, feeds)

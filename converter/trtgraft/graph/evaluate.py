@@ -23,6 +23,8 @@ _USE_BUFFERS_IN_PLACE = "session.use_external_initializer_file_buffers_directly"
 def session_options(optimise: bool = False) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    # Waiting threads would otherwise take the cores from the builder, and from other jobs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
     return options

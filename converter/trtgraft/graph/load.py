@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,13 @@ def load_model(path: Path, folder: Path) -> Model:
 
 def data_files(path: Path) -> set[Path]:
     """The files that hold a model's external data."""
+    with suppress(OSError):
+        if (
+            path.is_file()
+            and path.stat().st_size <= _LARGEST_FILE
+            and b"location" not in path.read_bytes()
+        ):
+            return set()  # much quicker than parsing it
     return {extent.path for extent in weights.external_extents(_read(path)[0], path)}
 
 

@@ -24,8 +24,8 @@ from trtgraft.graph.plugin_nodes import plugin_nodes
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.save import save_model
 from trtgraft.pipeline.subject import Subject
-from trtgraft.precision.sharpen import sharpened
 from trtgraft.precision.eligible import with_bfloat16_operators
+from trtgraft.precision.sharpen import sharpened
 from trtgraft.rewrites import rewrite_model
 from trtgraft.rewrites.context import Rewritten, Settings
 from trtgraft_plugins import PluginError

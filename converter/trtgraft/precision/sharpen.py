@@ -21,7 +21,9 @@ from trtgraft.graph.surgery import Surgery, op_of
 _QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 
 
-def sharpened(rewritten: onnx.ModelProto, original: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
+def sharpened(
+    rewritten: onnx.ModelProto, original: onnx.ModelProto, folder: Path
+) -> onnx.ModelProto:
     names = _products_before_quantisers(original.graph)
     if not names:
         return rewritten

@@ -11,9 +11,6 @@ from trtgraft.core.report import Comparison, Report
 from trtgraft.report.json import read_json
 from trtgraft.report.tables import shapes_text
 
-ERROR_MARGIN = 100.0  # percent
-LATENCY_MARGIN = 20.0
-
 # Below these, a change is noise: a few FP32 roundings of the signal, and one kernel launch or two.
 _ERROR_FLOOR = 1e-6
 _LATENCY_FLOOR_MS = 0.01

@@ -1,5 +1,6 @@
 """Read one job from standard input, do it, and send back progress and the report."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -27,7 +28,11 @@ def main() -> None:
     job, folder, report = pickle.load(sys.stdin.buffer)
     note_drafts_in(folder)
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+    gc.disable()  # imports make many objects and no garbage
     from trtgraft.jobs import do
+
+    gc.freeze()
+    gc.enable()
 
     refusal: Error | None = None
     try:
