@@ -65,8 +65,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         built = timing.in_parallel(lambda case: build(case[1], Path(folder)), cases)
         engines = timing.in_parallel(timing.start, [plan for _, plan in built])
-        sessions = [onnxruntime.InferenceSession(model) for model, _ in built]
-    print("| Operator | Ours, ms | ONNX Runtime's CPU, ms | CPU / ours |\n|---|---|---|---|")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # its threads race in a scatter
+        sessions = [onnxruntime.InferenceSession(model, options) for model, _ in built]
+    print("| Operator | Ours, ms | ONNX Runtime on one core, ms | CPU / ours |\n|---|---|---|---|")
     for (name, _, feeds), engine, session in zip(cases, engines, sessions, strict=True):
         feeds = {k: v.astype(np.float32) if v.dtype == float else v for k, v in feeds.items()}
         (ours,) = timing.race([engine], feeds)

@@ -16,6 +16,7 @@ from trtgraft.rewrites import (
     layers,
     leaky_relu,
     numeric,
+    phases,
     plugins,
     random,
 )
@@ -51,6 +52,7 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     foreign.refuse_impostors,
     branches.resolve_fixed_branches,
     repeats.lower_repeats,
+    phases.guard_phases,
     lower_operators,
     squeezes.name_squeeze_axes,
     builder_faults.name_slice_axes,

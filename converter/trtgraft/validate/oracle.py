@@ -63,7 +63,16 @@ def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:
         if fact.dtype is not None and not fact.is_plain:
             raise TypeError(f"it exchanges no {fact.dtype} arrays")
     model.ir_version = min(model.ir_version, ORT_IR_VERSION)
-    return open_session(model, folder, session_options(optimise))
+    options = session_options(optimise)
+    if any(map(_reduces_into, all_nodes(model.graph))):
+        options.intra_op_num_threads = 1
+    return open_session(model, folder, options)
+
+
+def _reduces_into(node: onnx.NodeProto) -> bool:
+    """ONNX Runtime's threads race on such a node's repeated indices, and lose updates."""
+    reductions = (a.s for a in node.attribute if a.name == "reduction")
+    return node.op_type == "ScatterND" and next(reductions, b"none") != b"none"
 
 
 def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -> Any:

@@ -67,5 +67,13 @@ def test_rows_that_are_left_out_may_index_out_of_range(level, tmp_path):
     assert is_dense(prove(masked(body), tmp_path, level, inputs=inputs))
 
 
+def test_a_small_table_takes_a_write_from_the_last_of_many_rows(level, tmp_path):
+    text = """(float[3] table, int64[n,1] keys, float[n] x) => (float[3] y) <float zero = {0}> {
+        mask = Greater(x, zero) found = NonZero(mask) at = Transpose(found)
+        k = GatherND(keys, at) v = GatherND(x, at) y = ScatterND(table, k, v) }"""
+    inputs = [{"table": [7, 8, 9], "keys": np.ones((n, 1)), "x": np.eye(n)[-1]} for n in (1, 900)]
+    assert is_dense(prove(text, tmp_path, level, inputs=inputs))
+
+
 def test_rows_that_are_left_out_add_nothing(level, tmp_path):
     assert is_dense(prove(masked(ROW_WISE[0], '<reduction = "add">'), tmp_path, level, dims=DIMS))

@@ -9,7 +9,7 @@ from trtgraft.graph.builder import END, Builder, Value
 from trtgraft.graph.surgery import Node, Tensor, past_identities, producer
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.fills import fill_value
-from trtgraft.rewrites.indexing.compaction import select
+from trtgraft.rewrites.indexing.compaction import scattered, select
 from trtgraft.rewrites.indexing.scatters import filled
 
 
@@ -78,9 +78,9 @@ def _repeated(b: Builder, x: Value, counts: Value, axis: int) -> Value:
     counts, first = counts.to(np.int64), b.constant(0, np.int64)
     ends = b.CumSum(counts, first)
     total = b.reshape(b.slice(b.vector([0, ends]), 0, -1, END), [1])
-    blank = filled(b, [total + 1], 0, np.int32)
-    spare = b.size(blank, 0) - 1
+    blank = filled(b, [total], 0, np.int32)
+    spare = b.size(blank, 0)
     starts = b.unsqueeze(b.Where(counts > 0, b.at_most(ends - counts, spare), spare), 1)
-    opened = b.ScatterND(blank, starts, filled(b, [b.size(counts, 0)], 1, np.int32))
-    owners = b.CumSum(b.slice(opened, 0, 0, -1), first) - 1
+    opened = scattered(b, blank, starts, filled(b, [b.size(counts, 0)], 1, np.int32))
+    owners = b.CumSum(opened, first) - 1
     return b.Gather(x, b.Gather(select(b, counts > 0).order, owners), axis=axis)

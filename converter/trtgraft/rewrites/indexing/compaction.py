@@ -43,6 +43,17 @@ def permuted(b: Builder, x: Value, place: Value) -> Value:
     return b.ScatterND(x, b.unsqueeze(place, 1), x)
 
 
+def scattered(b: Builder, data: Value, indices: Value, updates: Value) -> Value:
+    """ScatterND for indices that may repeat. With a dynamic number of updates, TensorRT-RTX 1.6
+    applies only about as many as the data has room for, so the data is made at least that large.
+
+    An index one past the data's first axis is discarded."""
+    length, *inner = sizes_of(b, data)
+    extra = volume(b, sizes_of(b, updates)) / b.at_least(volume(b, inner), 1) + 1
+    blank = b.Expand(b.constant(0, data.dtype), b.vector([extra, *inner]))
+    return b.slice(b.ScatterND(b.Concat(data, blank, axis=0), indices, updates), 0, 0, length)
+
+
 def volume(b: Builder, sizes: list[Value]) -> Value:
     total = b.constant([1], np.int64)
     for size in sizes:

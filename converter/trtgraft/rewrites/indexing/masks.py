@@ -19,7 +19,14 @@ from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.examples import examples_of
-from trtgraft.rewrites.indexing.compaction import coordinates, flatten, is_nonzero, sizes_of, volume
+from trtgraft.rewrites.indexing.compaction import (
+    coordinates,
+    flatten,
+    is_nonzero,
+    scattered,
+    sizes_of,
+    volume,
+)
 from trtgraft.rewrites.indexing.rowwise import GATHERS, SCATTERS, NotRowWiseError, Region
 from trtgraft.rewrites.sizes.forms import counted_mask
 from trtgraft.rewrites.sizes.origins import find_sizes
@@ -188,6 +195,8 @@ def _scatter_chosen_rows(b: Builder, mask: Value, axis: int) -> Value:
     chosen = is_nonzero(b, flatten(b, mask))
     for each in range(1, b.rank(indices) - axis):
         chosen = b.unsqueeze(chosen, each)
-    blank = b.Expand(b.constant(0, x.dtype), b.vector([1, *inner]))
     targets = b.Where(chosen, _within(b, indices, leading), spare)
+    if b.attribute("reduction", "none") == "none":
+        return scattered(b, x, targets, b.input(2))
+    blank = b.Expand(b.constant(0, x.dtype), b.vector([1, *inner]))
     return b.slice(b.repeat(b.Concat(x, blank, axis=0), targets, b.input(2)), 0, 0, -1)

@@ -5,7 +5,6 @@ the block overlaps is sure to be kept, and suppresses what it overlaps; the othe
 round. This gives the greedy result, never holds all pairs, and stops when nothing is in play.
 """
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -58,25 +57,31 @@ def _count_along_rows(b: Builder, mask: Value) -> Value:
     return b.CumSum(mask.to(np.int32), b.constant(1, np.int64))
 
 
+def _occupants(b: Builder, slot: Value, block: int) -> Value:
+    """For each row, the position in each slot, or -1. The many others are in slot `block`."""
+    rows, length = sizes_of(b, slot)
+    positions = b.arange(length).to(np.int32)
+    if slot.fact.static_shape is None:  # see `scattered` for why not a scatter
+        here = b.Equal(b.unsqueeze(slot, 1), b.constant(np.arange(block)[:, None], np.int32))
+        return b.reduce("ReduceMax", b.Where(here, positions, -1), [2])
+    firsts = b.unsqueeze(b.arange(rows) * (block + 1), 1)
+    places = b.unsqueeze(flatten(b, slot.to(np.int64) + firsts), 1)
+    vacant = filled(b, [rows * (block + 1)], -1, np.int32)
+    slots = b.ScatterND(vacant, places, flatten(b, b.Expand(positions, b.shape(slot))))
+    return b.slice(b.reshape(slots, [rows, block + 1]), 1, 0, block)
+
+
 def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: Value) -> Value:
     """Which boxes are kept. Each row is one class of one image, with its best box first."""
     rows, length = sizes_of(b, status)
     shape = status.fact.static_shape
     block = int(np.clip(_PAIRS_PER_ROUND // max(shape[0] * shape[1], 1), 8, 64)) if shape else 16
-    positions = b.Expand(b.arange(length).to(np.int32), b.shape(status))
-    firsts = b.unsqueeze(b.arange(rows) * (block + 1), 1)
     better = b.constant(np.triu(np.ones((block, block), bool), 1))
 
     def settle(status: Value) -> list[Value]:
         in_play = b.Equal(status, _IN_PLAY)
         slot = b.Where(in_play, b.at_most(_count_along_rows(b, in_play) - 1, block), block)
-        places = b.unsqueeze(flatten(b, slot.to(np.int64) + firsts), 1)
-        vacant = filled(b, [rows * (block + 1)], -1, np.int32)
-        slots = b.reshape(b.ScatterND(vacant, places, flatten(b, positions)), [rows, block + 1])
-        picks = b.slice(slots, 1, 0, block)
-        if os.environ.get("NMSV") == "2":
-            here = b.Equal(b.unsqueeze(slot, 1), b.constant(np.arange(block)[:, None], np.int32))
-            picks = b.reduce("ReduceMax", b.Where(here, b.arange(length).to(np.int32), -1), [2])
+        picks = _occupants(b, slot, block)
         picked = boxes.map(lambda x: b.GatherElements(x, b.at_least(picks, 0), axis=1))
         sure = (picks > -1) & ~_any(b, _overlaps(b, picked, picked, threshold) & better, [1])
         beaten = _any(b, _overlaps(b, picked, boxes, threshold) & b.unsqueeze(sure, 2), [1])

@@ -15,7 +15,7 @@ from trtgraft.graph.bodies import repeat_counted
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.indexing.compaction import flatten, sizes_of, volume
+from trtgraft.rewrites.indexing.compaction import flatten, scattered, sizes_of, volume
 from trtgraft.rewrites.indexing.sorting import argsort, doublings, stored
 from trtgraft.rewrites.rule import Rule
 from trtgraft.rewrites.scan_forms import move_axis
@@ -54,7 +54,7 @@ def _reduce_into(b: Builder, data: Value, targets: Value, updates: Value) -> Val
     (totals,) = repeat_counted(b, doublings(b, length - 1), [totals], widen_runs)
     goes_on = b.Equal(b.Gather(targets, b.at_most(positions + 1, length - 1)), targets)
     closing = b.unsqueeze(b.Where(goes_on, spare, targets.to(np.int64)), 1)
-    ends = b.slice(b.ScatterND(filled(b, [spare + 1], -1, np.int64), closing, positions), 0, 0, -1)
+    ends = scattered(b, filled(b, [spare], -1, np.int64), closing, positions)
     reduced = combine(data, b.Gather(totals, b.at_least(ends, 0)))
     return b.Where(b.unsqueeze(ends < 0, 1), data, reduced).to(dtype)
 

@@ -6,7 +6,6 @@ it were padded with greatest keys, and needs no padding.
 """
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 
@@ -36,10 +35,6 @@ def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
     shape = keys.fact.static_shape
     few = shape and math.prod(shape) * shape[1] <= _MOST_PAIRS
     precedes = partial(_precedes, descending)
-    if os.environ.get("SORTV") == "B" and not few:
-        count = b.size(keys, 0)
-        keys = b.Concat(keys, b.slice(keys, 0, 0, 1), axis=0)
-        return b.slice(_by_network(b, keys, positions, precedes), 0, 0, count).to(np.int64)
     return (_by_counting if few else _by_network)(b, keys, positions, precedes).to(np.int64)
 
 

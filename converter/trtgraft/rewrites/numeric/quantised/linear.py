@@ -143,8 +143,7 @@ def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Va
     )
     least = b.at_most(least, 0)
     span = b.at_least(most, 0) - least
-    # TensorRT would multiply by the reciprocal of a constant, and the scale's last bit moves ties.
-    scale = b.Where(span > 0, span, 1) / b.Where(span > 0, 255, b.constant(1, span.dtype))
+    scale = b.Where(span > 0, span / 255, 1)
     zero = b.Round(b.Clip(-least / scale, 0, 255))
     return to_codes(b, x / scale, zero, np.dtype(np.uint8)), scale, zero
 
