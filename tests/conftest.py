@@ -1,8 +1,15 @@
+import signal
+
 import pytest
 
 from trtgraft.core.target import RTX
 from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.engine.gpu import find_gpu
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():

@@ -3,8 +3,8 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -96,6 +96,7 @@ def perform(
 ) -> tuple[Report, Error | None]:
     """Do a job, and write its reports whether or not it was refused."""
     check_destinations(job.destinations, job.sources)
+    spare_weights(job.options.report_files.values(), [job.model, job.against])
     subject = job.model or job.engine
     name = "MODEL" if subject and subject.parent == folder else str(subject or "")
     report, refusal = run_in_child(job, folder, Report(job.command, name), stop)
@@ -104,6 +105,18 @@ def perform(
     point_to_diagnose(report, job)
     write_reports(report, job.options.report_files)
     return report, refusal
+
+
+def spare_weights(reports: Iterable[Path], models: Iterable[Path | None]) -> None:
+    """Reports are written even after a refusal, so the child's own check comes too late."""
+    if existing := [path for path in reports if path.is_file()]:
+        from trtgraft.graph.load import data_files
+
+        weights: set[Path] = set()
+        for model in filter(None, models):
+            with suppress(Error):  # the job says what is wrong with it
+                weights |= data_files(model)
+        check_destinations(existing, weights)
 
 
 def _raising(job: Job, folder: Path) -> Report:

@@ -146,3 +146,34 @@ def test_a_rewrite_from_outside_the_package(level, tmp_path):
 def test_a_module_that_does_not_load_is_bad_input(tmp_path):
     with pytest.raises(trtgraft.Error, match="cannot load no_such_module"):
         trtgraft.rewrite(demo_model(), plugins="no_such_module", dims=DEMO_DIMS)
+
+
+def rewrite_with(answer, node, folder):
+    module = folder / "onnx.py"  # which must not hide the real one
+    module.write_text(
+        f"import onnx, trtgraft_plugins\nTRTGRAFT_REWRITES = {{'Elu': lambda node: {answer}}}"
+    )
+    return trtgraft.rewrite(parse(f"(float[2,4] x) => (y) {{ y = {node} }}"), plugins=module)
+
+
+def function(body, opset=17):
+    text = f'<opset_import: ["" : {opset}]> f <alpha> (x) => (y) {{ y = {body} }}'
+    return f"onnx.parser.parse_function({text!r})"
+
+
+@pytest.mark.builds
+def test_a_plugin_that_computes_something_else_is_refused(tmp_path):
+    with pytest.raises(trtgraft.Error, match="for Elu 'Elu_y' gives other values"):
+        rewrite_with("trtgraft_plugins.LeakyRelu(0.5)", "Elu(x)", tmp_path)
+
+
+@pytest.mark.builds
+def test_a_function_takes_the_nodes_attributes(tmp_path):
+    answer = function("Elu<alpha: float = @alpha>(x)")
+    assert rewrite_with(answer, "Elu<alpha = 3.0>(x)", tmp_path).report.passed
+
+
+@pytest.mark.builds
+def test_a_function_of_another_opset_is_refused(tmp_path):
+    with pytest.raises(trtgraft.Error, match="Write it for opset 17"):
+        rewrite_with(function("Softmax(x)", 11), "Elu(x)", tmp_path)

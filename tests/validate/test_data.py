@@ -107,3 +107,21 @@ def test_nothing_is_unpickled(tmp_path):
     for name in ("a.npz", "a.json"):
         with pytest.raises(InputError, match="Cannot read"):
             read_samples([str(tmp_path / name)], SPECS)
+
+
+def test_no_sample_in_a_folder_is_passed_over(tmp_path):
+    data, far = tmp_path / "data", tmp_path / "far"
+    data.mkdir()
+    far.mkdir()
+    for path in (data / "x.npy", data / "x2.npy", far / "first.npy"):
+        np.save(path, np.ones(2))
+    np.savez(data / "other.npz", x=np.ones(2))
+    (data / "linked").symlink_to(far)
+    (far / "back").symlink_to(data)
+    assert len(read_samples([str(data)], [TensorSpec("x", "float32", (2,))])) == 4
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "x.npz").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(InputError, match="git lfs pull"):
+        read_samples([str(tmp_path / "x.npz")], [TensorSpec("x", "float32", (2,))])

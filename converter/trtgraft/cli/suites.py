@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import typer
 
+from trtgraft.api import spare_weights
 from trtgraft.core.errors import Error, InputError, suggest
 from trtgraft.core.files import check_destinations
 from trtgraft.core.options import REPORT_OPTIONS
@@ -40,6 +41,8 @@ def check_suite(suite: Path, given: dict[str, Any]) -> NoReturn:
             [*files.values(), *(path for job in planned for path in job.destinations)],
             [suite, *filter(None, [baseline]), *(path for job in planned for path in job.sources)],
         )
+        own = (path for entry in entries for path in entry.options.report_files.values())
+        spare_weights([*files.values(), *own], (job.model for job in planned))
         entries = entries[shard_slice(given.get("shard"))]
         result.models = run_models(entries, given["jobs"], print_progress)
         for entry, model in zip(entries, result.models, strict=True):

@@ -7,6 +7,8 @@ from trtgraft.core.defaults import MAX_BUILDS
 from trtgraft.core.manifest import manifest_path
 from trtgraft.core.options import Options
 
+_DATA_SUFFIXES = (".npy", ".npz", ".json", ".pb")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -28,7 +30,11 @@ class Job:
     def sources(self) -> list[Path]:
         paths = [path for path in (self.model, self.engine, self.against) if path]
         paths += [manifest_path(self.engine)] if self.engine else []
-        return paths + [Path(source) for source in self.options.inputs if isinstance(source, str)]
+        data = [Path(source) for source in self.options.inputs if isinstance(source, str)]
+        held = (
+            p for folder in data for p in folder.glob("**/*") if p.suffix.lower() in _DATA_SUFFIXES
+        )
+        return [*paths, *data, *held, *map(Path, self.options.plugins)]
 
     @property
     def destinations(self) -> list[Path]:

@@ -1,6 +1,7 @@
 """What a user may demand of one output, in place of the default limit."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -80,7 +81,7 @@ def _limits(output: str, table: Any) -> Limits:
             )
         low, high, wanted = _RANGES[key]
         number = isinstance(value, int | float) and not isinstance(value, bool)
-        sound = number and math.isfinite(value) and low <= value <= high
+        sound = number and abs(value) <= sys.float_info.max and low <= value <= high
         if not sound or (key == "top_k" and value % 1):
             raise InputError(f"{key} of output {output!r} must be {wanted}, not {value!r}.")
     if "top_k_agreement" in table and "top_k" not in table:

@@ -1,8 +1,8 @@
 """The options that the command line and the Python API share."""
 
-import math
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -172,7 +172,7 @@ def _parse(name: str, value: Any) -> Any:
         if (
             type(value) is bool
             or not isinstance(value, int | float)
-            or not math.isfinite(value)
+            or not abs(value) <= sys.float_info.max
             or value < 0
         ):
             raise InputError(f"{flag} must be a finite number, 0 or more, not {value!r}.")

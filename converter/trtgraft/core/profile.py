@@ -93,6 +93,9 @@ def _named_spans(
 ) -> dict[str, Span]:
     """TensorRT takes dimensions of one name to be equal, so one range serves them all."""
     known = dict.fromkeys(d for spec in inputs for d in spec.shape or () if isinstance(d, str))
+    optional = {n: n.removesuffix("?") for n in dims if n.endswith("?") and n not in known}
+    inherited = {name: dims[given] for given, name in optional.items() if name in known}
+    dims = inherited | {name: span for name, span in dims.items() if name not in optional}
     for name in dims:
         if name not in known:
             raise InputError(f"No input has a dimension named {name!r}. {suggest(name, known)}")

@@ -1,6 +1,7 @@
 """Load what `--plugins` names: Python modules, and TensorRT plugin libraries."""
 
 import ctypes
+import hashlib
 import importlib
 import importlib.util
 import re
@@ -39,13 +40,18 @@ def _load(trt: TensorRT, source: str) -> Any:
         if hasattr(library, "getCreators") and trt.target.flavour == STANDARD:
             trt.api.get_plugin_registry().load_library(str(path))
         return None
-    spec = importlib.util.spec_from_file_location(path.stem, path) if path.suffix == ".py" else None
-    if spec is None or spec.loader is None:
+    if path.suffix != ".py":
         return importlib.import_module(source)
-    if getattr(sys.modules.get(spec.name), "__file__", None) != str(path):
-        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[spec.name])
-    return sys.modules[spec.name]
+    if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
+        return sys.modules[path.stem]
+    # Under a name of its own, so that a file called onnx.py hides nothing.
+    name = f"trtgraft_extension_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.path.append(str(path.parent))  # for the modules beside it
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def parser_imports_plugins(trt: TensorRT) -> bool:

@@ -4,15 +4,18 @@ import onnx
 
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.surgery import op_of
+from trtgraft.graph.protos import STANDARD_DOMAINS
+from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.plugin_call import call_plugin
-from trtgraft_plugins import Plugin
+from trtgraft.rewrites.plugin_claims import Claim, check_claims
+from trtgraft_plugins import Plugin, find
 
 
 def apply_external_rewrites(context: Context) -> None:
     """Applies the rewrites that `--plugins` modules supply."""
     rewrites = context.settings.external
+    claims: list[Claim] = []
 
     def lower(b: Builder) -> Outcome:
         node, label = onnx.NodeProto(), f"The rewrite for {op_of(b.node)}"
@@ -27,13 +30,23 @@ def apply_external_rewrites(context: Context) -> None:
         if isinstance(answer, Plugin) and len(node.output) == answer.output_count == 1:
             if not context.wants_plugin(b, only_a_plugin_works=True):
                 return None, ""
+            if find(answer.op_type) is None:
+                raise InputError(f"{label} returns an unknown plugin. Mark its class with @add.")
+            claims.append(Claim(node, answer, is_nested=bool(b.enclosing)))
             return call_plugin(b, answer, inputs, Builder.repeat), "plugin of a --plugins module"
         if answer is not None:
             raise InputError(f"{label} must return a one-output Plugin, a FunctionProto or None.")
         return None, ""
 
-    if rewrites:
-        context.apply("external", rewrites, lower)
+    if not rewrites:
+        return
+    for op in sorted(rewrites.keys() - {op_of(node) for node in walk(context.surgery.graph)}):
+        context.warnings.append(
+            f"--plugins has a rewrite for {op!r}, and the model has no such node."
+        )
+    before = context.surgery.export()
+    context.apply("external", rewrites, lower)
+    check_claims(context, before, claims)
 
 
 def _inline(b: Builder, function: onnx.FunctionProto, inputs: list[Value]) -> list[Value]:
@@ -41,10 +54,37 @@ def _inline(b: Builder, function: onnx.FunctionProto, inputs: list[Value]) -> li
     try:
         for node in function.node:
             (output,) = node.output
-            values[output] = b.repeat(*(values[name] for name in node.input), like=node)
+            _check_meaning(node, function, b.surgery.opset)
+            operands = (values[name] if name else None for name in node.input)
+            values[output] = b.repeat(*operands, like=_bound(node, function, b))
         return [values[name] for name in function.output]
     except (KeyError, ValueError):
         raise InputError(
             f"The function {function.name!r} must take the node's inputs, and be made of sorted "
             "nodes that have one output each."
         ) from None
+
+
+def _check_meaning(node: onnx.NodeProto, function: onnx.FunctionProto, opset: int) -> None:
+    theirs = next((o.version for o in function.opset_import if o.domain in STANDARD_DOMAINS), opset)
+    versions = {
+        onnx.defs.has(node.op_type, each) and onnx.defs.get_schema(node.op_type, each).since_version
+        for each in (theirs, opset)
+    }
+    if node.domain in STANDARD_DOMAINS and len(versions) > 1:
+        raise InputError(
+            f"The function {function.name!r} is for opset {theirs}, whose {node.op_type} is not "
+            f"that of the model's opset. Write it for opset {opset}."
+        )
+
+
+def _bound(node: onnx.NodeProto, function: onnx.FunctionProto, b: Builder) -> onnx.NodeProto:
+    """With the replaced node's values for the attributes that it takes from its function."""
+    given = {a.name: a for a in (*function.attribute_proto, *b.surgery.proto_of(b.node).attribute)}
+    bound = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    for attribute in node.attribute:
+        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            bound.attribute.append(source)
+            bound.attribute[-1].name = attribute.name
+    return bound

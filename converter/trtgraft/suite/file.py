@@ -46,7 +46,14 @@ def read_suite(path: Path, overrides: Mapping[str, Any]) -> list[Entry]:
         place = f"{path}, [[model]] {number}"
         _check_keys(table, place)
         try:
-            entries.append(_entry(_merged(defaults, table), path.parent, overrides, seen))
+            entries.append(
+                _entry(
+                    _with_optional_dims(_merged(defaults, table), table),
+                    path.parent,
+                    overrides,
+                    seen,
+                )
+            )
         except InputError as problem:
             raise InputError(f"{place}: {problem}") from None
     for name, count in Counter(entry.name for entry in entries).items():
@@ -92,6 +99,14 @@ def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
         if value and isinstance(value, dict) and isinstance(defaults.get(key), dict):
             merged[key] = _merged(defaults[key], value)
     return merged
+
+
+def _with_optional_dims(merged: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A default dimension is for the models that have it."""
+    dims, named = merged.get("dims"), own.get("dims", {})
+    if not isinstance(dims, dict) or not isinstance(named, dict):
+        return merged
+    return merged | {"dims": {n if n in named else f"{n}?": span for n, span in dims.items()}}
 
 
 def _entry(

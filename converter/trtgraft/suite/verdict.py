@@ -54,6 +54,8 @@ def merge_shards(paths: Sequence[Path]) -> Report:
     for path, shard in zip(paths, shards, strict=True):
         if shard.command != "check":
             raise InputError(f"{path} is a report of `{shard.command}`. Give those of `check`.")
+        if not shard.roster:
+            raise InputError(f"{path} lists no model. Give the report that `check --report` wrote.")
         if shard.roster != shards[0].roster:
             raise InputError(
                 f"{path} and {paths[0]} list different models. Merge one run's shards."

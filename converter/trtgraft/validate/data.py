@@ -67,12 +67,19 @@ def _read_folder(folder: Path, names: list[str]) -> Iterator[_Named]:
     by_input = {path.stem: path for path in entries if path.suffix.lower() == ".npy"}
     if tensors:
         yield folder.name, _read_test_data_set(tensors, names)
-    elif by_input.keys() & set(names):
+        return
+    if by_input.keys() & set(names):
         yield folder.name, {name: _load(by_input[name]) for name in names if name in by_input}
-    else:
-        for entry in entries:
-            if not entry.is_symlink() or not entry.is_dir():
-                yield from _read(entry, names)
+        # Beside x.npy, x2.npy is another sample, and y.npy is more likely an expected output.
+        others = [p for n, p in by_input.items() if [n] != names and n.startswith(names[0])]
+        entries = [p for p in entries if p.suffix.lower() != ".npy"] + others * (len(names) == 1)
+    for entry in entries:
+        loops_back = entry.is_symlink() and any(
+            entry.resolve() == step.resolve()
+            for step in (*entry.parents, *folder.resolve().parents)
+        )
+        if not loops_back:
+            yield from _read(entry, names)
 
 
 def _natural(path: Path) -> list[str]:
@@ -80,6 +87,9 @@ def _natural(path: Path) -> list[str]:
 
 
 def _load(path: Path) -> Any:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise InputError(f"{path} is a Git LFS pointer. Fetch the data with `git lfs pull`.")
     return np.load(path, allow_pickle=False)
 
 
