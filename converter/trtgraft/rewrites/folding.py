@@ -11,10 +11,10 @@ from trtgraft.rewrites.context import Outcome
 
 
 def fold(b: Builder) -> Outcome:
-    if b.node.op == "Identity" and b.is_returned(0):  # a graph's output needs a node
-        return None, ""
     facts = [b.surgery.fact(output) for output in b.node.outputs]
     if not all(fact.value is not None and fact.is_plain for fact in facts):
+        return None, ""
+    if b.node.op == "Identity" and b.is_returned(0):  # a graph's output needs a node
         return None, ""
     why = "" if b.node.op == "Constant" else "folded into a small constant"
     return [b.constant(fact.value) for fact in facts], why
