@@ -15,7 +15,7 @@ from trtgraft.graph.surgery import Graph, Node, Tensor, has_subgraphs
 Body = Callable[..., Sequence[Value]]
 
 _MOST_UNROLLED_STEPS = 6
-_COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
+LOOP_INPUTS = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())  # iteration, condition
 
 
 def subgraph(b: Builder, inputs: Sequence[Fact], body: Body) -> Graph:
@@ -85,7 +85,7 @@ def _loop(
     b: Builder, limits: list[Value | None], states: Sequence[Value], body: Body
 ) -> list[Value]:
     facts = [Fact(state.dtype, state.fact.shape) for state in states]
-    graph = subgraph(b, [_COUNTER, _CONDITION, *facts], body)
+    graph = subgraph(b, [*LOOP_INPUTS, *facts], body)
     return with_graphs(
         b, onnx.NodeProto(op_type="Loop"), [*limits, *states], {"body": graph}, facts
     )

@@ -78,6 +78,10 @@ class Fact:
         same = shape == self.shape and (dtype is None) == (self.dtype is None)
         return None if same else Fact(dtype, shape)
 
+    def stacked(self) -> "Fact":
+        """Of any number of such tensors, along a new first axis."""
+        return Fact(self.dtype, None if self.shape is None else (None, *self.shape))
+
     def rank_only(self) -> "Fact":
         return Fact(self.dtype, None if self.shape is None else (None,) * len(self.shape))
 

@@ -11,6 +11,7 @@ MOVERS = frozenset(
     {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
     | {"Slice", "Gather", "GatherElements", "GatherND", "Split"}
 )
+SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
 ARITHMETIC = frozenset({"Concat", "Cast", "Add", "Sub", "Mul", "Div", "Neg", "Min", "Max", "Mod"})
 
 # The operands whose values decide an output's shape.

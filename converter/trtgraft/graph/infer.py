@@ -216,7 +216,10 @@ class _Inference:
     def _loop(self, body: onnx.GraphProto, initial: Sequence[Fact]) -> list[Fact]:
         counter, condition = Fact(np.dtype(np.int64)), Fact(np.dtype(bool))
         results = self.run(body, [counter, condition, *map(self._state, initial)])[1:]
-        return [*map(self._state, results[: len(initial)]), *map(_stacked, results[len(initial) :])]
+        return [
+            *map(self._state, results[: len(initial)]),
+            *map(Fact.stacked, results[len(initial) :]),
+        ]
 
     def _scan(self, node: onnx.NodeProto, body: onnx.GraphProto, inputs: list[Fact]) -> list[Fact]:
         attributes = {attribute.name: attribute for attribute in node.attribute}
@@ -227,7 +230,7 @@ class _Inference:
         axes = attributes["scan_input_axes"].ints if "scan_input_axes" in attributes else []
         slices = map(_sliced, inputs[states:], axes or [0] * len(inputs))
         results = self.run(body, [*map(self._state, inputs[:states]), *slices])
-        stacks = (_stacked(result).rank_only() for result in results[states:])
+        stacks = (result.stacked().rank_only() for result in results[states:])
         return [*map(self._state, results[:states]), *stacks]
 
 
@@ -236,10 +239,6 @@ def _either(one: Fact, other: Fact) -> Fact:
         return Fact(one.dtype)
     pairs = zip(one.shape, other.shape, strict=True)
     return Fact(one.dtype, tuple(a if a == b else None for a, b in pairs))
-
-
-def _stacked(fact: Fact) -> Fact:
-    return Fact(fact.dtype, None if fact.shape is None else (None, *fact.shape))
 
 
 def _sliced(fact: Fact, axis: int) -> Fact:

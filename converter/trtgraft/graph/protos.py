@@ -1,6 +1,6 @@
 """Small questions about ONNX protos."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -103,3 +103,21 @@ def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
         for dim in tensor.shape.dim
     )
     return TensorSpec(info.name, dtype, tuple(sizes))
+
+
+def with_attributes_bound(
+    template: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]
+) -> onnx.NodeProto:
+    """A function's node, with the caller's attributes in the place of references to them."""
+    node = onnx.NodeProto(
+        op_type=template.op_type,
+        domain=template.domain,
+        input=template.input,
+        output=template.output,
+    )
+    for attribute in template.attribute:
+        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            node.attribute.append(source)
+            node.attribute[-1].name = attribute.name
+    return node

@@ -9,6 +9,7 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError
 from trtgraft.graph.extract import computing
 from trtgraft.graph.facts import Fact
+from trtgraft.graph.flow import SIZED_BY_DATA
 from trtgraft.graph.infer import Facts, infer
 from trtgraft.graph.protos import reads_of
 
@@ -16,7 +17,7 @@ Observe = Callable[[onnx.ModelProto], list[Feeds] | None]
 
 HEADROOM = 4  # of a size computed from data, over the largest seen
 # With CumSum, which is how a lowered one keeps its size on the GPU.
-_SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression", "CumSum", "Loop"})
+_MAY_VARY = SIZED_BY_DATA | {"CumSum", "Loop"}
 _RANK_VARIES = (
     "The rank of {!r} depends on the input, and an engine's tensor has one rank. "
     "Fix the dimension that decides it, with --dim or --shapes."
@@ -46,7 +47,7 @@ def measure(
     runs = observe(computing(runnable, unknown)) if unknown else None
     if not runs:
         return estimates
-    known, varying = infer(model), _after(model, _SIZED_BY_DATA)
+    known, varying = infer(model), _after(model, _MAY_VARY)
     for name in (name for name in unknown if isinstance(runs[0][name], np.ndarray)):
         if len({run[name].ndim for run in runs}) > 1:
             raise ConversionError(_RANK_VARIES.format(name))

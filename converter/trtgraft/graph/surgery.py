@@ -62,6 +62,13 @@ def producer(tensor: Tensor, *ops: str) -> Node | None:
     return tensor.inputs[0] if tensor.inputs and op_of(tensor.inputs[0]) in ops else None
 
 
+def past(tensor: Tensor, *ops: str) -> Tensor:
+    """Back along first inputs, through Identity and these operators."""
+    while node := producer(tensor, *ops):
+        tensor = node.inputs[0]
+    return past_identities(tensor)
+
+
 def past_identities(tensor: Tensor) -> Tensor:
     while tensor.inputs and op_of(tensor.inputs[0]) == "Identity":
         tensor = tensor.inputs[0].inputs[0]

@@ -20,6 +20,7 @@ from trtgraft.graph.surgery import Node, op_of, walk
 from trtgraft.graph.widen import Widener
 from trtgraft.rewrites import scan_cost, scan_forms
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.layers.axes import move_axis
 from trtgraft.rewrites.scan_forms import Scan
 
 # What a running total feeds before its magnitude stops mattering.
@@ -142,9 +143,9 @@ class _Lowering:
         elif form == scan_cost.NATIVE and not self._must_be_alike:
             y = scan_forms.native(b, x, scan)
         else:
-            rows = scan_forms.move_axis(b, x, scan.rank, scan.axis, scan.rank - 1)
+            rows = move_axis(b, x, scan.axis, scan.rank - 1, scan.rank)
             rows = self._on_rows(b, rows, scan.on_last_axis, form)
-            y = scan_forms.move_axis(b, rows, scan.rank, scan.rank - 1, scan.axis)
+            y = move_axis(b, rows, scan.rank - 1, scan.axis, scan.rank)
         return y.to(dtype)
 
     def _on_rows(self, b: Builder, x: Value, scan: Scan, form: str) -> Value:

@@ -4,7 +4,7 @@ import onnx
 
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.protos import STANDARD_DOMAINS
+from trtgraft.graph.protos import STANDARD_DOMAINS, with_attributes_bound
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.plugin_call import call_plugin
@@ -51,12 +51,13 @@ def apply_external_rewrites(context: Context) -> None:
 
 def _inline(b: Builder, function: onnx.FunctionProto, inputs: list[Value]) -> list[Value]:
     values = dict(zip(function.input, inputs, strict=False))
+    given = {a.name: a for a in (*function.attribute_proto, *b.surgery.proto_of(b.node).attribute)}
     try:
         for node in function.node:
             (output,) = node.output
             _check_meaning(node, function, b.surgery.opset)
             operands = (values[name] if name else None for name in node.input)
-            values[output] = b.repeat(*operands, like=_bound(node, function, b))
+            values[output] = b.repeat(*operands, like=with_attributes_bound(node, given))
         return [values[name] for name in function.output]
     except (KeyError, ValueError):
         raise InputError(
@@ -76,15 +77,3 @@ def _check_meaning(node: onnx.NodeProto, function: onnx.FunctionProto, opset: in
             f"The function {function.name!r} is for opset {theirs}, whose {node.op_type} is not "
             f"that of the model's opset. Write it for opset {opset}."
         )
-
-
-def _bound(node: onnx.NodeProto, function: onnx.FunctionProto, b: Builder) -> onnx.NodeProto:
-    """With the replaced node's values for the attributes that it takes from its function."""
-    given = {a.name: a for a in (*function.attribute_proto, *b.surgery.proto_of(b.node).attribute)}
-    bound = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
-    for attribute in node.attribute:
-        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        if source is not None:
-            bound.attribute.append(source)
-            bound.attribute[-1].name = attribute.name
-    return bound

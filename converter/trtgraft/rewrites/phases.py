@@ -8,7 +8,7 @@ cancel exactly, and the one NaN then spreads through the model.
 
 from trtgraft.graph.builder import Builder
 from trtgraft.graph.flow import MOVERS
-from trtgraft.graph.surgery import Tensor, op_of, producer
+from trtgraft.graph.surgery import Tensor, op_of, past, producer
 from trtgraft.rewrites.context import Context, Outcome
 
 
@@ -27,6 +27,4 @@ def guard_phases(context: Context) -> None:
 
 
 def _is_of_a_spectrum(tensor: Tensor) -> bool:
-    while view := producer(tensor, *MOVERS):
-        tensor = view.inputs[0]
-    return producer(tensor, "STFT", "DFT") is not None
+    return producer(past(tensor, *MOVERS), "STFT", "DFT") is not None

@@ -33,12 +33,6 @@ def native(b: Builder, x: Value, scan: Scan) -> Value:
     return b.CumSum(x, axis, exclusive=int(scan.exclusive), reverse=int(scan.reverse))
 
 
-def move_axis(b: Builder, x: Value, rank: int, source: int, destination: int) -> Value:
-    order = [axis for axis in range(rank) if axis != source]
-    order.insert(destination, source)
-    return x if source == destination else b.Transpose(x, perm=order)
-
-
 def flip(b: Builder, x: Value, axis: int) -> Value:
     return b.Slice(x, [-1], [-END], [axis], [-1])
 

@@ -13,7 +13,7 @@ from trtgraft.graph.edit import edit
 from trtgraft.graph.evaluate import has_kernel
 from trtgraft.graph.flow import MOVERS
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Surgery, op_of
+from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of
 from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.upstream import MATRIX_OPS
@@ -88,7 +88,7 @@ def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:
             len(node.outputs) == 1
             and len(known) == len(dtypes)
             and op_of(node) == node.op
-            and not any(True for _ in node.subgraphs())
+            and not has_subgraphs(node)
             and has_kernel(surgery.proto_of(node), wide, surgery.opset)
         ):
             return widener.recompute(b)

@@ -25,8 +25,7 @@ from trtgraft.graph.surgery import (
     Tensor,
     has_subgraphs,
     op_of,
-    past_identities,
-    producer,
+    past,
     walk,
 )
 from trtgraft.rewrites.context import Context, Outcome
@@ -163,10 +162,5 @@ def _reshaped_source(b: Builder, fork: _Fork) -> Tensor | None:
     if not b.attribute("allowzero") and (sizes is None or not sizes.all()):
         return None
     index = [t.name for t in fork.node.outputs].index(b.node.inputs[0].name)
-    sources = []
-    for name in BRANCHES:
-        tensor = fork.node.attrs[name].outputs[index]
-        while view := producer(tensor, *_VIEWS):
-            tensor = view.inputs[0]
-        sources.append(past_identities(tensor))
+    sources = [past(fork.node.attrs[name].outputs[index], *_VIEWS) for name in BRANCHES]
     return sources[0] if sources[0] is sources[1] else None

@@ -13,21 +13,30 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from trtgraft.graph.bodies import call, subgraph, with_graphs
+from trtgraft.graph.bodies import LOOP_INPUTS, call, subgraph, with_graphs
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.flow import SHAPE_OPERANDS, ancestors
-from trtgraft.graph.infer import Facts, infer
-from trtgraft.graph.surgery import Graph, Node, Tensor, op_of, past_identities, producer, walk
+from trtgraft.graph.flow import SHAPE_OPERANDS, SIZED_BY_DATA, ancestors
+from trtgraft.graph.infer import Facts
+from trtgraft.graph.surgery import (
+    Graph,
+    Node,
+    Tensor,
+    op_of,
+    past,
+    past_identities,
+    producer,
+    walk,
+    with_nested,
+)
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.control.sequences import joined
 from trtgraft.rewrites.control.unrolling import Unrolling, most_iterations
-from trtgraft.rewrites.examples import examples_of
+from trtgraft.rewrites.examples import estimates_of
 
 NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
 _LONGEST_SCAN = 2**24  # a trip count above it only means "until done"
-_COUNTER, _CONDITION = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())
-SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
+_VIEWS = ("Unsqueeze", "Reshape", "Cast")
 _VARIES = (
     "shapes change from one iteration to the next, and it cannot be unrolled; give it a small "
     "trip count, or keep its state in a tensor of fixed size"
@@ -38,8 +47,7 @@ def lower_loops(context: Context) -> None:
     """Gives loops a counter, cuts their scan outputs to it, or unrolls them."""
     surgery = context.surgery
     if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
-        model = surgery.export()
-        estimates = [infer(model, example) for example in examples_of(context)]
+        estimates = estimates_of(context)
         context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
         surgery.prune()
         context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(context))
@@ -51,11 +59,11 @@ def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
     if loop is None or op_of(loop) != "Loop" or axes is None or axes.fact.shape != (1,):
         return None, ""
     step = b.optional(4) or b.constant([1], np.int64)
-    start, stop = (_past_views(tensor) for tensor in b.node.inputs[1:3])
+    start, stop = (past(tensor, *_VIEWS) for tensor in b.node.inputs[1:3])
     added = producer(stop, "Add")
     if added is None or start is not loop.attrs["body"].inputs[0] or axes.fact.value is None:
         return None, ""
-    if _past_views(added.inputs[0]) is not start or step.fact.value != 1:
+    if past(added.inputs[0], *_VIEWS) is not start or step.fact.value != 1:
         return None, ""
     axis, counts = int(axes.fact.value[0]), most_iterations(loop, estimates)
     shapes = (facts.get(b.node.inputs[0].name, Fact()).static_shape for facts in estimates)
@@ -63,12 +71,6 @@ def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
     if b.surgery.fact(added.inputs[1]).value != 1 or not counts or not within:
         return None, ""
     return b.Gather(b.input(0), b.input(1), axis=axis), "a gather of the iteration's row"
-
-
-def _past_views(tensor: Tensor) -> Tensor:
-    while view := producer(tensor, "Unsqueeze", "Reshape", "Cast"):
-        tensor = view.inputs[0]
-    return past_identities(tensor)
 
 
 def scan_outputs(loop: Node) -> Sequence[Tensor]:
@@ -144,7 +146,7 @@ class _Loop:
             tensor = pending.pop()
             if tensor.name not in seen:
                 seen.add(tensor.name)
-                makers = (n for maker in tensor.inputs for n in (maker, *_nested(maker)))
+                makers = with_nested(tensor.inputs)
                 pending += [operand for maker in makers for operand in maker.inputs]
         return None if before.name in seen else node
 
@@ -184,8 +186,8 @@ class _Loop:
             following = [iteration + 1] if counts else []
             return [go, *results[: len(fixed)], *following, *results[len(fixed) :]]
 
-        graph = subgraph(b, [_COUNTER, _CONDITION, *facts], step)
-        stacks = [_stack_of(b.surgery.fact(t)) for t in graph.outputs[len(facts) + 1 :]]
+        graph = subgraph(b, [*LOOP_INPUTS, *facts], step)
+        stacks = [b.surgery.fact(t).stacked() for t in graph.outputs[len(facts) + 1 :]]
         go = (self._go or b.constant(True)) if stops else None
         operands = [self._count, go, *(self._states[index] for index in fixed), *zero]
         loop = onnx.NodeProto(op_type="Loop")
@@ -219,11 +221,3 @@ class _Loop:
         else:
             why = "counts its own iterations" if counts else "its condition is made explicit"
         return [*states, *stacks], why
-
-
-def _nested(node: Node) -> list[Node]:
-    return [inner for body in node.subgraphs() for inner in walk(body)]
-
-
-def _stack_of(fact: Fact) -> Fact:
-    return Fact(fact.dtype, None if fact.shape is None else (None, *fact.shape))

@@ -10,13 +10,12 @@ import numpy as np
 from trtgraft.core.target import BRANCHES_OF_ONE_SHAPE
 from trtgraft.graph.builder import Builder
 from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer
+from trtgraft.graph.flow import SIZED_BY_DATA
 from trtgraft.graph.surgery import Node, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.control.branches import BRANCHES, unlike_outputs
-from trtgraft.rewrites.control.loops import SIZED_BY_DATA
 from trtgraft.rewrites.control.speculation import call_regardless, pick
-from trtgraft.rewrites.examples import examples_of
+from trtgraft.rewrites.examples import estimates_of
 from trtgraft.rewrites.sizes.origins import find_sizes
 
 
@@ -25,8 +24,7 @@ def run_both_branches(context: Context) -> None:
     surgery = context.surgery
     if not any(op_of(node) == "If" for node in walk(surgery.graph)):
         return
-    model = surgery.export()
-    estimates = [infer(model, example) for example in examples_of(context)]
+    estimates = estimates_of(context)
     sizes = {tensor.name for tensor in find_sizes(surgery, context.shape_inputs)}
 
     def differ_in_shape(node: Node) -> bool:

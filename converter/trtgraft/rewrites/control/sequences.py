@@ -16,8 +16,8 @@ from trtgraft.graph.protos import onnx_type
 from trtgraft.graph.surgery import Node, op_of, operand, producer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.indexing.compaction import sizes_of
+from trtgraft.rewrites.layers.axes import move_axis
 from trtgraft.rewrites.rule import Rule
-from trtgraft.rewrites.scan_forms import move_axis
 
 _WHY = "resolved into the tensors that it holds"
 _LONGEST_LIST = 1024
@@ -91,7 +91,7 @@ def joined(b: Builder, stack: Value, axis: int) -> Value:
     count, *sizes = sizes_of(b, stack)
     axis %= len(sizes)
     sizes[axis] = count * sizes[axis]
-    return b.reshape(move_axis(b, stack, len(sizes) + 1, 0, axis), sizes)
+    return b.reshape(move_axis(b, stack, 0, axis), sizes)
 
 
 def _position(b: Builder, index: int, default: int) -> int:
@@ -146,8 +146,8 @@ def _concat(b: Builder) -> Outcome:
     if split and split.drops_axis:
         rank = b.rank(split.whole)
         if new_axis:
-            return move_axis(b, split.whole, rank, split.axis, axis % rank), _WHY
-        return joined(b, move_axis(b, split.whole, rank, split.axis, 0), axis), _WHY
+            return move_axis(b, split.whole, split.axis, axis % rank), _WHY
+        return joined(b, move_axis(b, split.whole, split.axis, 0), axis), _WHY
     if split and not new_axis and axis % b.rank(split.whole) == split.axis:
         return split.whole, _WHY
     if not (items := elements(b, b.input(0))):

@@ -17,8 +17,8 @@ from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.indexing.compaction import flatten, scattered, sizes_of, volume
 from trtgraft.rewrites.indexing.sorting import argsort, doublings, stored
+from trtgraft.rewrites.layers.axes import move_axis
 from trtgraft.rewrites.rule import Rule
-from trtgraft.rewrites.scan_forms import move_axis
 
 _REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _WHY = "a sort by target, and a reduction of each run"
@@ -123,7 +123,7 @@ def _repeated_line(b: Builder, indices: Value, axis: int) -> Value | None:
 
 def _by_slices(b: Builder, data: Value, line: Value, updates: Value, axis: int) -> Value:
     rank = b.rank(data)
-    data, updates = (move_axis(b, x, rank, axis, 0) for x in (data, updates))
+    data, updates = (move_axis(b, x, axis, 0) for x in (data, updates))
     (length, *inner), (count, *covered) = sizes_of(b, data), sizes_of(b, updates)
     # The updates may cover only a corner of each slice.
     corner = b.Slice(data, [0] * rank, b.vector([length, *covered]), list(range(rank)))
@@ -137,7 +137,7 @@ def _by_slices(b: Builder, data: Value, line: Value, updates: Value, axis: int) 
             ends = b.vector([length, *inner[:each], *covered[each:]])
             starts = b.vector(part if other == each else 0 for other in range(rank))
             result = b.Concat(result, b.Slice(data, starts, ends, list(range(rank))), axis=each)
-    return move_axis(b, result, rank, 0, axis)
+    return move_axis(b, result, 0, axis, rank)
 
 
 _SUMMARY = "With a reduction: a sort by target and a reduction of each run, in n log^2 n time."

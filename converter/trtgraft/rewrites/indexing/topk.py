@@ -8,8 +8,8 @@ from trtgraft.graph.limits import upper_limit
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.indexing.compaction import sizes_of, volume
 from trtgraft.rewrites.indexing.sorting import argsort
+from trtgraft.rewrites.layers.axes import move_axis
 from trtgraft.rewrites.rule import Rule
-from trtgraft.rewrites.scan_forms import move_axis
 
 _LARGEST_K = 3840
 
@@ -30,11 +30,11 @@ def _top_k(b: Builder) -> Outcome:
     x, k = b.input(0), b.optional(1) or b.attribute("k")
     rank = b.rank(x)
     axis = b.attribute("axis", -1) % rank
-    moved = move_axis(b, x, rank, axis, rank - 1)
+    moved = move_axis(b, x, axis, rank - 1)
     *outer, length = sizes = sizes_of(b, moved)
     rows = b.reshape(moved, [volume(b, outer), length])
     order = b.reshape(argsort(b, rows, descending=bool(b.attribute("largest", 1))), sizes)
-    indices = move_axis(b, b.slice(order, rank - 1, 0, k), rank, rank - 1, axis)
+    indices = move_axis(b, b.slice(order, rank - 1, 0, k), rank - 1, axis, rank)
     return [b.GatherElements(x, indices, axis=axis), indices], "a sorting network"
 
 

@@ -6,8 +6,8 @@ from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.indexing.compaction import flatten, permuted, select, sizes_of, volume
 from trtgraft.rewrites.indexing.sorting import argsort, comparable
+from trtgraft.rewrites.layers.axes import move_axis
 from trtgraft.rewrites.rule import Rule
-from trtgraft.rewrites.scan_forms import move_axis
 
 _WIDEST_SLICE = 32  # each value of a slice costs a sort
 
@@ -17,7 +17,7 @@ def _unique(b: Builder) -> Outcome:
     if axis is None:
         x, axis = flatten(b, x), 0
     axis %= b.rank(x)
-    moved = move_axis(b, x, b.rank(x), axis, 0)
+    moved = move_axis(b, x, axis, 0)
     length, *inner = sizes_of(b, moved)
     rows = comparable(b, b.reshape(moved, [length, volume(b, inner)]))
     positions = b.arange(length)

@@ -5,8 +5,9 @@ AffineGrid(theta, size)  ->  theta[..., 0] * xs + theta[..., 1] * ys + theta[...
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, widened
+from trtgraft.rewrites.layers.axes import along
 from trtgraft.rewrites.layers.entries import entry
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 

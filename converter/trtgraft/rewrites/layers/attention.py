@@ -13,7 +13,8 @@ import numpy as np
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.protos import numpy_type
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, column, full, is_half, known_size
+from trtgraft.rewrites.layers.axes import along, column, full, known_size
+from trtgraft.rewrites.numeric.types import is_half
 from trtgraft.rewrites.rule import Rule
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = 3, 4, 5, 6
@@ -146,7 +147,7 @@ def _suits_the_layer(b: Builder) -> bool:
     )
     if mask and (b.attribute("is_causal", 0) or known_size(b.size(k, -2) - b.size(mask, -1))):
         return False
-    return is_half(q) and not extras and len(sizes) == 1 and sizes.pop() in _FUSED_HEAD_SIZES
+    return is_half(q.dtype) and not extras and len(sizes) == 1 and sizes.pop() in _FUSED_HEAD_SIZES
 
 
 def _mishandled(b: Builder) -> bool:

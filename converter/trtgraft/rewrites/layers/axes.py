@@ -58,8 +58,11 @@ def within(index: Value, size: Value | int) -> Value:
     return (index > -1) & (index < size)
 
 
-def move_axis(b: Builder, x: Value, source: int, destination: int) -> Value:
-    rank = b.rank(x)
+def move_axis(
+    b: Builder, x: Value, source: int, destination: int, rank: int | None = None
+) -> Value:
+    """`rank` is for a caller that knows it where inference does not."""
+    rank = rank or b.rank(x)
     order = [axis for axis in range(rank) if axis != source % rank]
     order.insert(destination % rank, source % rank)
     return x if order == sorted(order) else b.Transpose(x, perm=order)
@@ -79,15 +82,6 @@ def full(b: Builder, shape: Value, fill: Any, dtype: Any) -> Value:
 
 def is_integer(x: Value) -> bool:
     return x.dtype is not None and x.dtype.kind in "iu"
-
-
-def is_half(x: Value) -> bool:
-    return x.dtype is not None and is_float(x.dtype) and x.dtype.itemsize == 2
-
-
-def widened(x: Value) -> Value:
-    """Half types in float32, in which ONNX Runtime sums them."""
-    return x.to(np.float32) if is_half(x) else x
 
 
 def lowest(dtype: Any) -> Any:

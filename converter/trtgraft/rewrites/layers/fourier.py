@@ -9,8 +9,9 @@ The parser's own STFT misses ONNX's expected values, so it is never used.
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import as_size, column, move_axis, product, widened
+from trtgraft.rewrites.layers.axes import as_size, column, move_axis, product
 from trtgraft.rewrites.layers.fft import Complex, fitted, transform
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule, always
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import full, known_size, widened
+from trtgraft.rewrites.layers.axes import full, known_size
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 _MOST_STEPS = 128

@@ -12,7 +12,8 @@ import numpy as np
 
 from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import column, full, is_integer, widened
+from trtgraft.rewrites.layers.axes import column, full, is_integer
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 _LARGEST_DETERMINANT = 64

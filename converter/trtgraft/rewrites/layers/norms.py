@@ -11,7 +11,8 @@ import numpy as np
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.protos import numpy_type
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, column, is_half, take_or, widened, within
+from trtgraft.rewrites.layers.axes import along, column, take_or, within
+from trtgraft.rewrites.numeric.types import is_half, widened
 from trtgraft.rewrites.rule import Rule
 
 _PARSERS_EPSILON = float(np.float32(1e-9))
@@ -61,7 +62,7 @@ def _mean_variance(b: Builder) -> Outcome:
 
 
 def _mean_variance_mishandled(b: Builder) -> bool:
-    return is_half(b.input(0)) or b.attribute("epsilon", _PARSERS_EPSILON) != _PARSERS_EPSILON
+    return is_half(b.input(0).dtype) or b.attribute("epsilon", _PARSERS_EPSILON) != _PARSERS_EPSILON
 
 
 def _local_response(b: Builder) -> Outcome:

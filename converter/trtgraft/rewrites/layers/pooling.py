@@ -14,17 +14,9 @@ import onnx
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import (
-    along,
-    full,
-    is_integer,
-    lowest,
-    product,
-    take_or,
-    widened,
-    within,
-)
+from trtgraft.rewrites.layers.axes import along, full, is_integer, lowest, product, take_or, within
 from trtgraft.rewrites.layers.sliding import Slide, paddings, slides, steps
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 _WHY = "gathers and a reduction, one axis at a time"

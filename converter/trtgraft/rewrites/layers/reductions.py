@@ -10,7 +10,7 @@ import numpy as np
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import is_half, widened
+from trtgraft.rewrites.numeric.types import is_half, widened
 from trtgraft.rewrites.rule import Rule
 
 
@@ -72,7 +72,7 @@ def _index_in_a_vector(b: Builder) -> Outcome:
 
 def _in_float32(b: Builder) -> Outcome:
     x, *rest = b.inputs()
-    if x is None or not is_half(x):
+    if x is None or not is_half(x.dtype):
         return None, ""
     return b.repeat(widened(x), *rest).to(x.dtype), "in float32, where its sum cannot overflow"
 

@@ -13,16 +13,7 @@ from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.opsets import OLDEST_OPSET, OpsetTooOldError
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import (
-    along,
-    ceil_div,
-    clamp,
-    column,
-    known_size,
-    take,
-    widened,
-    within,
-)
+from trtgraft.rewrites.layers.axes import along, ceil_div, clamp, column, known_size, take, within
 from trtgraft.rewrites.layers.resize_axes import (
     Stretch,
     coordinates,
@@ -30,6 +21,7 @@ from trtgraft.rewrites.layers.resize_axes import (
     stretches,
     transformation,
 )
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 _TIE = 1e-6  # ONNX Runtime takes anything this near a half for a half

@@ -13,8 +13,9 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, as_size, clamp, column, move_axis, widened
+from trtgraft.rewrites.layers.axes import along, as_size, clamp, column, move_axis
 from trtgraft.rewrites.layers.sampling import weighted_corners
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule, always
 
 _NEARBY = 6  # adaptive samples are over half a pixel apart, so fewer than this touch a pixel

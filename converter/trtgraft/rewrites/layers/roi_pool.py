@@ -7,7 +7,8 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, clamp, column, move_axis, product, widened
+from trtgraft.rewrites.layers.axes import along, clamp, column, move_axis, product
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 _UNITS = 2**36

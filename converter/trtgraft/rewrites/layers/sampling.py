@@ -13,8 +13,9 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.layers.axes import along, clamp, full, move_axis, product, widened, within
+from trtgraft.rewrites.layers.axes import along, clamp, full, move_axis, product, within
 from trtgraft.rewrites.layers.sliding import Slide, slides
+from trtgraft.rewrites.numeric.types import widened
 from trtgraft.rewrites.rule import Rule
 
 

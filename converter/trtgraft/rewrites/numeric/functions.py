@@ -12,9 +12,10 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.extract import nodes_computing
 from trtgraft.graph.infer import infer_node
 from trtgraft.graph.opsets import OpsetTooOldError
-from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, subgraphs_of
+from trtgraft.graph.protos import STANDARD_DOMAINS, subgraphs_of, with_attributes_bound
 from trtgraft.graph.surgery import walk
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
@@ -51,7 +52,7 @@ def expand(b: Builder) -> Outcome:
     scope: Scope = {t.name: b.value(t) for node in inner for t in node.inputs if t.name}
     scope.update(zip(body.input, b.inputs(), strict=False))
     wanted = [name if b.is_used(index) else "" for index, name in enumerate(body.output)]
-    _emit(b, _needed(body.node, wanted), scope, attributes)
+    _emit(b, nodes_computing(body.node, wanted), scope, attributes)
     return [scope.get(name) for name in wanted], "expanded through its ONNX function"
 
 
@@ -83,19 +84,9 @@ def _type_of(b: Builder, x: Value | None) -> onnx.TypeProto:
     return x.fact.type_proto()
 
 
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
-    names, kept = set(outputs) - {""}, []
-    for node in reversed(nodes):
-        if not names.isdisjoint(node.output):
-            kept.append(node)
-            inner = (n for graph in subgraphs_of(node) for n in all_nodes(graph))
-            names.update(name for reader in (node, *inner) for name in reader.input)
-    return kept[::-1]
-
-
 def _emit(b: Builder, nodes: Iterable[onnx.NodeProto], scope: Scope, given: Attributes) -> None:
     for template in nodes:
-        node = _bound(template, given)
+        node = with_attributes_bound(template, given)
         operands = [scope.get(name) for name in node.input]
         results: Sequence[Value | None]
         if node.op_type == "Constant":
@@ -105,17 +96,6 @@ def _emit(b: Builder, nodes: Iterable[onnx.NodeProto], scope: Scope, given: Attr
         else:
             results = _plain_node(b, node, operands)
         scope.update(pair for pair in zip(node.output, results, strict=True) if pair[0])
-
-
-def _bound(template: onnx.NodeProto, given: Attributes) -> onnx.NodeProto:
-    """With the caller's attributes in the place of references to them."""
-    node = onnx.NodeProto(op_type=template.op_type, input=template.input, output=template.output)
-    for attribute in template.attribute:
-        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        if source is not None:
-            node.attribute.append(source)
-            node.attribute[-1].name = attribute.name
-    return node
 
 
 def _constant(b: Builder, attribute: onnx.AttributeProto) -> Value:

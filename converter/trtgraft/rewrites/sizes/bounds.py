@@ -20,7 +20,7 @@ from trtgraft.graph.extract import computing
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.limits import upper_limit
 from trtgraft.graph.spans import HEADROOM
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, producer, walk
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, past, producer, walk
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.control.loops import scan_outputs
 from trtgraft.rewrites.sizes.forms import count_first, limit_count
@@ -185,10 +185,8 @@ def _apply(context: Context, sizes: list[_Size], data: set[str]) -> None:
 
 
 def _on_the_gpu(x: Value) -> Value:
-    b, source = x.builder, x.tensor
-    while view := producer(source, "Reshape", "Cast"):
-        source = view.inputs[0]
-    if producer(source, "CumSum"):
+    b = x.builder
+    if producer(past(x.tensor, "Reshape", "Cast"), "CumSum"):
         return x
     shape = x.fact.static_shape or ()
     count = math.prod(shape)
