@@ -6,7 +6,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HOPPER := $(filter 9.0,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null))
 RTX ?= $(if $(HOPPER),1.6,1.7)
 
-.PHONY: demo check schema test gpu-test lint
+# The least that pyproject.toml allows.
+OLDEST := 'onnx==1.23.*' 'onnxruntime==1.30.*'
+
+.PHONY: demo check schema test gpu-test oldest-test lint
 
 demo: .venv/runtime-$(RTX)
 	$(BIN)/python models/demo.py out/demo.onnx
@@ -27,6 +30,10 @@ test: .venv/runtime-$(RTX) .venv/tools
 gpu-test:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
+oldest-test: .venv/oldest
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(MAKE) test \
+		PYTEST_FLAGS="tests/graph tests/rewrites tests/precision tests/validate tests/test_cases.py"
+
 lint: .venv/runtime-$(RTX) .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,3 +52,7 @@ $(BIN)/python:
 .venv/tools: pyproject.toml | .venv/runtime-$(RTX)
 	$(PIP) --editable '.[dev]'
 	touch $@
+
+.venv/oldest: Makefile | $(BIN)/python
+	rm -rf $@
+	$(PIP) --no-deps --target $@ $(OLDEST)

@@ -16,6 +16,7 @@ from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.graph.protos import all_nodes
 from trtgraft.pipeline import Pipeline
 from trtgraft.validate.oracle import Oracle
+from trtgraft.validate.repairs import repaired
 from trtgraft.validate.upstream import MAY_USE_TF32
 
 SOME_RTX = Target(RTX, "1.6.1")
@@ -64,7 +65,8 @@ class Proof:
         """On the engine if it runs here, else on the rewritten graph."""
         if self.engine:
             return self.engine.run(feeds)
-        return Oracle(self.model, self.pipeline.model.folder).run(feeds)
+        folder = self.pipeline.model.folder
+        return Oracle(repaired(self.model, folder), folder).run(feeds)
 
 
 def convert(model, folder, level="graph", target=None, **options):

@@ -17,6 +17,7 @@ from trtgraft.graph.tidy import Names, tensor_names, tidy
 Result = TypeVar("Result")
 
 _OLDEST_PARSED = 7  # before it, broadcasting had attributes, which the parser ignores
+_RESIZE_GAINS_MODES = 11
 _ASIDE = "trtgraft.aside"
 
 
@@ -59,9 +60,18 @@ def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     for node in all_nodes(model.graph):
         if node.domain == _ASIDE:
             node.ClearField("domain")
+        elif node.op_type == "Resize" and opset_of(original) < _RESIZE_GAINS_MODES:
+            _keep_old_coordinates(node)
     del model.opset_import[:]
     model.opset_import.extend([onnx.helper.make_opsetid("", opset), *foreign])
     return model
+
+
+def _keep_old_coordinates(resize: onnx.NodeProto) -> None:
+    """The converter of onnx 1.23 leaves the new defaults, which sample at other places."""
+    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if resize.domain in STANDARD_DOMAINS and not any(a.name in old for a in resize.attribute):
+        resize.attribute.extend(onnx.helper.make_attribute(*item) for item in old.items())
 
 
 def _align_broadcasts(model: onnx.ModelProto) -> None:

@@ -7,6 +7,7 @@ result is computed.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -75,12 +76,15 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
         return [counted]
     if node.op_type == "STFT" and inputs and (signal := inputs[0].shape) and len(signal) == 2:
         inputs = [Fact(inputs[0].dtype, (*signal, 1)), *inputs[1:]]  # as ONNX Runtime reads it
+    if node.op_type == "STFT" and all(a.name != "onesided" for a in node.attribute):
+        node = copy(node)  # the rule of onnx 1.23 has the wrong default
+        node.attribute.append(onnx.helper.make_attribute("onesided", 1))
     if node.op_type in ("AveragePool", "LpPool", "MaxPool"):
         opset = max(opset, _POOLS_AS_RUN)
     outputs = _apply_shape_rule(node, inputs, opset)
     if node.op_type == "Resize" and outputs[0].shape and (sizes := _scaled_sizes(node, inputs)):
         outputs = [Fact(outputs[0].dtype, sizes)]
-    if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)):
+    if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)) is not None:
         vague = Fact(inputs[0].dtype, (None,) * rank)
         outputs = [vague if fact.shape is None else fact for fact in outputs]
     values = [fact.value for fact in inputs if fact.value is not None and fact.is_plain]
@@ -108,11 +112,13 @@ def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | N
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:
-    """Where ONNX's own rule gives up on a dynamic size."""
+    """Where ONNX's own rule gives up on a dynamic size or, in onnx 1.23, on a scalar."""
     if node.op_type in _KEEP_RANK and inputs and inputs[0].shape:
         return len(inputs[0].shape)
     if node.op_type == "Reshape" and len(inputs) == 2 and inputs[1].static_shape:
         return inputs[1].static_shape[0]
+    if node.op_type == "GatherND" and len(inputs) == 2 and (x := inputs[0].shape):
+        return 0 if inputs[1].shape == (len(x),) else None
     return 4 if node.op_type == "STFT" and inputs else None
 
 

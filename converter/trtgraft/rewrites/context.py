@@ -78,9 +78,16 @@ class Context:
         self._parsed: dict[bytes, bool] = {}
 
     def apply(
-        self, rule: str, ops: Collection[str] | None, lower: Callable[[Builder], Outcome]
+        self,
+        rule: str,
+        ops: Collection[str] | None,
+        lower: Callable[[Builder], Outcome],
+        mishandled: bool = False,
     ) -> None:
-        """Offer each node of `ops` (None: every node) to `lower`, and record the outcome."""
+        """Offer each node of `ops` (None: every node) to `lower`, and record the outcome.
+
+        With `mishandled`, a node that `lower` gives up on is refused, since the parser would take
+        it and the engine be wrong."""
 
         def replace(b: Builder) -> Replacement:
             try:
@@ -88,6 +95,8 @@ class Context:
             except CannotLowerError as reason:
                 self.declined.setdefault(b.node.name, str(reason))
                 b.discard()
+                if mishandled:
+                    self.decide(b.node, rule, "refused", str(reason))
                 return None
             self.adopt(b.node, b.nodes)
             if why:

@@ -25,6 +25,8 @@ MASKS = {
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("cache", ["", "past_k, past_v", ", , lengths"])
 def test_masks_caches_and_windows(mask, cache, tmp_path):
+    if "lengths" in cache and onnx.__version__.startswith("1.23."):
+        pytest.skip("its onnx.reference passes an omitted output on as an omitted input")
     new = 2 if "past" in cache else 7
     feeds = {"q": noise(2, 4, 3, 8), "k": noise(2, 2, new, 8, seed=1), "v": noise(2, 2, new, 6)}
     inputs = "float[b,4,n,8] q, float[b,2,m,8] k, float[b,2,m,6] v"

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.bodies import LOOP_INPUTS, call, subgraph, with_graphs
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import SHAPE_OPERANDS, SIZED_BY_DATA, ancestors
 from trtgraft.graph.infer import Facts
@@ -58,7 +58,7 @@ def lower_loops(context: Context) -> None:
         estimates = estimates_of(context)
         context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
         surgery.prune()
-        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(context))
+        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(), mishandled=True)
 
 
 def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
@@ -96,7 +96,7 @@ class _Loop:
         self._states = [b.value(tensor) for tensor in b.node.inputs[2:]]
         self._unstable = [index for index in range(len(self._states)) if self._changes_shape(index)]
 
-    def lower(self, context: Context) -> Outcome:
+    def lower(self) -> Outcome:
         appends = {index: node for index in self._unstable if (node := self._appender(index))}
         only_appends = len(appends) == len(self._unstable)
         varies = self._sizes_follow_iterations() or not only_appends
@@ -109,8 +109,7 @@ class _Loop:
             if varies and (unrolled := loop.to_its_limit(counts, self._may_stop_early())):
                 return unrolled, f"{why}; all run, and the last that should have is picked"
         if varies:
-            context.decide(self._b.node, "loop", "refused", _VARIES)
-            return None, ""
+            raise CannotLowerError(_VARIES)
         return self._rebuilt(appends)
 
     def _changes_shape(self, index: int) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from trtgraft.core.shapes import Shape
 from trtgraft.core.target import BRANCHES_OF_ONE_SHAPE, STALE_SHAPES_IN_BRANCHES
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.facts import Fact
 from trtgraft.graph.flow import SIZED_BY_DATA
 from trtgraft.graph.infer import Facts
@@ -66,15 +66,15 @@ def run_both_branches(context: Context) -> None:
         else:
             return None, ""
         if misfit := next((node for node in inside if _fits_only_some(node, estimates)), None):
-            reason = f"both branches must run, since {why}, and {misfit.op} {misfit.name!r} fits"
-            way_out = "only some of the shapes; fix the dimension that it tests, with --dim"
-            context.decide(b.node, "if", "refused", f"{reason} {way_out}")
-            return None, ""
+            raise CannotLowerError(
+                f"both branches must run, since {why}, and {misfit.op} {misfit.name!r} fits only "
+                "some of the shapes; fix the dimension that it tests, with --dim"
+            )
         results = zip(*(call_regardless(b, b.node.attrs[n]) for n in BRANCHES[::-1]), strict=True)
         index = b.reshape(b.input(0), [1]).to(np.int64)
         return [choose(b, index, pair) for pair in results], f"both branches run, since {why}"
 
-    context.apply("if", {"If"}, lower)
+    context.apply("if", {"If"}, lower, mishandled=True)
 
 
 def _is_sized_by_data(graph: Graph) -> bool:
