@@ -22,7 +22,8 @@ from models.demo import demo_model
 from trtgraft.core.target import RTX
 from trtgraft.engine.flavour import import_tensorrt
 
-RUNS = 500
+RUNS = 200
+ROUNDS = 41  # short and many, since the speed of a core drifts
 
 
 def stack(layer: str, shape: list[int], weights: list[int], depth: int) -> onnx.ModelProto:
@@ -125,7 +126,7 @@ def report(groups: list[list[Callable[[], None]]]) -> None:
     ]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for name, group in zip(CASES, groups, strict=True):
-        rounds = [[microseconds(loop) for loop in group] for _ in range(timing.ROUNDS)]
+        rounds = [[microseconds(loop) for loop in group] for _ in range(ROUNDS)]
         ours, holding, waiting, queueing = map(statistics.median, zip(*rounds, strict=True))
         figures = f"{waiting:.1f} | {ours / waiting:.2f} | {holding / waiting:.2f} | {queueing:.1f}"
         print(f"| {name} | {figures} |")

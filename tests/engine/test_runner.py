@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 import trtgraft
 from tests import noise_oracle
 from tests.support import parse, prove
+from trtgraft.engine.gpu import call
+from trtgraft.engine.memory import Memory
+from trtgraft.engine.stopwatch import captured
 
 pytestmark = pytest.mark.gpu
 
@@ -104,12 +108,13 @@ def test_repeated_runs_still_name_bad_feeds(tmp_path):
             engine.run(feeds)
 
 
-def test_repeated_runs_wait_for_the_producer_and_draw_afresh(tmp_path):
+@pytest.mark.parametrize("stream", ["Stream", "default_stream"])
+def test_repeated_runs_wait_for_the_producer_and_draw_afresh(stream, tmp_path):
     torch = pytest.importorskip("torch")
     text = "(float[64] x) => (float[64] y) { u = RandomUniformLike(x) y = Add(u, x) }"
     engine, x = load(text, tmp_path), torch.zeros(64, device="cuda")
     for step in range(4):
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(getattr(torch.cuda, stream)()):
             torch.cuda._sleep(10**7)
             y = engine.run({"x": x.fill_(step)})["y"]
         expected = noise_oracle.uniform((64,), engine.last_rng) + np.float32(step)
@@ -124,6 +129,22 @@ def test_a_cuda_graph_does_the_engines_work(tmp_path):
         stopwatch.memory.upload("z", later := x * 5)
         stopwatch.times(1)
     np.testing.assert_array_equal(executor.collect(on_gpu=False)["y"], x + later)
+
+
+def test_garbage_that_owns_gpu_memory_does_not_end_a_capture():
+    memory, sent = Memory(), np.arange(4, dtype=np.int32)
+    source, copy = memory.upload("source", sent), memory.reserve("copy", sent.nbytes)
+    cycles = [[Memory().allocate("garbage", 256)]]
+    cycles[0].append(cycles[0])
+
+    def work():
+        cycles.clear()
+        cycles.extend([] for _ in range(10**6))  # enough to start a full collection
+        call(driver.cuMemcpyDtoDAsync(copy, source, sent.nbytes, memory.handle))
+
+    with captured(memory, work) as launch:
+        launch()
+    np.testing.assert_array_equal(memory.download(copy, (4,), sent.dtype), sent)
 
 
 def test_an_outputs_memory_serves_again_only_once_nothing_reads_it(tmp_path):

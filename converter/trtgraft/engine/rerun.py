@@ -5,8 +5,9 @@ depend only on the tensors' form, so tensors of a form that has passed them need
 """
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from sys import getrefcount
 from typing import Any
 
 from trtgraft.core.arrays import Array
@@ -15,9 +16,7 @@ from trtgraft.core.shapes import Shape
 from trtgraft.engine.memory import ALIGNMENT, Memory, dense_strides, view_of, view_over
 from trtgraft.engine.stages import EngineStage
 
-
-def _form(view: Any) -> tuple[Any, ...]:
-    return view.shape, view.strides, view.dtype, view.device_id
+_form = attrgetter("shape", "strides", "dtype", "device_id")
 
 
 class _Outputs:
@@ -30,7 +29,7 @@ class _Outputs:
         self._owners: list[Any] = []
         for form in forms:
             self._add(memory, *form)
-        self._unshared = self._references()
+        self._unshared = list(map(getrefcount, self._owners))
 
     def _add(self, memory: Memory, name: str, key: str, shape: Shape, dtype: Any) -> None:
         buffer = memory.allocate(name, math.prod(shape) * dtype.itemsize)
@@ -38,12 +37,9 @@ class _Outputs:
         self.addresses[name] = int(buffer.handle)
         self._owners += [buffer, self.views[key]]
 
-    def _references(self) -> list[int]:
-        """Whatever is made from a view, a DLPack capsule too, refers to it or to its buffer."""
-        return list(map(sys.getrefcount, self._owners))
-
     def are_free(self) -> bool:
-        return self._references() == self._unshared
+        """Whatever is made from a view, a DLPack capsule too, refers to it or to its buffer."""
+        return list(map(getrefcount, self._owners)) == self._unshared
 
 
 class Rerun:
@@ -60,7 +56,7 @@ class Rerun:
         self._stage, self._memory = stage, memory
         self._inputs = [(name, key, _form(view)) for name, (key, view) in inputs.items()]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
-        self._addresses = dict.fromkeys(inputs, 0)
+        self._addresses: dict[str, int] = {}
         self._sets: list[_Outputs] = []  # the first is bound
 
     def bind(self, feeds: Mapping[str, Any]) -> list[Any] | None:
@@ -74,10 +70,11 @@ class Rerun:
                 view = view_of(feeds[key], memory.handle)
             except Exception:  # whatever it is, the general path takes it or names the fault
                 return None
-            address = view.ptr
-            if _form(view) != form or address % ALIGNMENT or not address:
+            if _form(view) != form:
                 return None
-            if address != addresses[name]:
+            if (address := view.ptr) != addresses.get(name):
+                if address % ALIGNMENT or not address:
+                    return None
                 self._stage.point(name, address)
                 addresses[name] = address
             views.append(view)
@@ -89,8 +86,9 @@ class Rerun:
         if noise is not None:
             memory.upload(RNG_INPUT, noise)  # to the address that is bound
         self._stage.launch(memory.handle)
+        results = outputs.views.copy()  # while the GPU works
         memory.wait()
-        return outputs.views.copy()
+        return results
 
     def _change_sets(self) -> _Outputs:
         """Two serve a caller that holds one run's outputs while it makes the next."""

@@ -68,6 +68,7 @@ class Engine:
         }
         changes = manifest.interface_changes if manifest else ()
         self._aliases |= {c.to: c.tensor for c in changes if c.kind == "renamed"}
+        self.takes_rng = RNG_INPUT in executor.inputs
         self.last_rng: tuple[int, int] | None = None
         self.inputs = manifest.inputs if manifest else self._specs(executor.inputs)
         self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
@@ -78,10 +79,6 @@ class Engine:
 
     def _alias(self, name: str) -> str:
         return self._aliases.get(name, name)
-
-    @property
-    def takes_rng(self) -> bool:
-        return RNG_INPUT in self._executor.inputs
 
     @property
     def profile(self) -> Profile:

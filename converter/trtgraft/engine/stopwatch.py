@@ -1,5 +1,6 @@
 """Time work on a stream, as it is or replayed from a CUDA graph."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,12 +51,13 @@ class Stopwatch:
 def captured(memory: Memory, work: Work) -> Iterator[Work]:
     """The work must have run once, since a first run allocates and compiles."""
     stream, mode = memory.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-    call(driver.cuStreamBeginCapture(stream, mode))
     try:
-        try:
-            work()
-        finally:
-            graph = call(driver.cuStreamEndCapture(stream))
+        with _no_collection():
+            call(driver.cuStreamBeginCapture(stream, mode))
+            try:
+                work()
+            finally:
+                graph = call(driver.cuStreamEndCapture(stream))
         executable = call(driver.cuGraphInstantiate(graph, 0))
     except Error as problem:
         raise CaptureError from problem
@@ -64,3 +66,15 @@ def captured(memory: Memory, work: Work) -> Iterator[Work]:
         yield lambda: call(driver.cuGraphLaunch(executable, stream))
     finally:
         call(driver.cuGraphExecDestroy(executable))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Garbage may own GPU memory, and freeing that ends a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
