@@ -53,7 +53,7 @@ def convert(job: Job, folder: Path, report: Report) -> None:
             del network
             final, choice, network = half.parse_in_half(pipeline, rewritten, trt)
         elif is_split:
-            network = strict.parse_split(pipeline, trt, final)
+            network = pipeline.parse_or_refuse(trt, final)
         manifest = build_once(pipeline, network, final, options, plan)
         manifest = replace(manifest, choice=choice, short_sums=is_split)
         del network

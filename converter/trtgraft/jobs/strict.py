@@ -4,13 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtgraft.cache import build_once
-from trtgraft.core.errors import ConversionError, Error, first_line
+from trtgraft.core.errors import Error, first_line
 from trtgraft.core.manifest import Manifest, read_for_replay
 from trtgraft.core.progress import announce
 from trtgraft.core.report import PASSED
-from trtgraft.engine.build import Network
 from trtgraft.engine.flavour import TensorRT
-from trtgraft.engine.staging import StagedNetwork
 from trtgraft.jobs import machine
 from trtgraft.jobs.half import variant_of
 from trtgraft.pipeline import Pipeline
@@ -32,7 +30,7 @@ def try_short_sums(
     other.report.checks = [check for check in report.checks if check.level != "engine"]
     other.report.hints = []
     try:
-        manifest = build_once(other, parse_split(other, trt, graph), graph, options, second)
+        manifest = build_once(other, other.parse_or_refuse(trt, graph), graph, options, second)
         other.check_engine(machine.load_engine(second, manifest, options), manifest)
     except Error as problem:
         report.warn(f"An engine with shorter sums could not be tried: {first_line(problem)}")
@@ -62,12 +60,3 @@ def as_replayed(pipeline: Pipeline, rewritten: Rewritten) -> Rewritten:
     if options.save_onnx:
         pipeline.save(graph, Path(options.save_onnx))
     return graph
-
-
-def parse_split(pipeline: Pipeline, trt: TensorRT, graph: Rewritten) -> Network | StagedNetwork:
-    network = pipeline.parse_again(trt, graph)
-    for blocker in network.blockers:
-        raise ConversionError(
-            f"TensorRT's parser refuses {blocker.node!r} with short sums: {blocker.why}"
-        )
-    return network

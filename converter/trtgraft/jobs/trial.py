@@ -12,7 +12,7 @@ from typing import Any
 
 from trtgraft.cache import build_once
 from trtgraft.core.arrays import Feeds
-from trtgraft.core.errors import BoundError, ConversionError
+from trtgraft.core.errors import BoundError
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.report import Latency
 from trtgraft.core.target import RTX
@@ -90,9 +90,7 @@ def _build_and_run(
     flavour = "rtx" if graph.target.flavour == RTX else "tensorrt"
     machine.start_for_building(flavour, report.precision or "tf32")
     trt = start_tensorrt(graph.target, options)
-    network = pipeline.parse_again(trt, graph)
-    for blocker in network.blockers:
-        raise ConversionError(f"TensorRT's parser refuses {blocker.node!r}: {blocker.why}")
+    network = pipeline.parse_or_refuse(trt, graph)
     manifest = build_once(pipeline, network, graph, options, plan)
     del network
     run = device and device.load(Built(pipeline, graph, plan, manifest))

@@ -106,6 +106,16 @@ class Pipeline(Subject):
         """Another form of the graph that `parse` was given, with the same nodes on the CPU."""
         return self._network(trt, variant, self.on_cpu)
 
+    def parse_or_refuse(self, trt: TensorRT, variant: Rewritten) -> Network | StagedNetwork:
+        """The same, for a form that has no other to fall back on."""
+        network = self.parse_again(trt, variant)
+        for blocker in network.blockers:
+            raise ConversionError(
+                f"TensorRT's parser refuses {blocker.node!r} in the form that this precision "
+                f"gives it: {blocker.why.partition(';')[0]}. Choose another --precision."
+            )
+        return network
+
     def _network(
         self, trt: TensorRT, rewritten: Rewritten, on_cpu: Collection[str]
     ) -> Network | StagedNetwork:
