@@ -1,6 +1,7 @@
 """Drive the real pipeline inside the test process, which is much quicker than a child each time."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -111,3 +112,11 @@ def cli(*arguments, **environment):
         text=True,
         env={**os.environ, **environment},
     )
+
+
+def capped(*arguments, limit=resource.RLIMIT_DATA, most=4 * 10**9):
+    def cap():
+        resource.setrlimit(limit, (most, most))
+
+    command = [sys.executable, "-m", "trtgraft", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)

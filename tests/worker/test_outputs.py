@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from tests.bad_models import BAD_MODELS, NEG, weighted
-from tests.support import cli, save
+from tests.support import capped, cli, save
 from trtgraft.core.errors import InputError
 from trtgraft.core.files import replacing
 
@@ -85,14 +85,6 @@ def test_a_models_data_is_never_overwritten(tmp_path):
     result = cli("convert", tmp_path / "m.onnx", "-o", tmp_path / "m.data")
     assert result.returncode == 2 and "would overwrite an input" in result.stderr
     assert (tmp_path / "m.data").read_bytes() == before
-
-
-def capped(*arguments, limit=resource.RLIMIT_DATA, most=4 * 10**9):
-    def cap():
-        resource.setrlimit(limit, (most, most))
-
-    command = [sys.executable, "-m", "trtgraft", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
 
 
 @pytest.mark.parametrize("case", ["checkpoint of 5 GB", "2^40 nodes"])
