@@ -14,6 +14,8 @@ from tests.bad_models import BAD_MODELS
 from tests.support import capped, save
 from trtgraft.core.manifest import manifest_path
 
+MOST_SECONDS = 5
+
 Attempt = tuple[str, list[str | Path]]  # a name, and the command's arguments
 
 
@@ -52,10 +54,10 @@ def main() -> None:
             result = capped(*arguments)
             seconds[case] = time.perf_counter() - started
             lines = [line for line in result.stderr.splitlines() if not line.endswith("...")]
-            if result.returncode not in (2, 3) or len(lines) != 1:
+            if result.returncode not in (2, 3) or len(lines) != 1 or seconds[case] > MOST_SECONDS:
                 unclear.append(f"{case}: exit status {result.returncode}\n{result.stderr}")
     slowest = max(seconds, key=seconds.__getitem__)
-    print(f"{len(seconds) - len(unclear)} of {len(seconds)} refused in one line")
+    print(f"{len(seconds) - len(unclear)} of {len(seconds)} refused in one line, in time")
     print(f"{min(seconds.values()):.1f} to {seconds[slowest]:.1f} s; the slowest: {slowest}")
     sys.exit("\n".join(unclear) or None)
 

@@ -9,6 +9,9 @@ from tests.bad_models import NEG
 from tests.support import cli, convert, parse, save
 from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import manifest_path, read_manifest
+from trtgraft.core.target import RTX
+from trtgraft.engine.flavour import import_tensorrt
+from trtgraft.engine.gpu import find_gpu
 
 pytestmark = pytest.mark.builds
 
@@ -57,6 +60,20 @@ def test_a_plan_that_was_cut_short(plan):
 def test_a_plan_that_only_tensorrt_finds_damaged(plan):
     plan.write_bytes(plan.read_bytes()[:4] + bytes(999))
     assert "damaged, or was built for another TensorRT or GPU" in refusal(plan)
+
+
+@pytest.mark.gpu
+def test_a_plan_for_another_gpu(plan):
+    trt = import_tensorrt(RTX)
+    builder = trt.api.Builder(trt.logger)
+    network, config = builder.create_network(0), builder.create_builder_config()
+    parser = trt.api.OnnxParser(network, trt.logger)
+    assert parser.parse(parse(NEG).SerializeToString())
+    other = "SM80" if find_gpu().capability[0] == 12 else "SM120"
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(getattr(trt.api.ComputeCapability, other), 0)
+    plan.write_bytes(builder.build_serialized_network(network, config))
+    assert "built for another TensorRT or GPU" in refusal(plan)
 
 
 @pytest.mark.parametrize("flavour", ["tensorrt-rtx", "tensorrt"])

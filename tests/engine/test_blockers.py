@@ -78,3 +78,12 @@ def test_a_node_that_onnx_runtime_lacks_too(tmp_path):
     text = f"{HEADER} (float[2] x) => (float[2] y) {{ y = my.ops.Warp(x) }}"
     with pytest.raises(trtgraft.Error, match="ONNX Runtime cannot run Warp 'Warp_y' either"):
         convert(text, tmp_path, "build", fallback="onnxruntime")
+
+
+def test_a_stage_whose_input_is_a_loops_condition(level, tmp_path):
+    text = """(float[4] x, bool go) => (float[4] y, float[4] z) <int64 count = {5}> {
+        y = Loop(count, go, x) <body = l (int64 i, bool on, float[4] s)
+            => (bool next, float[4] t) { next = Identity(on) t = Add(s, s) }>
+        whole = Cast<to = 7>(x) text = Cast<to = 8>(whole) z = Cast<to = 1>(text) }"""
+    proof = prove(text, tmp_path, level, fallback="onnxruntime")
+    assert [spec.name for spec in proof.manifest.inputs] == ["x", "go"]

@@ -103,3 +103,16 @@ def test_a_repaired_fp16_model_is_not_judged_as_bf16():
         gain = Cast<to = 10>(loud)  a = Mul(x, gain)  square = Mul(a, a)  y = Sqrt(square) }"""
     report = trtgraft.rewrite(parse(text), precision="bf16").report
     assert report.types.kept and report.precision == "fp16"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "auto"])
+def test_an_engine_with_no_half_node_is_judged_as_tf32(precision, tmp_path):
+    report = trtgraft.convert(save(MASKED, tmp_path), precision=precision, keep_fp32="*")
+    manifest = json.loads((tmp_path / "model.engine.json").read_text())
+    assert report.passed and report.precision == manifest["precision"] == "tf32"
+
+
+def test_flags_that_a_half_model_ignores_are_named(tmp_path):
+    model = save("(float16[4] x) => (float16[4] y) { y = Exp(x) }", tmp_path)
+    report = trtgraft.convert(model, precision="fp16", keep_fp32="Exp", validate=False)
+    assert any("--keep-fp32 and --half-io do nothing" in warning for warning in report.warnings)

@@ -10,15 +10,17 @@ from trtgraft.precision.ranges import Span, measure_ranges
 
 # 200 tensors of 8 MB. The line that it prints is how much the process grew, in kB.
 CHAIN = """
-import resource, sys, pathlib, numpy as np, onnx
+import sys, pathlib, numpy as np, onnx
 from trtgraft.precision.ranges import measure_ranges
 nodes = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(200))
 model = onnx.parser.parse_model(
     '<ir_version: 8, opset_import: ["" : 17]> m (float[n] t0) => (float[n] t200) {' + nodes + "}"
 )
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak():  # unlike getrusage, this does not start from the parent's
+    return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+before = peak()
 assert len(measure_ranges(model, pathlib.Path(sys.argv[1]), [{"t0": np.ones(2**21)}])) == 201
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+print(peak() - before)
 """
 
 

@@ -51,7 +51,7 @@ def in_the_models_terms(
         why = declined.get(blocker.node, blocker.why) if blocker.rule == "parser" else blocker.why
         if (node := nodes.get(name)) is not None:
             op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-            why = why if name == blocker.node else f"as {blocker.op}, {why}"
+            why = why if name == blocker.node or op == blocker.op else f"as {blocker.op}, {why}"
             source = source_line(node)
             blocker = replace(blocker, node=name, op=op, why=f"{why} ({source})" if source else why)
         named.setdefault(name, blocker)

@@ -65,10 +65,12 @@ class Network:
     def _inputs(self) -> list[Any]:
         return [self._network.get_input(index) for index in range(self._network.num_inputs)]
 
+    def _interface(self) -> list[Any]:
+        return [*self._inputs(), *map(self._network.get_output, range(self._network.num_outputs))]
+
     def renames(self) -> list[InterfaceChange]:
         """The parser renames an input that is also an output. It keeps the order."""
-        network, infos = self._network, [*self._graph.input, *self._graph.output]
-        tensors = [*self._inputs(), *map(network.get_output, range(network.num_outputs))]
+        infos, tensors = [*self._graph.input, *self._graph.output], self._interface()
         if len(tensors) != len(infos):
             raise ConversionError(
                 "TensorRT's parser changed the number of inputs or outputs. "
@@ -76,6 +78,13 @@ class Network:
             )
         pairs = zip((info.name for info in infos), tensors, strict=True)
         return [InterfaceChange(name, "renamed", t.name) for name, t in pairs if name != t.name]
+
+    def undo_renames(self) -> None:
+        """Where the old name is free, as it is for an input that a loop's body renamed."""
+        tensors = {tensor.name: tensor for tensor in self._interface()}
+        for change in self.renames():
+            if change.tensor not in tensors:
+                tensors[change.to].name = change.tensor
 
     def build(self, profile: Profile, precision: str, plan: Path) -> None:
         names = {change.tensor: change.to for change in self.renames()}

@@ -98,6 +98,7 @@ class StagedNetwork:
         for number, stage in enumerate(self._stages):
             if isinstance(stage, Piece):
                 network = self._networks.pop(number)
+                network.undo_renames()
                 for change in network.renames():
                     raise ConversionError(f"Between stages, {change}. Use `--lower native`.")
                 network.build(stage.profile, precision, plan)

@@ -112,11 +112,15 @@ def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | N
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:
-    """Where ONNX's own rule gives up on a dynamic size or, in onnx 1.23, on a scalar."""
+    """Where ONNX's own rule gives up on computed sizes or axes or, in onnx 1.23, on a scalar."""
     if node.op_type in _KEEP_RANK and inputs and inputs[0].shape:
         return len(inputs[0].shape)
     if node.op_type == "Reshape" and len(inputs) == 2 and inputs[1].static_shape:
         return inputs[1].static_shape[0]
+    if node.op_type in ("Squeeze", "Unsqueeze") and len(inputs) == 2:
+        shape, axes = inputs[0].shape, inputs[1].static_shape
+        if shape is not None and axes and axes[0]:
+            return len(shape) + (axes[0] if node.op_type == "Unsqueeze" else -axes[0])
     if node.op_type == "GatherND" and len(inputs) == 2 and (x := inputs[0].shape):
         return 0 if inputs[1].shape == (len(x),) else None
     return 4 if node.op_type == "STFT" and inputs else None

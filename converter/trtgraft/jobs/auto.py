@@ -108,7 +108,7 @@ class _Search:
         def passes(candidate: Candidate) -> bool:
             return self.attempt(candidate).passed(unseen=False)
 
-        first = Candidate("fp16", self._first) if self._first else None
+        first = Candidate("fp16", self._first) if self._graphs.has_half_nodes(self._first) else None
         for candidate in candidates(first, passes, self._ranked, self._moving):
             attempt = self.attempt(candidate)
             if candidate != STRICT and not attempt.passed(unseen=True):

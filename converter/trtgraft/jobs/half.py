@@ -32,7 +32,7 @@ def parse_in_half(
             pipeline.save(final, Path(pipeline.options.save_onnx))
         network = pipeline.parse_again(trt, final)
         if not network.blockers:
-            return final, choice, network
+            return final, choice if graphs.has_half_nodes(choice) else None, network
         refused = {b.node: "TensorRT's parser refuses its half form" for b in network.blockers}
         before = choice
         if choice and not choice.only_repairs:

@@ -87,11 +87,11 @@ class Pipeline(Subject):
             if not holders.keys() - self.on_cpu:
                 break
             self.on_cpu.update(holders)
-            moved += [
-                b for b in refused if b.node in {n for held in holders.values() for n in held}
-            ]
+            held = {name for names in holders.values() for name in names}
+            moved += [d for d in refused if d.node in held]
             network = self._network(trt, rewritten, self.on_cpu)
-            refused = network.blockers
+            ours = [d for d in refused if d.node not in held and d.rule != "parser"]
+            refused = ours + network.blockers
         terms = (self.model.proto, rewritten.origins, rewritten.declined)
         report.decisions += in_the_models_terms(refused, *terms)
         report.decisions += [

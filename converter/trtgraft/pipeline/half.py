@@ -65,6 +65,8 @@ class HalfGraphs:
             subject.report.warn(
                 f"The model {why} already, so it keeps its own types, but for nodes that overflow."
             )
+            if options.keep_fp32 or options.half_io:
+                subject.report.warn("--keep-fp32 and --half-io do nothing for such a model.")
             self._measure(cases)
             return choose_repairs(self.view)
         self._measure(cases)
@@ -93,8 +95,11 @@ class HalfGraphs:
                 "overflow. That takes shapes or --inputs, and a model that ONNX Runtime can run."
             )
 
+    def has_half_nodes(self, choice: Choice | None) -> bool:
+        return bool(choice and (choice.only_repairs or len(choice.kept) < len(self.view.nodes)))
+
     def cast(self, choice: Choice | None) -> Rewritten:
-        if choice is None:
+        if choice is None or not self.has_half_nodes(choice):
             return self._rewritten
         self._subject.is_cast = True
         if choice.only_repairs:
@@ -112,6 +117,6 @@ class HalfGraphs:
         report.types = Types(*count_types(final.model))
         if choice:
             report.types = replace(report.types, kept=choice.kept, masks=choice.masks)
-        elif report.precision in HALF_TYPES:
+        if report.precision in HALF_TYPES and not self.has_half_nodes(choice):
             report.precision = "tf32"  # nothing was cast, so nothing excuses a wider limit
         return final

@@ -1,7 +1,7 @@
 """What a rule may read, and where it records what it did."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from trtgraft.graph.infer import infer
 from trtgraft.graph.isolate import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, walk, with_nested
+from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, walk, with_nested
 from trtgraft.rewrites.streams import streams_of
 
 _MUCH_FASTER = 2.0
@@ -74,6 +74,8 @@ class Context:
         self._original_tensors = frozenset(surgery.facts)
         self._original_ops = {node.name: op_of(node) for node in walk(surgery.graph)}
         self.declined: dict[str, str] = {}
+        self.unchecked: dict[str, str] = {}  # by node name, why no rule can tell if it is safe
+        self._refusals: dict[str, Decision] = {}
         self._origins: dict[str, str] = {}
         self._parsed: dict[bytes, bool] = {}
 
@@ -89,7 +91,7 @@ class Context:
         With `mishandled`, a node that `lower` gives up on is refused, since the parser would take
         it and the engine be wrong."""
 
-        def replace(b: Builder) -> Replacement:
+        def offer(b: Builder) -> Replacement:
             try:
                 replacement, why = lower(b)
             except CannotLowerError as reason:
@@ -105,7 +107,7 @@ class Context:
                 self.decide(b.node, rule, action, why)
             return replacement
 
-        replace_nodes(self.surgery, replace, ops=ops)
+        replace_nodes(self.surgery, offer, ops=ops)
 
     @cached_property
     def shape_inputs(self) -> set[str]:
@@ -117,10 +119,32 @@ class Context:
     def is_original(self, tensor: str) -> bool:
         return tensor in self._original_tensors
 
-    def adopt(self, node: Node, new: Iterable[Node]) -> None:
+    def adopt(self, node: Node, new: Sequence[Node]) -> None:
         origin = self._origins.get(node.name, node.name)
         made = (each.name for each in with_nested(new))
         self._origins.update((name, origin) for name in made if name not in self._original_ops)
+        if new and has_subgraphs(node) and (self._refusals or self.unchecked):
+            self._pass_to_copies(node, new)
+
+    def _pass_to_copies(self, node: Node, new: Sequence[Node]) -> None:
+        """Copies have new names, so a verdict goes to each new node of the same operator."""
+        for old in with_nested([node]):
+            if old is node or not (old.name in self._refusals or old.name in self.unchecked):
+                continue
+            copies = [each for each in with_nested(new) if op_of(each) == op_of(old)]
+            refusal = self._refusals.pop(old.name, None) if copies else None
+            for copy in copies:
+                self._origins[copy.name] = self._origins.get(old.name, old.name)
+                if refusal:
+                    self._refusals[copy.name] = replace(refusal, node=copy.name)
+                elif old.name in self.unchecked:
+                    self.unchecked[copy.name] = self.unchecked[old.name]
+
+    def reconsider(self, node: Node, rules: Collection[str]) -> None:
+        """These rules are about to see the node again, and more may be known of it by now."""
+        self.unchecked.pop(node.name, None)
+        if node.name in self._refusals and self._refusals[node.name].rule in rules:
+            del self._refusals[node.name]
 
     def parser_takes(self, b: Builder) -> bool:
         if (model := isolated(self.surgery, b.node)) is None:
@@ -177,14 +201,28 @@ class Context:
     def decide(self, node: Node, rule: str, action: str, why: str) -> None:
         """What a rule made as a step of another operator goes unmentioned, unless it matters."""
         origin = self._origins.get(node.name, node.name)
-        if self._original_ops.get(origin) == op_of(node) or action == "refused" or rule == "bound":
-            self.decisions.append(Decision(node.name, op_of(node), rule, action, why))
+        decision = Decision(node.name, op_of(node), rule, action, why)
+        if action == "refused":
+            self._refusals.setdefault(node.name, decision)
+        elif self._original_ops.get(origin) == op_of(node) or rule == "bound":
+            self.decisions.append(decision)
+
+    def _warn_of_unchecked(self) -> None:
+        nodes = walk(self.surgery.graph)
+        left = [n for n in nodes if n.name in self.unchecked and n.name not in self._refusals]
+        if left:
+            first, more = left[0], f" and {len(left) - 1} more nodes" * (len(left) > 1)
+            self.warnings.append(
+                f"{first.op} {self._origins.get(first.name, first.name)!r}{more} could not be "
+                f"checked for a form that TensorRT gets wrong: {self.unchecked[first.name]}."
+            )
 
     def finish(self) -> Rewritten:
+        self._warn_of_unchecked()
         return Rewritten(
             self.surgery.export(),
             self.settings.target,
-            list(dict.fromkeys(self.decisions)),
+            list(dict.fromkeys([*self.decisions, *self._refusals.values()])),
             self.interface_changes,
             self.warnings,
             list(dict.fromkeys(self.hints)),

@@ -27,6 +27,7 @@ class Rule:
 
     It returns (None, "") for a node that it has nothing to offer, so that a later rule may try.
     It raises CannotLowerError to explain to the user, should no other rule succeed.
+    `mishandled` raises that where it cannot tell, and the user is warned if the node stays.
     """
 
     name: str
@@ -80,9 +81,10 @@ def _beyond_onnx(b: Builder) -> str | None:
 
 
 def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tuple[str, Outcome]:
+    context.reconsider(b.node, {rule.name for rule in rules})
     refusal = None
     for rule in rules:
-        mishandled = False
+        mishandled = None
         try:
             mishandled = rule.mishandled(b)
             if mishandled or not context.parser_takes(b):
@@ -92,6 +94,8 @@ def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tu
                     return rule.name, (replacement, why)
         except CannotLowerError as reason:
             context.declined.setdefault(b.node.name, str(reason))
+            if mishandled is None:
+                context.unchecked.setdefault(b.node.name, str(reason))
             refusal = refusal or ((rule.name, str(reason)) if mishandled else None)
         b.discard()
     if refusal:  # the parser would take it without a word

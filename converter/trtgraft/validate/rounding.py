@@ -12,8 +12,10 @@ from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.edit import edit
 from trtgraft.graph.evaluate import has_kernel
 from trtgraft.graph.flow import MOVERS
+from trtgraft.graph.protos import opset_of
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of
+from trtgraft.graph.upgrade import upgraded
 from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.upstream import MATRIX_OPS
@@ -27,6 +29,27 @@ _INEXACT_OPS = frozenset(
 )
 
 
+class _Variant:
+    """An edited model. Rewrites raise the opset just as its edit may have, so a fault in that
+    step would excuse itself: the step alone must leave the results as they are."""
+
+    def __init__(
+        self, edited: onnx.ModelProto, original: onnx.ModelProto, folder: Path, reference: Oracle
+    ) -> None:
+        self._oracle, self._reference = Oracle(edited, folder), reference
+        self._only_raised = None
+        if (opset := opset_of(edited)) != opset_of(original):
+            self._only_raised = Oracle(upgraded(original, folder, opset), folder)
+
+    def run(self, feeds: Feeds) -> Feeds:
+        if self._only_raised:
+            try:
+                np.testing.assert_equal(self._only_raised.run(feeds), self._reference.run(feeds))
+            except AssertionError:
+                raise OracleError("the model's results change with its opset") from None
+        return self._oracle.run(feeds)
+
+
 class RoundingProbe:
     def __init__(self, model: onnx.ModelProto, folder: Path, reference: Oracle) -> None:
         self._model = model
@@ -37,8 +60,8 @@ class RoundingProbe:
         """By method. A float64 run settles it, unless some node has no float64 kernel."""
         runs = {}
         with suppress(OracleError):
-            oracle, complete = self._float64
-            runs[FLOAT64] = oracle.run(feeds)
+            variant, complete = self._float64
+            runs[FLOAT64] = variant.run(feeds)
             if complete:
                 return runs
         with suppress(OracleError):
@@ -56,22 +79,25 @@ class RoundingProbe:
             return self._tf32.run(feeds)
         return None
 
-    @cached_property
-    def _tf32(self) -> Oracle:
-        return Oracle(edit(self._model, self._folder, _in_tf32), self._folder)
+    def _variant(self, edited: onnx.ModelProto) -> _Variant:
+        return _Variant(edited, self._model, self._folder, self._reference)
 
     @cached_property
-    def _coarse(self) -> Oracle:
-        return Oracle(edit(self._model, self._folder, _with_coarse_results), self._folder)
+    def _tf32(self) -> _Variant:
+        return self._variant(edit(self._model, self._folder, _in_tf32))
+
+    @cached_property
+    def _coarse(self) -> _Variant:
+        return self._variant(edit(self._model, self._folder, _with_coarse_results))
 
     @cached_property
     def _optimised(self) -> Oracle:
         return Oracle(self._model, self._folder, optimise=True)
 
     @cached_property
-    def _float64(self) -> tuple[Oracle, bool]:
+    def _float64(self) -> tuple[_Variant, bool]:
         model, complete = edit(self._model, self._folder, _in_float64)
-        return Oracle(model, self._folder), complete
+        return self._variant(model), complete
 
 
 def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:

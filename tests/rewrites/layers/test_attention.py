@@ -75,6 +75,11 @@ def test_two_that_share_their_inputs_build(level, tmp_path):
     assert prove(model_of(HALVES, nodes, 23), tmp_path, level).ops.count("Attention") == 1
 
 
+def test_queries_that_are_also_the_keys_build(level, tmp_path):
+    model = model_of("float16[n,2,4,64] x", "y = Attention(x, x, x)", 23)
+    assert "Attention" not in prove(model, tmp_path, level, dims={"n": "2:3:5"}).ops
+
+
 @pytest.mark.skipif(not onnx.defs.has("LinearAttention"), reason="this release of ONNX lacks it")
 @pytest.mark.parametrize(
     ("update", "gates"),

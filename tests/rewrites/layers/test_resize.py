@@ -3,7 +3,6 @@ import pytest
 
 from tests.rewrites.layers.forms import lowered, model_of
 from tests.support import prove
-from trtgraft import Error
 
 TRANSFORMATIONS = [
     "half_pixel",
@@ -103,7 +102,8 @@ def test_old_forms_with_fractional_sizes(op, opset, mode, tmp_path):
     assert "Resize" not in lowered(op, model, tmp_path, dims=DIMS).ops
 
 
-def test_opset_10_is_refused_where_its_rounding_is_undefined(tmp_path):
-    model = model_of("float[1,1,5,5] x", "y = Resize(x, scales)", 10, scales=[1, 1, 0.7, 0.7])
-    with pytest.raises(Error, match="export at opset 11"):
-        prove(model, tmp_path, "build")
+@pytest.mark.parametrize("scales", [(0.6, 0.6), (0.7, 0.7), (0.6, 2.0)])
+def test_opset_10_rounds_up_where_it_shrinks(scales, level, tmp_path):
+    model = model_of("float[1,1,5,5] x", "y = Resize(x, scales)", 10, scales=[1, 1, *scales])
+    y = prove(model, tmp_path, level).run({"x": np.arange(25.0).reshape(1, 1, 5, 5)})["y"]
+    assert y[0, 0, :, 0].tolist() == [0, 10, 20 if scales[0] == 0.6 else 15]

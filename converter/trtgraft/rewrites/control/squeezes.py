@@ -25,6 +25,9 @@ def name_squeeze_axes(context: Context) -> None:
         if b.node.name not in vague:
             return None, ""
         x, shapes = b.input(0), context.shapes_of(b.node.inputs[0])
+        if x.fact.shape is None:
+            context.unchecked[b.node.name] = "its input's rank is unknown; name the axes to squeeze"
+            return None, ""
         for axis in reversed(range(b.rank(x))):
             size = b.size(x, axis)
             seen = {shape[axis] == 1 for shape in shapes}
@@ -43,5 +46,5 @@ def name_squeeze_axes(context: Context) -> None:
         return x, "given its axes"
 
     context.estimate_all()
-    context.apply("squeeze-axes", {"Squeeze"}, lower)
+    context.apply("squeeze-axes", {"Squeeze"}, lower, mishandled=True)
     surgery.reinfer()

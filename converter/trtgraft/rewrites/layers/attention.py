@@ -129,8 +129,12 @@ def _head_size(b: Builder, index: int, count: str) -> int | None:
 
 
 def _shares_an_input(b: Builder) -> bool:
-    """TensorRT-RTX 1.7's builder crashes on two such layers that read one tensor."""
-    readers = (reader for tensor in b.node.inputs[:_MASK] for reader in tensor.outputs)
+    """TensorRT-RTX 1.7's builder crashes on two such layers that read one tensor, and on one
+    whose queries are also its keys or values."""
+    query, *others = b.node.inputs[:_MASK]
+    if any(other is query for other in others):
+        return True
+    readers = (reader for tensor in (query, *others) for reader in tensor.outputs)
     return any(reader.op == "Attention" and reader is not b.node for reader in readers)
 
 

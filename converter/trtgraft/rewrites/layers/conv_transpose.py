@@ -66,9 +66,9 @@ def _lower(b: Builder) -> Outcome:
 
 def _mishandled(b: Builder) -> bool:
     x, w, bias = b.input(0), b.input(1), b.optional(2)
-    if x.fact.shape is None or w.fact.static_shape is None:
-        return False
     rank, auto = b.rank(x) - 2, b.attribute("auto_pad", "NOTSET")
+    if w.fact.static_shape is None:
+        return False
     extras = _extras(b, rank)
     if _is_strided_and_dilated(b):
         return True

@@ -20,8 +20,9 @@ _LARGEST_DETERMINANT = 64
 
 
 def _vector_times_stack(b: Builder) -> bool:
-    left, right = (len(b.input(index).fact.shape or ()) for index in (0, 1))
-    return left == 1 and right > 2
+    left, right = b.input(0), b.input(1)
+    may_be_a_stack = right.fact.shape is None or len(right.fact.shape) > 2
+    return may_be_a_stack and b.rank(left) == 1 and b.rank(right) > 2
 
 
 def _matmul(b: Builder) -> Outcome:
@@ -44,8 +45,6 @@ def _ellipsis_lengths(b: Builder) -> list[int]:
 
 
 def _ellipses_differ(b: Builder) -> bool:
-    if any(x is None or x.fact.shape is None for x in b.inputs()):
-        return False
     pairs = zip(_terms(b)[0], _ellipsis_lengths(b), strict=False)
     return len({length for term, length in pairs if "." in term}) > 1
 

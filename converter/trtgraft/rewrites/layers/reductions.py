@@ -50,8 +50,8 @@ def _log_sum_exp(b: Builder) -> Outcome:
 
 
 def _may_overflow(b: Builder) -> bool:
-    shape = b.input(0).fact.shape
-    return shape is not None and 0 not in shape
+    x = b.input(0)
+    return b.rank(x) == 0 or 0 not in (x.fact.shape or ())
 
 
 def _of_a_scalar(b: Builder) -> Outcome:

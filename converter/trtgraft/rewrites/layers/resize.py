@@ -12,6 +12,7 @@ import numpy as np
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.opsets import OLDEST_OPSET, OpsetTooOldError
+from trtgraft.graph.upgrade import may_round_up
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.layers.axes import along, ceil_div, clamp, column, known_size, take, within
 from trtgraft.rewrites.layers.resize_axes import (
@@ -107,8 +108,7 @@ def _cubic_weights(b: Builder, d: Value) -> Value:
 
 def _mishandled(b: Builder) -> bool:
     x, mode = b.input(0), b.attribute("mode", "nearest")
-    if x.fact.shape is None or x.dtype is None:
-        return False
+    rank = b.rank(x)
     if b.surgery.opset < OLDEST_OPSET:
         return _old_form_is_mishandled(b)
     if mode != "nearest" and (transformation(b) == "tf_half_pixel_for_nn" or not is_float(x.dtype)):
@@ -117,12 +117,14 @@ def _mishandled(b: Builder) -> bool:
     factors = None if scales is None else scales.fact.value
     if factors is not None and not _sizes_imply_scales(b, factors.tolist()):
         return True
-    outer = b.rank(x) - _LAYER_AXES.get(mode, b.rank(x))
+    outer = rank - _LAYER_AXES.get(mode, rank)
     return outer > 0 and _changes_outer_axes(b, outer)
 
 
 def _old_form_is_mishandled(b: Builder) -> bool:
     scales = b.optional(1)
+    if b.node.op == "Resize" and may_round_up(b, b.input(1)):
+        return True
     known = b.attribute("scales") if scales is None else scales.fact.value
     return known is not None and not _sizes_imply_scales(b, list(known))
 
@@ -141,19 +143,8 @@ def _changes_outer_axes(b: Builder, outer: int) -> bool:
     return any(s.axis < outer and known_size(s.before) and s.known_scale for s in stretches(b))
 
 
-def _check_rounds_down(scales: list[float]) -> None:
-    if any(0 < scale < 1 and not (1 / scale).is_integer() for scale in scales):
-        raise CannotLowerError(
-            "opset 10 does not say how it rounds, and ONNX Runtime rounds up where TensorRT rounds "
-            "down; export at opset 11 or later"
-        )
-
-
 def _lower(b: Builder) -> Outcome:
     if b.surgery.opset < OLDEST_OPSET:  # where Upsample becomes Resize, which gains attributes
-        scales = b.input(1).fact.value if b.node.op == "Resize" else None
-        if scales is not None and b.attribute("mode", "nearest") == "nearest":
-            _check_rounds_down(scales.tolist())
         raise OpsetTooOldError(OLDEST_OPSET)
     return resize_by_gathers(b), "gathers and arithmetic, one axis at a time"
 
