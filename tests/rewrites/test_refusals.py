@@ -74,13 +74,14 @@ def test_a_rule_sees_past_axes_that_are_not_named(hiding, op, level, tmp_path):
 
 def test_a_refusal_follows_its_node_out_of_a_branch(level, tmp_path):
     text = """(float[n] x, bool go) => (float[n] y, float[n] z)
-        <int64 zero = {0}, int64 one = {1}, int64 count = {2000}, bool yes = {1}> {
+        <int64 zero = {0}, int64 one = {1}> {
+        limit = ReduceMax<keepdims = 0>(x)
         y = If(go) <else_branch = q () => (float[n] v) { v = Neg(x) },
             then_branch = p () => (float[n] u) {
-                [growing] u = Loop(count, yes, x) <body = l (int64 i, bool on, float[n] s)
+                [growing] u = Loop("", go, x) <body = l (int64 i, bool on, float[n] s)
                     => (bool next, float[n] t) {
-                    next = Identity(on) some = Range(zero, i, one) most = ReduceSum(some)
-                    step = Cast<to = 1>(most) t = Max(s, step) }> }>
+                    some = Range(zero, i, one) total = ReduceSum<keepdims = 0>(some)
+                    step = Cast<to = 1>(total) next = Less(step, limit) t = Max(s, step) }> }>
         whole = Cast<to = 7>(x) [spelling] text = Cast<to = 8>(whole) z = Cast<to = 1>(text) }"""
     proof = prove(text, tmp_path, level, dims=DIMS, fallback="onnxruntime")
     assert {"growing", "spelling"} <= {

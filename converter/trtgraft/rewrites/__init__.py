@@ -40,7 +40,7 @@ def lower_indexing(context: Context) -> None:
     ops = {op_of(node) for node in walk(context.surgery.graph)}
     if "TopK" in ops:
         context.estimate_all()
-    reshaped = any(d.rule in ("loop", "if", "squeeze-axes") for d in context.decisions)
+    reshaped = any(d.rule in ("loop", "if", squeezes.RULE) for d in context.decisions)
     if reshaped:
         context.surgery.reinfer()
     if reshaped or any(op in ops for rule in indexing.RULES for op in rule.ops):

@@ -74,8 +74,9 @@ class Context:
         self._original_tensors = frozenset(surgery.facts)
         self._original_ops = {node.name: op_of(node) for node in walk(surgery.graph)}
         self.declined: dict[str, str] = {}
-        self.unchecked: dict[str, str] = {}  # by node name, why no rule can tell if it is safe
+        # By node name: those that TensorRT would get wrong, and those of which no rule can tell.
         self._refusals: dict[str, Decision] = {}
+        self._doubts: dict[str, Decision] = {}
         self._origins: dict[str, str] = {}
         self._parsed: dict[bytes, bool] = {}
 
@@ -123,28 +124,30 @@ class Context:
         origin = self._origins.get(node.name, node.name)
         made = (each.name for each in with_nested(new))
         self._origins.update((name, origin) for name in made if name not in self._original_ops)
-        if new and has_subgraphs(node) and (self._refusals or self.unchecked):
-            self._pass_to_copies(node, new)
+        for verdicts in (self._refusals, self._doubts):
+            if verdicts and new and has_subgraphs(node):
+                self._pass_to_copies(verdicts, node, new)
 
-    def _pass_to_copies(self, node: Node, new: Sequence[Node]) -> None:
+    def _pass_to_copies(
+        self, verdicts: dict[str, Decision], node: Node, new: Sequence[Node]
+    ) -> None:
         """Copies have new names, so a verdict goes to each new node of the same operator."""
-        for old in with_nested([node]):
-            if old is node or not (old.name in self._refusals or old.name in self.unchecked):
-                continue
-            copies = [each for each in with_nested(new) if op_of(each) == op_of(old)]
-            refusal = self._refusals.pop(old.name, None) if copies else None
-            for copy in copies:
-                self._origins[copy.name] = self._origins.get(old.name, old.name)
-                if refusal:
-                    self._refusals[copy.name] = replace(refusal, node=copy.name)
-                elif old.name in self.unchecked:
-                    self.unchecked[copy.name] = self.unchecked[old.name]
+        judged = [old for old in with_nested([node]) if old is not node and old.name in verdicts]
+        for old in judged:
+            if copies := [each.name for each in with_nested(new) if op_of(each) == op_of(old)]:
+                verdict, origin = verdicts.pop(old.name), self._origins.get(old.name, old.name)
+                verdicts.update((name, replace(verdict, node=name)) for name in copies)
+                self._origins.update((name, origin) for name in copies if name != origin)
+
+    def doubt(self, node: Node, rule: str, why: str) -> None:
+        """The rule cannot tell whether TensorRT gets the node right."""
+        self._doubts.setdefault(node.name, Decision(node.name, op_of(node), rule, "kept", why))
 
     def reconsider(self, node: Node, rules: Collection[str]) -> None:
         """These rules are about to see the node again, and more may be known of it by now."""
-        self.unchecked.pop(node.name, None)
-        if node.name in self._refusals and self._refusals[node.name].rule in rules:
-            del self._refusals[node.name]
+        for verdicts in (self._refusals, self._doubts):
+            if node.name in verdicts and verdicts[node.name].rule in rules:
+                del verdicts[node.name]
 
     def parser_takes(self, b: Builder) -> bool:
         if (model := isolated(self.surgery, b.node)) is None:
@@ -207,18 +210,18 @@ class Context:
         elif self._original_ops.get(origin) == op_of(node) or rule == "bound":
             self.decisions.append(decision)
 
-    def _warn_of_unchecked(self) -> None:
+    def _warn_of_doubts(self) -> None:
         nodes = walk(self.surgery.graph)
-        left = [n for n in nodes if n.name in self.unchecked and n.name not in self._refusals]
+        left = [n for n in nodes if n.name in self._doubts and n.name not in self._refusals]
         if left:
             first, more = left[0], f" and {len(left) - 1} more nodes" * (len(left) > 1)
             self.warnings.append(
                 f"{first.op} {self._origins.get(first.name, first.name)!r}{more} could not be "
-                f"checked for a form that TensorRT gets wrong: {self.unchecked[first.name]}."
+                f"checked for a form that TensorRT gets wrong: {self._doubts[first.name].why}."
             )
 
     def finish(self) -> Rewritten:
-        self._warn_of_unchecked()
+        self._warn_of_doubts()
         return Rewritten(
             self.surgery.export(),
             self.settings.target,

@@ -95,7 +95,7 @@ def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tu
         except CannotLowerError as reason:
             context.declined.setdefault(b.node.name, str(reason))
             if mishandled is None:
-                context.unchecked.setdefault(b.node.name, str(reason))
+                context.doubt(b.node, rule.name, str(reason))
             refusal = refusal or ((rule.name, str(reason)) if mishandled else None)
         b.discard()
     if refusal:  # the parser would take it without a word

@@ -8,6 +8,8 @@ from trtgraft.graph.surgery import op_of, operand, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.control.speculation import guarded
 
+RULE = "squeeze-axes"
+
 
 def name_squeeze_axes(context: Context) -> None:
     """Gives a Squeeze of a dynamic tensor its axes, and guards the others against a size of 1."""
@@ -26,7 +28,7 @@ def name_squeeze_axes(context: Context) -> None:
             return None, ""
         x, shapes = b.input(0), context.shapes_of(b.node.inputs[0])
         if x.fact.shape is None:
-            context.unchecked[b.node.name] = "its input's rank is unknown; name the axes to squeeze"
+            context.doubt(b.node, RULE, "its input's rank is unknown; name the axes to squeeze")
             return None, ""
         for axis in reversed(range(b.rank(x))):
             size = b.size(x, axis)
@@ -46,5 +48,5 @@ def name_squeeze_axes(context: Context) -> None:
         return x, "given its axes"
 
     context.estimate_all()
-    context.apply("squeeze-axes", {"Squeeze"}, lower, mishandled=True)
+    context.apply(RULE, {"Squeeze"}, lower, mishandled=True)
     surgery.reinfer()
