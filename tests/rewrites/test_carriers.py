@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.numeric.models import model_of
-from tests.support import SOME_RTX, convert, open_pipeline, prove
+from tests.support import SOME_RTX, convert, open_pipeline, parse, prove
 from trtgraft.core.errors import ConversionError
 from trtgraft.graph.protos import onnx_type
 
@@ -75,6 +75,18 @@ def test_four_bit_integers_wrap(level, tmp_path):
     body = "f = Cast<to = 1>(x) u = Cast<to = 21>(n) s = Cast<to = 22>(n)"
     model = model_of(body, inputs, {"f": "float32", "u": "uint4", "s": "int4"}, opset=21)
     prove(model, tmp_path, level, inputs=inputs)
+
+
+@pytest.mark.parametrize(
+    ("to", "least", "span"), [(21, 0, 16), (22, -8, 16), (25, 0, 4), (26, -2, 4)]
+)
+def test_a_float_wraps_into_a_short_integer_as_in_onnx_runtime(to, least, span, level, tmp_path):
+    x = np.arange(-20, 20, dtype=np.float32)
+    text = (
+        f"(float[40] x) => (float[40] y) {{ short = Cast<to = {to}>(x) y = Cast<to = 1>(short) }}"
+    )
+    y = prove(parse(text, 25), tmp_path, level, inputs={"x": x}).run({"x": x})["y"]
+    np.testing.assert_array_equal(y, (x - least) % span + least)
 
 
 def test_uint64_rounds_to_float_once(tmp_path):

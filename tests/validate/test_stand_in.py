@@ -28,10 +28,10 @@ def test_a_ceil_mode_window_starts_where_the_pads_say():
     assert y.dtype == ml_dtypes.bfloat16 and y.ravel().tolist() == [3, 5]
 
 
-def test_a_cast_to_four_bits_truncates_and_gives_zero_beyond_the_range(tmp_path):
+def test_a_cast_to_four_bits_truncates_and_wraps(tmp_path):
     model = parse("(float[6] x) => (int4[6] y) { y = Cast<to = 22>(x) }", 21)
     feeds = {"x": np.float32([-9, -8.5, -1.5, 7.5, 8, 100])}
-    assert prove(model, tmp_path, inputs=feeds).run(feeds)["y"].tolist() == [0, -8, -1, 7, 0, 0]
+    assert prove(model, tmp_path, inputs=feeds).run(feeds)["y"].tolist() == [7, -8, -1, 7, -8, 4]
 
 
 def test_a_window_follows_its_opset_or_has_no_reference():

@@ -28,7 +28,7 @@ from trtgraft.rewrites.numeric.groups import carried_tensors, tensors_of
 from trtgraft.rewrites.numeric.quantised.codes import IN_FLOAT
 from trtgraft.rewrites.numeric.quantised.linear import PAIR, feeds_convolution, in_float
 from trtgraft.rewrites.numeric.short_floats import rounded
-from trtgraft.rewrites.numeric.types import CARRIERS, SHORT_FLOATS, iinfo, is_exact_cast, limits
+from trtgraft.rewrites.numeric.types import CARRIERS, SHORT_FLOATS, is_exact_cast, limits
 from trtgraft.rewrites.numeric.weights import new_weights
 
 _WRAPPING_OPS = {
@@ -231,8 +231,6 @@ def _cast(b: Builder, source: Any, result: Any) -> Value:
     if x.dtype is not None and is_float(x.dtype):
         x = x.to(np.float32)
         x = b.Where(x < 2.0**63, x, x - 2.0**64) if result == np.uint64 else x
-        if iinfo(result).bits < 8:  # undefined beyond the range; ONNX's tests expect 0
-            x = b.Where((x > limits(result)[0] - 1) & (x < limits(result)[1] + 1), x, 0)
         x = x.to(CARRIERS[result])
     return _wrap(x if x.dtype == np.int32 else x.to(np.int64), result)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
@@ -69,10 +68,9 @@ class CastLike(OpRun):
 
 def _cast(x: Array, dtype: Any, saturate: bool = True, round_mode: str = "up") -> Any:
     """A float beyond a short integer's range is undefined, and releases of ml_dtypes differ on
-    it. ONNX's tests expect 0."""
+    it. ONNX Runtime wraps it."""
     if is_float(x.dtype) and dtype.name in _SHORT_INTEGERS:
-        whole, info = np.trunc(x.astype(np.float64)), ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        x = np.where((whole >= info.min) & (whole <= info.max), whole, 0)
+        x = x.astype(np.float64).astype(np.int64)
     return cast_to(x, onnx_type(dtype), saturate, round_mode)  # type: ignore[arg-type]
 
 
