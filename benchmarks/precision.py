@@ -26,11 +26,13 @@ DIMS = {
     "roberta": {"batch": "1:4:4", "sequence": "4:128:256"},
     "hifigan": {"batch": "1", "frames": "8:200:200"},
 }
+# These engines wait on the host, whose speed differs by several per cent between loads and moments.
+LOADS, ROUNDS = 3, 30
 BUILDING = threading.Lock()  # this process has one TensorRT logger
 COLUMNS = (
     *("Model", "Passed", "Worst error", "Least cosine", "FP16, ms", "Blanket, ms", "TF32, ms"),
     *("FP16 / blanket", "TF32 / FP16", "Plan size / TF32's", "Blanket's cosine"),
-    "FP16 / blanket, as CUDA graphs",
+    *("FP16 / blanket, as CUDA graphs", "Blanket / itself"),
 )
 
 
@@ -67,8 +69,7 @@ def cosine(outputs: dict[str, Any], others: dict[str, Any]) -> float:
 
 
 def load(model: Path, report: trtgraft.Report, plans: list[Path]) -> tuple[list[Any], Feeds]:
-    """Two loads of one plan can differ by several per cent, so the rivals are loaded twice."""
-    engines, feeds = timing.in_parallel(timing.start, plans + plans[:2]), opt_inputs(model, report)
+    engines, feeds = timing.in_parallel(timing.start, plans * LOADS), opt_inputs(model, report)
     timing.in_parallel(lambda engine: timing.warm_up(engine, feeds), engines)
     return engines, feeds
 
@@ -77,8 +78,8 @@ def row(
     model: Path, report: trtgraft.Report, plans: list[Path], engines: list[Any], feeds: Feeds
 ) -> list[str]:
     blanket_cosine = cosine(engines[1].run(feeds), engines[2].run(feeds))
-    times = timing.race(engines, feeds)
-    ours, blanket, tf32 = min(times[0::3]), min(times[1::3]), times[2]
+    times = timing.race(engines, feeds, ROUNDS)
+    ours, blanket, tf32 = (min(times[rival::3]) for rival in range(3))
     as_graphs = timing.race_as_graphs(engines)
     results = [o for check in report.checks if check.level == "engine" for o in check.outputs]
     error = report.types.error if report.types else None
@@ -89,6 +90,7 @@ def row(
         f"{plans[0].stat().st_size / plans[2].stat().st_size:.3f}",
         f"{blanket_cosine:.6f}",
         f"{min(as_graphs[0::3]) / min(as_graphs[1::3]):.3f}",
+        f"{max(times[1::3]) / blanket:.3f}",
     ]
 
 

@@ -61,12 +61,14 @@ def warm_up(executor: Executor, feeds: Mapping[str, Any]) -> None:
     executor.time(2)
 
 
-def race(executors: Sequence[Executor], feeds: Mapping[str, Any]) -> list[float]:
+def race(
+    executors: Sequence[Executor], feeds: Mapping[str, Any], rounds: int = ROUNDS
+) -> list[float]:
     """Each one's median milliseconds, from rounds that alternate so that drift hits all alike."""
     times: list[list[float]] = [[] for _ in executors]
     for executor in executors:
         warm_up(executor, feeds)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for executor, record in zip(executors, times, strict=True):
             slow = record and record[0] > 20
             record += executor.time(1 if slow else RUNS_PER_ROUND)

@@ -11,7 +11,6 @@ from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import manifest_path, read_manifest
 from trtgraft.core.target import RTX
 from trtgraft.engine.flavour import import_tensorrt
-from trtgraft.engine.gpu import find_gpu
 
 pytestmark = pytest.mark.builds
 
@@ -63,17 +62,21 @@ def test_a_plan_that_only_tensorrt_finds_damaged(plan):
 
 
 @pytest.mark.gpu
-def test_a_plan_for_another_gpu(plan):
+@pytest.mark.parametrize("other", ["SM75", "SM80", "SM120"])
+def test_a_plan_for_another_gpu_is_refused_or_right(other, plan):
+    """TensorRT-RTX compiles as it loads, so it takes some such plans."""
     trt = import_tensorrt(RTX)
     builder = trt.api.Builder(trt.logger)
     network, config = builder.create_network(0), builder.create_builder_config()
     parser = trt.api.OnnxParser(network, trt.logger)
     assert parser.parse(parse(NEG).SerializeToString())
-    other = "SM80" if find_gpu().capability[0] == 12 else "SM120"
     config.num_compute_capabilities = 1
     config.set_compute_capability(getattr(trt.api.ComputeCapability, other), 0)
     plan.write_bytes(builder.build_serialized_network(network, config))
-    assert "built for another TensorRT or GPU" in refusal(plan)
+    if trt.api.Runtime(trt.logger).deserialize_cuda_engine(plan.read_bytes()) is None:
+        assert "built for another TensorRT or GPU" in refusal(plan)
+    else:
+        assert cli("validate", save(NEG, plan.parent), plan, "--require", "engine").returncode == 0
 
 
 @pytest.mark.parametrize("flavour", ["tensorrt-rtx", "tensorrt"])
