@@ -1,6 +1,7 @@
 """Other equally valid runs of the reference, which show how much of its result is rounding."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -29,25 +30,22 @@ _INEXACT_OPS = frozenset(
 )
 
 
+@dataclass(frozen=True)
 class _Variant:
     """An edited model. Rewrites raise the opset just as its edit may have, so a fault in that
     step would excuse itself: the step alone must leave the results as they are."""
 
-    def __init__(
-        self, edited: onnx.ModelProto, original: onnx.ModelProto, folder: Path, reference: Oracle
-    ) -> None:
-        self._oracle, self._reference = Oracle(edited, folder), reference
-        self._only_raised = None
-        if (opset := opset_of(edited)) != opset_of(original):
-            self._only_raised = Oracle(upgraded(original, folder, opset), folder)
+    edited: Oracle
+    only_raised: Oracle | None
+    reference: Oracle
 
     def run(self, feeds: Feeds) -> Feeds:
-        if self._only_raised:
+        if self.only_raised:
             try:
-                np.testing.assert_equal(self._only_raised.run(feeds), self._reference.run(feeds))
+                np.testing.assert_equal(self.only_raised.run(feeds), self.reference.run(feeds))
             except AssertionError:
                 raise OracleError("the model's results change with its opset") from None
-        return self._oracle.run(feeds)
+        return self.edited.run(feeds)
 
 
 class RoundingProbe:
@@ -55,6 +53,7 @@ class RoundingProbe:
         self._model = model
         self._folder = folder
         self._reference = reference
+        self._raised: dict[int, Oracle] = {}  # by opset
 
     def other_runs(self, feeds: Feeds) -> dict[str, Feeds]:
         """By method. A float64 run settles it, unless some node has no float64 kernel."""
@@ -80,7 +79,10 @@ class RoundingProbe:
         return None
 
     def _variant(self, edited: onnx.ModelProto) -> _Variant:
-        return _Variant(edited, self._model, self._folder, self._reference)
+        oracle, opset = Oracle(edited, self._folder), opset_of(edited)
+        if opset != opset_of(self._model) and opset not in self._raised:
+            self._raised[opset] = Oracle(upgraded(self._model, self._folder, opset), self._folder)
+        return _Variant(oracle, self._raised.get(opset), self._reference)
 
     @cached_property
     def _tf32(self) -> _Variant:
