@@ -32,7 +32,7 @@ gpu-test:
 
 oldest-test: .venv/oldest
 	PYTHONPATH=$(CURDIR)/.venv/oldest $(MAKE) test \
-		PYTEST_FLAGS="tests/graph tests/rewrites tests/precision tests/validate tests/test_cases.py"
+		PYTEST_FLAGS="tests/graph tests/rewrites tests/validate tests/test_cases.py"
 
 lint: .venv/runtime-$(RTX) .venv/tools
 	$(BIN)/ruff check .

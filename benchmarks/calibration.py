@@ -14,7 +14,7 @@ import onnx
 from benchmarks.real_models import DIMS
 from trtgraft.core.options import Options
 from trtgraft.core.profile import resolve_profile
-from trtgraft.graph.load import load_model
+from trtgraft.graph.io.load import load_model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.compare import distance, signal_of
 from trtgraft.validate.generate import generate_inputs

@@ -20,7 +20,7 @@ import trtgraft
 from benchmarks import timing
 from models.demo import demo_model
 from trtgraft.core.target import RTX
-from trtgraft.engine.flavour import import_tensorrt
+from trtgraft.trt.flavour import import_tensorrt
 
 RUNS = 200
 ROUNDS = 41  # short and many, since the speed of a core drifts

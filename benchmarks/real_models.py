@@ -9,7 +9,7 @@ from typing import Any
 
 import trtgraft
 from benchmarks import timing
-from trtgraft.graph.load import load_model
+from trtgraft.graph.io.load import load_model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.generate import generate_inputs
 

@@ -20,8 +20,8 @@ import onnx
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.target import RTX
-from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.pipeline import Pipeline
+from trtgraft.trt.flavour import import_tensorrt
 
 WIDTH, LAYERS = 5000, 24  # 2.4 GB of FP32
 HEADER = '<ir_version: 8, opset_import: ["" : 17]> model'

@@ -16,11 +16,11 @@ import trtgraft
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import RTX
 from trtgraft.engine.build import Network
-from trtgraft.engine.executor import Executor
-from trtgraft.engine.flavour import import_tensorrt
-from trtgraft.engine.gpu import call, require_gpu
-from trtgraft.engine.memory import Memory
-from trtgraft.engine.stopwatch import Stopwatch
+from trtgraft.runtime.executor import Executor
+from trtgraft.runtime.memory import Memory
+from trtgraft.runtime.stopwatch import Stopwatch
+from trtgraft.trt.flavour import import_tensorrt
+from trtgraft.trt.gpu import call, require_gpu
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

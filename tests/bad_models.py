@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tests.support import parse, save
-from trtgraft.graph.soundness import DEEPEST_CALLS, DEEPEST_NESTING
+from trtgraft.graph.io.soundness import DEEPEST_CALLS, DEEPEST_NESTING
 
 WEIGHT = np.arange(6000, dtype=np.float32)
 NEG = "(float[2] x) => (float[2] y) { y = Neg(x) }"

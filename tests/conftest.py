@@ -3,8 +3,8 @@ import signal
 import pytest
 
 from trtgraft.core.target import RTX
-from trtgraft.engine.flavour import import_tensorrt
-from trtgraft.engine.gpu import find_gpu
+from trtgraft.trt.flavour import import_tensorrt
+from trtgraft.trt.gpu import find_gpu
 
 
 def pytest_configure():

@@ -13,11 +13,11 @@ import onnx
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.target import RTX, Target
-from trtgraft.engine.flavour import import_tensorrt
 from trtgraft.graph.protos import all_nodes
 from trtgraft.pipeline import Pipeline
+from trtgraft.trt.flavour import import_tensorrt
 from trtgraft.validate.oracle import Oracle
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.upstream import MAY_USE_TF32
 
 SOME_RTX = Target(RTX, "1.6.1")
@@ -86,7 +86,7 @@ def convert(model, folder, level="graph", target=None, **options):
         manifest = pipeline.build(network, rewritten, proof.plan)
         proof.manifest = manifest = replace(manifest, target=trt.target)
     if level == "engine":
-        from trtgraft.engine.runner import Engine
+        from trtgraft.runtime.loaded_engine import Engine
 
         proof.engine = Engine(proof.plan, manifest)
         # The engine was built for TF32, which only matrix products use.

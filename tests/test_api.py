@@ -10,8 +10,8 @@ import trtgraft
 from models.demo import demo_model
 from tests.support import cli, parse
 from trtgraft.core.target import RTX, Target
-from trtgraft.engine.flavour import advice_for
-from trtgraft.engine.gpu import Gpu
+from trtgraft.trt.flavour import advice_for
+from trtgraft.trt.gpu import Gpu
 
 MATMUL = "(float[256,256] a, float[256,256] b) => (float[256,256] y) { y = MatMul(a, b) }"
 

@@ -12,7 +12,7 @@ from tests.support import parse
 from trtgraft.core.errors import Error, InputError
 from trtgraft.core.options import Keywords
 from trtgraft.core.shapes import format_shape, parse_dims, parse_shapes
-from trtgraft.graph.load import load_model
+from trtgraft.graph.io.load import load_model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.suite.file import read_suite
 

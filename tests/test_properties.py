@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support import SOME_RTX, open_pipeline, parse
 from trtgraft.core.target import RTX
-from trtgraft.engine.flavour import import_tensorrt
-from trtgraft.graph.evaluate import session_options
+from trtgraft.graph.ort import session_options
+from trtgraft.trt.flavour import import_tensorrt
 
 CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64 three = {3}, int64 last = {-1},
     int64[1] rows = {0}, int64[1] columns = {1}, int64[1] four = {4}, int64[1] two = {2},

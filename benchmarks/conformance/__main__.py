@@ -16,8 +16,8 @@ import onnx
 from benchmarks.conformance import results, suite
 from benchmarks.conformance.attempt import LEVELS, attempt
 from benchmarks.conformance.pool import run_all
-from trtgraft.engine.gpu import find_gpu
-from trtgraft.jobs.machine import start_for_building
+from trtgraft.commands.machine import start_for_building
+from trtgraft.trt.gpu import find_gpu
 
 TABLE_MARK = "<!-- The rest is generated. -->\n"
 

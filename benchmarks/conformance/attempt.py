@@ -8,14 +8,14 @@ import onnx
 
 from benchmarks.conformance.judge import fault_in, is_random
 from benchmarks.conformance.suite import Test
+from trtgraft.commands import machine
 from trtgraft.core.errors import Error
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
-from trtgraft.jobs import machine
 from trtgraft.pipeline import Pipeline
 from trtgraft.validate.oracle import Oracle, OracleError
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
 
 # What a test that gets through is called. `graph` runs the rewritten graph on the CPU.
 LEVELS = {"parse": "parsed", "graph": "right", "build": "built", "engine": "right"}

@@ -16,7 +16,7 @@ from trtgraft.worker.perform import perform, work_folder
 if TYPE_CHECKING:
     import onnx
 
-    from trtgraft.engine.runner import Engine
+    from trtgraft.runtime.loaded_engine import Engine
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def load(
     plan = Path(path_of(engine, "engine"))
     manifest = read_manifest(plan)
     options = Options.parse({"tensorrt": tensorrt, "plugins": plugins})
-    from trtgraft.engine.runner import Engine
+    from trtgraft.runtime.loaded_engine import Engine
 
     return Engine(plan, manifest, options.tensorrt, options.plugins)
 

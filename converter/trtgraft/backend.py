@@ -13,11 +13,11 @@ from trtgraft import api
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.options import Options
-from trtgraft.engine.gpu import find_gpu, require_gpu
 from trtgraft.graph.protos import onnx_type
+from trtgraft.trt.gpu import find_gpu, require_gpu
 
 if TYPE_CHECKING:
-    from trtgraft.engine.runner import Engine
+    from trtgraft.runtime.loaded_engine import Engine
 
 __all__ = ["TrtgraftBackend", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -10,7 +10,7 @@ from tests.support import cli, convert, parse, save
 from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import manifest_path, read_manifest
 from trtgraft.core.target import RTX
-from trtgraft.engine.flavour import import_tensorrt
+from trtgraft.trt.flavour import import_tensorrt
 
 pytestmark = pytest.mark.builds
 

@@ -5,9 +5,9 @@ import pytest
 
 from models.demo import demo_model
 from tests.support import cli, save
+from trtgraft.commands.bench import time_onnx_runtime
 from trtgraft.core.report import Report
-from trtgraft.graph.load import load_model
-from trtgraft.jobs.bench import time_onnx_runtime
+from trtgraft.graph.io.load import load_model
 from trtgraft.report.terminal import print_report
 
 DIMS = ("--dim", "batch=1:2:3", "--dim", "frames=1:16:64")

@@ -6,14 +6,14 @@ import pytest
 
 from benchmarks.diagnose import deep_model, with_fault
 from tests.support import open_pipeline, parse
+from trtgraft.commands.diagnosis_text import tell_location
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
-from trtgraft.diagnose.account import tell_location
 from trtgraft.diagnose.evidence import Examiner
 from trtgraft.diagnose.locate import locate
 from trtgraft.validate.oracle import Oracle
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.validator import Validator
 
 AMPLIFIER = """(float[64] x) => (float[64] y) <float big = {1e4}, float gain = {1}> {

@@ -18,7 +18,7 @@ import typer
 from tests.docs import stand_ins
 from tests.docs.pages import PAGES, ROOT, Example, examples_in, examples_of, name_of
 from trtgraft.cli import app
-from trtgraft.engine.gpu import find_gpu
+from trtgraft.trt.gpu import find_gpu
 
 # By how the command starts: why it is not run here, and what covers it.
 NOT_RUN = {

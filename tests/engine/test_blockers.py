@@ -6,8 +6,8 @@ import pytest
 
 import trtgraft
 from tests.support import convert, parse, prove
-from trtgraft.engine.archive import CpuModel, read_archive
 from trtgraft.engine.blockers import source_line
+from trtgraft.trt.archive import CpuModel, read_archive
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3, "my.ops" : 1]> model'
 SCALED = f"""{HEADER} (float[n,3] x) => (float[n,3] y, float[n,3] z) {{

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import SOME_RTX, open_pipeline, parse
 from trtgraft.core.errors import ConversionError
-from trtgraft.graph.evaluate import evaluate
+from trtgraft.graph.ort import evaluate
 
 
 def stop_at_blockers(model, folder):

@@ -3,9 +3,9 @@ import shlex
 import pytest
 
 from trtgraft.core.errors import InputError
-from trtgraft.core.limits import Limits
 from trtgraft.core.options import Options
-from trtgraft.report.advice import flags_of
+from trtgraft.core.output_limits import Limits
+from trtgraft.report.diagnose_hint import flags_of
 from trtgraft.suite.file import read_suite
 
 SUITE = """

@@ -14,6 +14,7 @@ import pytest
 from google.protobuf import text_format
 
 from tests.support import cli, prove, save
+from trtgraft.commands.export_triton import export_triton
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.files import sha256_of
 from trtgraft.core.interface import InterfaceChange, TensorSpec
@@ -23,7 +24,6 @@ from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import RTX, STANDARD, Target
-from trtgraft.jobs.export_triton import export_triton
 from trtgraft.validate.oracle import Oracle
 
 ODD = 'x:0,"größe"\\\n} input { name: "evil'

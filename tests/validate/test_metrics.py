@@ -4,8 +4,8 @@ import pytest
 from tests.support import open_pipeline
 from tests.validate.test_validator import judge
 from trtgraft.core.errors import InputError
-from trtgraft.core.limits import Limits
 from trtgraft.core.options import Options
+from trtgraft.core.output_limits import Limits
 
 SAME = "(float[n] x) => (float[n] y) { y = Identity(x) }"
 

@@ -112,4 +112,4 @@ def test_an_unforeseen_error_is_one_line(tmp_path):
     arguments = ("-o", tmp_path / "out.onnx", "--plugins", tmp_path / "faulty.py")
     result = cli("rewrite", save(NEG, tmp_path), *arguments)
     assert result.returncode == 3
-    assert "ZeroDivisionError at jobs/convert.py" in result.stderr.splitlines()[-1]
+    assert "ZeroDivisionError at commands/convert.py" in result.stderr.splitlines()[-1]

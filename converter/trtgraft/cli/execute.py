@@ -13,7 +13,7 @@ def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
     """`flags` are the command's parameters; those that are options have their keyword's name."""
     from trtgraft.core.job import Job  # here, so that `--help` is quick
     from trtgraft.core.options import Keywords, Options
-    from trtgraft.report.advice import DIAGNOSE_HINT
+    from trtgraft.report.diagnose_hint import DIAGNOSE_HINT
     from trtgraft.report.terminal import print_error, print_report, showing_progress
     from trtgraft.worker.perform import perform, work_folder
 

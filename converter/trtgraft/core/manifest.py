@@ -11,10 +11,10 @@ from typing import Any
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.files import replacing, sha256_of
 from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange, TensorSpec
+from trtgraft.core.magic_bytes import check_plan_start
 from trtgraft.core.precision import PRECISIONS, Choice
 from trtgraft.core.records import from_json
 from trtgraft.core.shapes import Profile
-from trtgraft.core.signatures import check_plan_start
 from trtgraft.core.target import RTX, STANDARD, Target
 
 SCHEMA = 1

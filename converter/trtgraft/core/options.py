@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
-from trtgraft.core.limits import Limits, is_finite_number, parse_limits
+from trtgraft.core.output_limits import Limits, is_finite_number, parse_limits
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 

@@ -14,12 +14,12 @@ from trtgraft.core.errors import InputError
 from trtgraft.core.options import Options
 from trtgraft.core.report import FAILED, Comparison
 from trtgraft.diagnose.wiring import Wiring
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.load import Model
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.io.load import Model
 from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, mismatch_in_form
 from trtgraft.validate.oracle import Oracle, OracleError
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.upstream import MAY_USE_TF32
 from trtgraft.validate.validator import Validator
 

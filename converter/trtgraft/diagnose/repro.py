@@ -11,8 +11,8 @@ from trtgraft.core.report import Report
 from trtgraft.core.shapes import CORNERS
 from trtgraft.core.target import RTX
 from trtgraft.diagnose.pieces import Pieces
-from trtgraft.graph.cut import Piece
-from trtgraft.graph.save import save_model
+from trtgraft.graph.io.save import save_model
+from trtgraft.graph.parts.stages import Piece
 from trtgraft.report.tables import printable
 
 

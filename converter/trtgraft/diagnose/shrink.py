@@ -8,9 +8,9 @@ import onnx
 from trtgraft.core.errors import Error
 from trtgraft.core.progress import announce
 from trtgraft.diagnose.pieces import Pieces
-from trtgraft.graph.cut import Piece
+from trtgraft.graph.io.tidy import tensor_names
+from trtgraft.graph.parts.stages import Piece
 from trtgraft.graph.protos import all_nodes
-from trtgraft.graph.tidy import tensor_names
 
 _WORD = re.compile(r"[A-Za-z_]{3,}")
 _FUSED_REGION = re.compile(r"\{ForeignNode\[.*?(\]\}|$)")

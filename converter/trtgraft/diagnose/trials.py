@@ -9,12 +9,12 @@ from trtgraft.core.options import Options
 from trtgraft.core.report import Decision
 from trtgraft.core.target import Target
 from trtgraft.engine.build import Network
-from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
-from trtgraft.engine.flavour import TensorRT, import_tensorrt
-from trtgraft.graph.cut import Piece
+from trtgraft.graph.parts.stages import Piece
 from trtgraft.pipeline import Pipeline
 from trtgraft.pipeline.subject import run_case
 from trtgraft.rewrites.context import Rewritten
+from trtgraft.trt.extensions import load_extensions, parser_imports_plugins
+from trtgraft.trt.flavour import TensorRT, import_tensorrt
 
 _last: dict[str, Any] = {}  # the whole model's latest plan and manifest, and then its engine
 
@@ -54,7 +54,7 @@ def build_whole(pipeline: Pipeline, rewritten: Rewritten, options: Options) -> N
 
 
 def load_whole(options: Options) -> None:
-    from trtgraft.engine.runner import Engine
+    from trtgraft.runtime.loaded_engine import Engine
 
     _last["engine"] = Engine(_last["plan"], _last["manifest"], options.tensorrt, options.plugins)
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 
 import onnx
 
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import infer
+from trtgraft.graph.io.tidy import Names, tensor_names
 from trtgraft.graph.protos import RANDOM_OPS, all_nodes, reads_of
-from trtgraft.graph.tidy import Names, tensor_names
 
 
 class Wiring:

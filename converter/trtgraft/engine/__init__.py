@@ -1,1 +1,1 @@
-"""The only code that talks to TensorRT and CUDA."""
+"""Parse a graph with TensorRT, and build its plan."""

@@ -8,12 +8,12 @@ from pathlib import Path
 import onnx
 
 from trtgraft.core.report import Decision
-from trtgraft.engine.acceptance import refusal_probe
-from trtgraft.engine.flavour import TensorRT
-from trtgraft.graph.isolate import isolated
+from trtgraft.engine.parser import refusal_probe
+from trtgraft.graph.parts.single_node import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.protos import all_nodes, subgraphs_of
 from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of, walk
+from trtgraft.trt.flavour import TensorRT
 
 WAY_OUT = "export the model with other operators in its place"
 _LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|<eval_with_key>")

@@ -11,18 +11,12 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
-from trtgraft.engine.acceptance import new_parser, reason_of
 from trtgraft.engine.blockers import WAY_OUT, refused_nodes
-from trtgraft.engine.caches import timing_cache
-from trtgraft.engine.flavour import (
-    TensorRT,
-    adapt_config,
-    create_builder,
-    parse_file,
-    polygraphy_for,
-)
+from trtgraft.engine.parser import new_parser, reason_of
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
 from trtgraft.graph.protos import spec_of
+from trtgraft.trt.flavour import TensorRT, adapt_config, create_builder, parse_file, polygraphy_for
+from trtgraft.trt.kernel_caches import timing_cache
 
 _BUILDING = "building the engine"
 

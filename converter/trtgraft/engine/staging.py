@@ -11,20 +11,20 @@ import onnx
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.progress import announce, listening
 from trtgraft.core.shapes import Profile
-from trtgraft.engine.archive import Archive, PluginCall, StoredStage, write_archive
 from trtgraft.engine.build import Network
-from trtgraft.engine.fallback import cpu_model
-from trtgraft.engine.flavour import TensorRT
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import Facts
+from trtgraft.graph.analysis.inner_shapes import Observe, measure
 from trtgraft.graph.builder import Builder, Replacement
-from trtgraft.graph.cut import Piece, cut
-from trtgraft.graph.edit import edit
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import Facts
+from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.parts.stages import Piece, cut
 from trtgraft.graph.plugin_nodes import plugin_of, without_references
 from trtgraft.graph.protos import reads_of, spec_of
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.spans import Observe, measure
 from trtgraft.graph.surgery import Surgery
+from trtgraft.runtime.cpu_stage import cpu_model
+from trtgraft.trt.archive import Archive, PluginCall, StoredStage, write_archive
+from trtgraft.trt.flavour import TensorRT
 
 
 class StagedNetwork:

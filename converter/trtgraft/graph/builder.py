@@ -13,9 +13,9 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trtgraft.core.arrays import Array
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import infer_node
-from trtgraft.graph.opsets import require_opset_for
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import infer_node
+from trtgraft.graph.opsets.versions import require_opset_for
 from trtgraft.graph.surgery import Node, Surgery, Tensor, operand, with_nested
 from trtgraft.graph.value import Operand, Value
 

@@ -7,7 +7,7 @@ import onnx
 
 import trtgraft_plugins
 from trtgraft.core.shapes import Shape
-from trtgraft.graph.facts import Fact
+from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.protos import all_nodes
 from trtgraft_plugins import Plugin
 

@@ -14,12 +14,12 @@ from onnx.external_data_helper import uses_external_data
 from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 
 from trtgraft.core.arrays import Array
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.importer import LeanNode, import_graph
-from trtgraft.graph.infer import Facts, infer, infer_node
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import Facts, infer, infer_node
+from trtgraft.graph.io.graphsurgeon import LeanNode, import_graph
+from trtgraft.graph.io.tidy import Names, tensor_names
+from trtgraft.graph.io.weights import stored_bytes
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, all_nodes, onnx_type, opset_of
-from trtgraft.graph.tidy import Names, tensor_names
-from trtgraft.graph.weights import stored_bytes
 
 # graphsurgeon has no type annotations.
 Graph = Any

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trtgraft.graph.facts import Fact
+from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.protos import onnx_type
 from trtgraft.graph.surgery import Tensor
 

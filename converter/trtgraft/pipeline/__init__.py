@@ -13,21 +13,21 @@ from trtgraft.core.progress import announce
 from trtgraft.core.report import Decision
 from trtgraft.core.target import Target
 from trtgraft.core.version import __version__
-from trtgraft.engine.acceptance import refusal_probe
 from trtgraft.engine.blockers import in_the_models_terms, top_level_nodes
 from trtgraft.engine.build import Network
-from trtgraft.engine.extensions import load_extensions, parser_imports_plugins
-from trtgraft.engine.flavour import TensorRT, check_can_build, required_environment
+from trtgraft.engine.parser import refusal_probe
 from trtgraft.engine.staging import StagedNetwork
-from trtgraft.graph.load import inline_functions
+from trtgraft.graph.io.load import inline_functions
+from trtgraft.graph.io.save import save_model
 from trtgraft.graph.plugin_nodes import plugin_nodes
 from trtgraft.graph.protos import all_nodes
-from trtgraft.graph.save import save_model
 from trtgraft.pipeline.subject import Subject
-from trtgraft.precision.eligible import has_own_types, with_bfloat16_operators
-from trtgraft.precision.sharpen import sharpened
 from trtgraft.rewrites import rewrite_model
 from trtgraft.rewrites.context import Rewritten, Settings
+from trtgraft.rewrites.precision.compensate import sharpened
+from trtgraft.rewrites.precision.eligible import has_own_types, with_bfloat16_operators
+from trtgraft.trt.extensions import load_extensions, parser_imports_plugins
+from trtgraft.trt.flavour import TensorRT, check_can_build, required_environment
 from trtgraft_plugins import PluginError
 
 _FALLBACK_ADVICE = (

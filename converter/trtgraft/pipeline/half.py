@@ -12,19 +12,19 @@ from trtgraft.core.manifest import read_for_replay
 from trtgraft.core.options import Options
 from trtgraft.core.precision import HALF_TYPES, Choice, Types
 from trtgraft.core.progress import announce
-from trtgraft.graph.infer import infer
+from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.surgery import Surgery
 from trtgraft.pipeline.subject import Subject
-from trtgraft.precision.cast import Caster, count_types
-from trtgraft.precision.choose import choose
-from trtgraft.precision.eligible import has_own_types
-from trtgraft.precision.emulate import emulated
-from trtgraft.precision.ranges import measure_ranges
-from trtgraft.precision.repair import choose_repairs, repair
-from trtgraft.precision.view import View
 from trtgraft.rewrites.context import Rewritten
+from trtgraft.rewrites.precision.cast import Caster, count_types
+from trtgraft.rewrites.precision.eligible import has_own_types
+from trtgraft.rewrites.precision.policy import choose
+from trtgraft.rewrites.precision.ranges import measure_ranges
+from trtgraft.rewrites.precision.view import View
+from trtgraft.rewrites.precision.widen_overflows import choose_repairs, repair
 from trtgraft.validate.cases import Case
+from trtgraft.validate.emulate import emulated
 
 
 def starting_precision(options: Options) -> str:

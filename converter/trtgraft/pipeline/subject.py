@@ -20,22 +20,22 @@ from trtgraft.core.profile import MissingRangeError, resolve_profile
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import CORNERS, Profile
-from trtgraft.graph.extract import computing
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.flow import shape_inputs
-from trtgraft.graph.load import inline_functions, load_model
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import shape_inputs
+from trtgraft.graph.io.load import inline_functions, load_model
+from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.surgery import Surgery
-from trtgraft.precision.emulate import emulated
 from trtgraft.rewrites import PASSES
 from trtgraft.rewrites.context import Rewritten
 from trtgraft.validate.cases import Case, make_cases
-from trtgraft.validate.data import read_samples
+from trtgraft.validate.emulate import emulated
 from trtgraft.validate.oracle import ORT, Oracle, OracleError, RejectedInputsError
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
+from trtgraft.validate.samples import read_samples
 from trtgraft.validate.validator import Validator
 
 if TYPE_CHECKING:
-    from trtgraft.engine.runner import Engine
+    from trtgraft.runtime.loaded_engine import Engine
 
 Runner = Callable[[Feeds], Feeds]
 

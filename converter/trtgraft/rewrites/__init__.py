@@ -2,29 +2,28 @@
 
 from collections.abc import Callable
 
-from trtgraft.graph.edit import edit
-from trtgraft.graph.load import Model
+from trtgraft.graph.io.load import Model
+from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.surgery import Surgery, op_of, walk
-from trtgraft.rewrites import (
-    builder_faults,
-    carriers,
-    cumsum,
-    external,
-    fills,
-    foreign,
-    indexing,
-    layers,
-    leaky_relu,
-    numeric,
-    phases,
-    plugins,
-    random,
-)
 from trtgraft.rewrites.context import Context, Rewritten, Settings
-from trtgraft.rewrites.control import branches, loops, repeats, selects, sequences, squeezes
-from trtgraft.rewrites.indexing import masks
+from trtgraft.rewrites.lowering import indexing, layers, numeric
+from trtgraft.rewrites.lowering.control import (
+    branches,
+    loops,
+    repeats,
+    selects,
+    sequences,
+    squeezes,
+)
+from trtgraft.rewrites.lowering.cumsum import scans
+from trtgraft.rewrites.lowering.indexing import masks
+from trtgraft.rewrites.lowering.layers import fills, leaky_relu
+from trtgraft.rewrites.lowering.numeric import storage
+from trtgraft.rewrites.lowering.plugins import builtin, external
+from trtgraft.rewrites.lowering.random import draws
+from trtgraft.rewrites.lowering.sizes import bounds
+from trtgraft.rewrites.lowering.workarounds import builder_faults, foreign, spectral_phase
 from trtgraft.rewrites.rule import Rule, apply_rules
-from trtgraft.rewrites.sizes import bounds
 
 _EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES)
 NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
@@ -52,25 +51,25 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     foreign.refuse_impostors,
     branches.resolve_fixed_branches,
     repeats.lower_repeats,
-    phases.guard_phases,
+    spectral_phase.guard_phases,
     lower_operators,
     squeezes.name_squeeze_axes,
     builder_faults.name_slice_axes,
     masks.densify_masks,
     builder_faults.drop_zero_adds,
-    cumsum.widen_half_cumsums,
-    plugins.lower_to_plugins,
+    scans.widen_half_cumsums,
+    builtin.lower_to_plugins,
     fills.lower_fills,
-    random.lower_random,  # before any node is copied, since a copy has no stream
+    draws.lower_random,  # before any node is copied, since a copy has no stream
     loops.lower_loops,
     branches.join_unlike_branches,
     selects.run_both_branches,
     lower_indexing,
     builder_faults.unfuse_resizes,
     leaky_relu.lower_leaky_relu,
-    cumsum.lower_cumsums,
+    scans.lower_cumsums,
     bounds.bound_sizes,
-    carriers.carry_missing_types,  # last, so that the others may use any ONNX type
+    storage.carry_missing_types,  # last, so that the others may use any ONNX type
 )
 
 

@@ -12,15 +12,15 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Shape
 from trtgraft.core.target import Target
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import shape_ingredients, shape_inputs_of
+from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.flow import shape_ingredients, shape_inputs_of
-from trtgraft.graph.infer import infer
-from trtgraft.graph.isolate import isolated
+from trtgraft.graph.parts.single_node import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, walk, with_nested
-from trtgraft.rewrites.streams import streams_of
+from trtgraft.rewrites.noise_streams import streams_of
 
 _MUCH_FASTER = 2.0
 

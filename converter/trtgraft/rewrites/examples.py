@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from trtgraft.graph.facts import Fact
-from trtgraft.graph.infer import Facts, infer
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.protos import spec_of
 from trtgraft.rewrites.context import Context
 

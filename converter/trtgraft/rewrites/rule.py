@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
-from trtgraft.graph.opsets import unknown_part
+from trtgraft.graph.opsets.versions import unknown_part
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import op_of, with_nested
 from trtgraft.rewrites.context import Context, Outcome

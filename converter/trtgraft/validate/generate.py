@@ -5,7 +5,7 @@ import numpy as np
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape
-from trtgraft.graph.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS, uses
+from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS, uses
 from trtgraft.graph.surgery import Node, Surgery, op_of
 
 _INDEX_OPS = ("Gather", "GatherElements", "ScatterElements")

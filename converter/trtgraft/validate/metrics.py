@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from trtgraft.core.arrays import Array, is_float
-from trtgraft.core.limits import Limits
+from trtgraft.core.output_limits import Limits
 from trtgraft.core.report import FAILED, HISTOGRAM_EDGES, PASSED, Comparison
 from trtgraft.validate.compare import ordinary
 

@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 
 from trtgraft.core.arrays import Feeds
-from trtgraft.core.bounds import Bounds, check_alarm
 from trtgraft.core.errors import first_line
 from trtgraft.core.interface import OVERFLOW_OUTPUT
-from trtgraft.graph import weights
-from trtgraft.graph.evaluate import ORT_IR_VERSION, open_session, session_options
-from trtgraft.graph.facts import Fact
+from trtgraft.core.overflow_flag import Bounds, check_alarm
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.io import weights
+from trtgraft.graph.ort import ORT_IR_VERSION, open_session, session_options
 from trtgraft.graph.protos import all_nodes
-from trtgraft.validate.forms import loses_updates_in_threads, ort_fault
+from trtgraft.validate.ort_faults import loses_updates_in_threads, ort_fault
 
 ORT = "ONNX Runtime"
 
@@ -72,7 +72,7 @@ def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:
 
 
 def _reference_session(model: onnx.ModelProto, folder: Path, ort_refusal: str) -> Any:
-    from trtgraft.validate.stand_in import stand_in  # slow to import
+    from trtgraft.validate.onnx_reference import stand_in  # slow to import
 
     weights.bring_back(model, folder)
     try:

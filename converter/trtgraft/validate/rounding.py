@@ -9,15 +9,15 @@ import numpy as np
 import onnx
 
 from trtgraft.core.arrays import Array, Feeds, is_float
+from trtgraft.graph.analysis.flow import MOVERS
 from trtgraft.graph.builder import Builder, Replacement, Value
-from trtgraft.graph.edit import edit
-from trtgraft.graph.evaluate import has_kernel
-from trtgraft.graph.flow import MOVERS
+from trtgraft.graph.formulas.widen import Widener
+from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.opsets.upgrade import upgraded
+from trtgraft.graph.ort import has_kernel
 from trtgraft.graph.protos import opset_of
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of
-from trtgraft.graph.upgrade import upgraded
-from trtgraft.graph.widen import Widener
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.upstream import MATRIX_OPS
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trtgraft.core.interface import RNG_INPUT
-from trtgraft.graph.flow import MOVERS, ancestors
+from trtgraft.graph.analysis.flow import MOVERS, ancestors
 from trtgraft.graph.surgery import Surgery, Tensor, op_of
 from trtgraft.validate.compare import DEFAULT_RTOL
 

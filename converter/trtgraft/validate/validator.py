@@ -13,7 +13,7 @@ from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.options import Options
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
-from trtgraft.graph.load import Model
+from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import (
@@ -26,7 +26,7 @@ from trtgraft.validate.compare import (
 )
 from trtgraft.validate.metrics import measured
 from trtgraft.validate.oracle import Oracle, RejectedInputsError
-from trtgraft.validate.repairs import repaired
+from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.rounding import FLOAT64, RoundingProbe
 from trtgraft.validate.ties import only_ties_differ
 from trtgraft.validate.upstream import Upstream, upstream_of

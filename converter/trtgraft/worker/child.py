@@ -29,7 +29,7 @@ def main() -> None:
     note_drafts_in(folder)
     threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     gc.disable()  # imports make many objects and no garbage
-    from trtgraft.jobs import do
+    from trtgraft.commands import do
 
     gc.freeze()
     gc.enable()

@@ -10,7 +10,7 @@ from trtgraft.core.errors import Error, refusal_for
 from trtgraft.core.files import check_destinations
 from trtgraft.core.job import Job
 from trtgraft.core.report import Report
-from trtgraft.report.advice import point_to_diagnose
+from trtgraft.report.diagnose_hint import point_to_diagnose
 from trtgraft.report.files import write_reports
 from trtgraft.worker.parent import run_in_child
 
@@ -44,7 +44,7 @@ def perform(
 def spare_weights(reports: Iterable[Path], models: Iterable[Path | None]) -> None:
     """Reports are written even after a refusal, so the child's own check comes too late."""
     if existing := [path for path in reports if path.is_file()]:
-        from trtgraft.graph.load import data_files
+        from trtgraft.graph.io.load import data_files
 
         weights: set[Path] = set()
         for model in filter(None, models):

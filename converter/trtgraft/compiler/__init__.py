@@ -1,0 +1,1 @@
+"""Compile a model by one recipe, then build, check and time its engine."""

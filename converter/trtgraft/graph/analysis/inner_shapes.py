@@ -1,0 +1,69 @@
+"""The range of shapes of tensors inside a graph: inferred, or else seen in sample runs."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from trtgraft.core.arrays import Feeds
+from trtgraft.core.errors import ConversionError
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import SIZED_BY_DATA
+from trtgraft.graph.analysis.infer import Facts, infer
+from trtgraft.graph.parts.ancestors import computing
+from trtgraft.graph.protos import reads_of
+
+Observe = Callable[[onnx.ModelProto], list[Feeds] | None]
+
+HEADROOM = 4  # of a size computed from data, over the largest seen
+# With CumSum, which is how a lowered one keeps its size on the GPU.
+_MAY_VARY = SIZED_BY_DATA | {"CumSum", "Loop"}
+_RANK_VARIES = (
+    "The rank of {!r} depends on the input, and an engine's tensor has one rank. "
+    "Fix the dimension that decides it, with --dim or --shapes."
+)
+
+
+def measure(
+    model: onnx.ModelProto,
+    runnable: onnx.ModelProto,
+    examples: Sequence[Mapping[str, Fact]],
+    observe: Observe,
+    names: Sequence[str],
+    most: int = 0,
+) -> list[Facts]:
+    """Facts at the least, usual and greatest shapes. `runnable` has the same tensors as `model`.
+
+    A size that is computed from data has room for at least `most`.
+    """
+    estimates = [infer(model, example) for example in examples]
+    looped = _after(model, {"Loop"})  # an example takes a loop's state to keep its first shape
+    unknown = [n for n in names if n in looped or any(f[n].static_shape is None for f in estimates)]
+    for name in names:
+        if len({len(f[name].shape or ()) for f in estimates if f[name].shape is not None}) > 1:
+            raise ConversionError(_RANK_VARIES.format(name))
+    made = {name for node in runnable.graph.node for name in node.output}
+    unknown = [name for name in unknown if name in made]
+    runs = observe(computing(runnable, unknown)) if unknown else None
+    if not runs:
+        return estimates
+    known, varying = infer(model), _after(model, _MAY_VARY)
+    for name in (name for name in unknown if isinstance(runs[0][name], np.ndarray)):
+        if len({run[name].ndim for run in runs}) > 1:
+            raise ConversionError(_RANK_VARIES.format(name))
+        shapes = np.array([run[name].shape for run in runs], np.int64).reshape(len(runs), -1)
+        low, usual, high = np.sort(shapes, axis=0)[[0, len(runs) // 2, -1]].tolist()
+        fixed = known[name].shape or (None,) * len(low)
+        for axis in (a for a, size in enumerate(fixed) if size is None and name in varying):
+            low[axis], high[axis] = 0, max(HEADROOM * high[axis], HEADROOM, most)
+        for facts, shape in zip(estimates, (low, usual, high), strict=True):
+            facts[name] = Fact(runs[0][name].dtype, tuple(shape))
+    return estimates
+
+
+def _after(model: onnx.ModelProto, ops: Collection[str]) -> set[str]:
+    later: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type in ops or not later.isdisjoint(reads_of(node)):
+            later.update(node.output)
+    return later

@@ -1,0 +1,1 @@
+"""ONNX opset versions, and raising a model from one to another."""

@@ -1,0 +1,1 @@
+"""Make a model of its own from part of a graph."""

@@ -1,0 +1,1 @@
+"""Rewrites of what TensorRT refuses, gets wrong or runs slowly, one family to a folder."""

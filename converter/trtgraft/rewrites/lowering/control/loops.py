@@ -1,0 +1,230 @@
+"""Loops in the forms that TensorRT builds rightly.
+
+    Loop("", go, x), reading its iteration  ->  the same, with a counter among its states
+    scan outputs of a loop that may stop    ->  cut to that counter
+    a state that is only appended to        ->  a scan output
+    any other state that changes its shape  ->  the loop unrolled
+
+TensorRT gives a scan output the length of the trip count, or 1024 if there is none.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import SHAPE_OPERANDS, SIZED_BY_DATA, ancestors
+from trtgraft.graph.analysis.infer import Facts
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.formulas.control_flow import LOOP_INPUTS, call, subgraph, with_graphs
+from trtgraft.graph.surgery import (
+    Graph,
+    Node,
+    Tensor,
+    op_of,
+    past,
+    past_identities,
+    producer,
+    walk,
+    with_nested,
+)
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.examples import estimates_of
+from trtgraft.rewrites.lowering.control.sequences import joined
+from trtgraft.rewrites.lowering.control.unrolling import Unrolling, most_iterations
+
+NO_LIMIT = 2**31 - 1  # the parser ignores a trip count from here up
+_LONGEST_SCAN = 2**24  # a trip count above it only means "until done"
+_VIEWS = ("Unsqueeze", "Reshape", "Cast")
+_SCAN_LOSES_ITS_BATCH = 9
+_OLD_SCAN = (
+    "TensorRT would ignore its `directions` and `sequence_lens`; export the model at opset "
+    f"{_SCAN_LOSES_ITS_BATCH} or later"
+)
+_VARIES = (
+    "shapes change from one iteration to the next, and it cannot be unrolled; give it a small "
+    "trip count, or keep its state in a tensor of fixed size"
+)
+
+
+def lower_loops(context: Context) -> None:
+    """Gives loops a counter, cuts their scan outputs to it, or unrolls them."""
+    surgery = context.surgery
+    for node in walk(surgery.graph) if surgery.opset < _SCAN_LOSES_ITS_BATCH else ():
+        if op_of(node) == "Scan" and (node.inputs[0].name or any(node.attrs.get("directions", ()))):
+            context.decide(node, "loop", "refused", _OLD_SCAN)
+    if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
+        estimates = estimates_of(context)
+        context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
+        surgery.prune()
+        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(), mishandled=True)
+
+
+def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
+    """`x[i : i + 1]` has a fixed size, which TensorRT cannot see."""
+    loop, axes = b.enclosing[-1] if b.enclosing else None, b.optional(3)
+    if loop is None or op_of(loop) != "Loop" or axes is None or axes.fact.shape != (1,):
+        return None, ""
+    step = b.optional(4) or b.constant([1], np.int64)
+    start, stop = (past(tensor, *_VIEWS) for tensor in b.node.inputs[1:3])
+    added = producer(stop, "Add")
+    if added is None or start is not loop.attrs["body"].inputs[0] or axes.fact.value is None:
+        return None, ""
+    if past(added.inputs[0], *_VIEWS) is not start or step.fact.value != 1:
+        return None, ""
+    axis, counts = int(axes.fact.value[0]), most_iterations(loop, estimates)
+    shapes = (facts.get(b.node.inputs[0].name, Fact()).static_shape for facts in estimates)
+    within = all(s and count <= s[axis] for s, count in zip(shapes, counts, strict=False))
+    if b.surgery.fact(added.inputs[1]).value != 1 or not counts or not within:
+        return None, ""
+    return b.Gather(b.input(0), b.input(1), axis=axis), "a gather of the iteration's row"
+
+
+def scan_outputs(loop: Node) -> Sequence[Tensor]:
+    return loop.outputs[len(loop.inputs) - 2 :]  # type: ignore[no-any-return]
+
+
+class _Loop:
+    def __init__(self, b: Builder, estimates: Sequence[Facts]) -> None:
+        self._b = b
+        self._estimates = estimates
+        self._body: Graph = b.node.attrs["body"]
+        self._count, self._go = b.optional(0), b.optional(1)
+        if self._count and (n := self._count.fact.value) is not None and n.item() >= NO_LIMIT:
+            self._count = None
+        self._states = [b.value(tensor) for tensor in b.node.inputs[2:]]
+        self._unstable = [index for index in range(len(self._states)) if self._changes_shape(index)]
+
+    def lower(self) -> Outcome:
+        appends = {index: node for index in self._unstable if (node := self._appender(index))}
+        only_appends = len(appends) == len(self._unstable)
+        varies = self._sizes_follow_iterations() or not only_appends
+        if self._unstable or varies:
+            why = "unrolled, since shapes change from one iteration to the next"
+            loop = Unrolling(self._b, self._count, self._go, self._states)
+            if (unrolled := loop.exactly(briefly=not varies)) is not None:
+                return unrolled, why
+            counts = most_iterations(self._b.node, self._estimates) if self._count else []
+            if varies and (unrolled := loop.to_its_limit(counts, self._may_stop_early())):
+                return unrolled, f"{why}; all run, and the last that should have is picked"
+        if varies:
+            raise CannotLowerError(_VARIES)
+        return self._rebuilt(appends)
+
+    def _changes_shape(self, index: int) -> bool:
+        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+        if self._states[index].dtype is None:  # a sequence
+            return past_identities(after) is not before
+        for facts in self._estimates:
+            one, two = (facts.get(tensor.name, Fact()).shape for tensor in (before, after))
+            if one is not None and two is not None:
+                sizes = zip(one, two, strict=False)
+                if len(one) != len(two) or any(None not in s and s[0] != s[1] for s in sizes):
+                    return True
+        return False
+
+    def _sizes_follow_iterations(self) -> bool:
+        nodes = list(walk(self._body))
+        sizes = (
+            tensor
+            for node in nodes
+            for index, tensor in enumerate(node.inputs)
+            if index in SHAPE_OPERANDS.get(op_of(node), ())
+        )
+        varying = {tensor.name for tensor in self._body.inputs}
+        return any(op_of(node) in SIZED_BY_DATA for node in nodes) or any(
+            tensor.name in varying for tensor in ancestors(sizes)
+        )
+
+    def _appender(self, index: int) -> Node | None:
+        """The node that adds to the end of this state, if nothing else touches it."""
+        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+        node = producer(after, "Concat", "SequenceInsert")
+        if node is None or len(node.inputs) != 2 or past_identities(node.inputs[0]) is not before:
+            return None
+        if node.op == "SequenceInsert" and not producer(
+            self._states[index].tensor, "SequenceEmpty"
+        ):
+            return None
+        others = [output for output in self._body.outputs if output is not after]
+        pending, seen = [*others, node.inputs[1]], set()
+        while pending:
+            tensor = pending.pop()
+            if tensor.name not in seen:
+                seen.add(tensor.name)
+                makers = with_nested(tensor.inputs)
+                pending += [operand for maker in makers for operand in maker.inputs]
+        return None if before.name in seen else node
+
+    def _may_stop_early(self) -> bool:
+        start = self._go.fact.value if self._go else np.array(True)
+        later = past_identities(self._body.outputs[0])
+        value = self._b.surgery.fact(later).value
+        goes_on = later is self._body.inputs[1] or (value is not None and value.all())
+        return self._count is None or start is None or not start.all() or not goes_on
+
+    def _rebuilt(self, appends: dict[int, Node]) -> Outcome:
+        b, body, stops = self._b, self._body, self._may_stop_early()
+        scans = [*body.outputs[len(self._states) + 1 :], *(n.inputs[1] for n in appends.values())]
+        limit = self._count.fact.value if self._count else None
+        if stops and scans and limit is not None and limit.item() > _LONGEST_SCAN:
+            self._count = None
+        uncounted = self._count is None and bool(body.inputs[0].outputs)
+        counts = uncounted or (stops and bool(scans))
+        # The parser knows the body's condition only if it is given one, and heeds it only then.
+        if not (appends or counts) and (self._go or not (stops or body.inputs[1].outputs)):
+            return None, ""
+        fixed = [
+            index
+            for index in range(len(self._states))
+            if index not in appends and self._states[index].dtype is not None
+        ]
+        zero = [b.constant(0, np.int64)] * counts
+        facts = [Fact(s.dtype, s.fact.shape) for s in (*(self._states[i] for i in fixed), *zero)]
+
+        def step(iteration: Value, _: Value, *current: Value) -> list[Value]:
+            states = list(self._states)
+            for index, state in zip(fixed, current, strict=False):
+                states[index] = state
+            iteration = current[-1] if counts else iteration
+            wanted = [body.outputs[0], *(body.outputs[i + 1] for i in fixed), *scans]
+            go, *results = call(b, body, {}, iteration, b.constant(True), *states, outputs=wanted)
+            following = [iteration + 1] if counts else []
+            return [go, *results[: len(fixed)], *following, *results[len(fixed) :]]
+
+        graph = subgraph(b, [*LOOP_INPUTS, *facts], step)
+        stacks = [b.surgery.fact(t).stacked() for t in graph.outputs[len(facts) + 1 :]]
+        go = (self._go or b.constant(True)) if stops else None
+        operands = [self._count, go, *(self._states[index] for index in fixed), *zero]
+        loop = onnx.NodeProto(op_type="Loop")
+        results = with_graphs(b, loop, operands, {"body": graph}, [*facts, *stacks])
+        return self._outputs(results, fixed, appends, counts, stops)
+
+    def _outputs(
+        self,
+        results: list[Value],
+        fixed: list[int],
+        appends: dict[int, Node],
+        counts: bool,
+        stops: bool,
+    ) -> Outcome:
+        b, states = self._b, list(self._states)
+        for index, result in zip(fixed, results, strict=False):
+            states[index] = result
+        stacks = results[len(fixed) + counts :]
+        if stacks and stops:
+            ran = b.reshape(results[len(fixed)], [1])
+            ran = b.Min(ran, b.at_least(b.reshape(self._count, [1]), 0)) if self._count else ran
+            stacks = [b.Gather(stack, b.arange(ran)) for stack in stacks]
+        for index, node in reversed(appends.items()):
+            if node.op == "SequenceInsert":
+                states[index] = b.SplitToSequence(stacks.pop(), keepdims=0)
+            else:
+                axis = node.attrs["axis"]
+                states[index] = b.Concat(states[index], joined(b, stacks.pop(), axis), axis=axis)
+        if appends:
+            why = "what it appends is a scan output"
+        else:
+            why = "counts its own iterations" if counts else "its condition is made explicit"
+        return [*states, *stacks], why

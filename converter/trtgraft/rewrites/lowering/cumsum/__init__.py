@@ -1,0 +1,1 @@
+"""Cumulative sums, in the form that is fastest for their shape."""

@@ -1,0 +1,98 @@
+"""ConvTranspose whose padding the parser works out wrongly.
+
+    ConvTranspose<output_shape, auto_pad>(x, w, bias)  ->  Pad(ConvTranspose(x, w), ...) + bias
+
+It crops an odd total from the wrong side, ignores `output_shape` and `output_padding` beside
+`auto_pad`, and leaves a computed bias out of the output's padding. The builder has no kernel for
+strides with dilations, so there the kernel is filled out with zeros.
+"""
+
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.axes import along, known_size, take_or
+from trtgraft.rewrites.context import Outcome
+from trtgraft.rewrites.lowering.layers.sliding import paddings, steps
+from trtgraft.rewrites.rule import Rule
+
+
+def _extras(b: Builder, rank: int) -> list[int]:
+    return list(b.attribute("output_padding") or [0] * rank)
+
+
+def _margins(b: Builder) -> list[tuple[Value, Value]]:
+    """For each axis, what to cut from each end of the whole output. Less than 0 adds zeros."""
+    x, w, auto = b.input(0), b.input(1), b.attribute("auto_pad", "NOTSET")
+    rank, wanted = b.rank(x) - 2, b.attribute("output_shape")
+    strides, gaps, margins = steps(b, "strides", rank), steps(b, "dilations", rank), []
+    for index, (extra, pads) in enumerate(zip(_extras(b, rank), paddings(b, rank), strict=True)):
+        size, span = b.size(x, index + 2), (b.size(w, index + 2) - 1) * gaps[index] + 1
+        if wanted:
+            total = (size - 1) * strides[index] + span + (extra - wanted[index - rank])
+        elif auto.startswith("SAME"):
+            total = b.at_least(span + (extra - strides[index]), 0)
+        else:
+            margins.append((b.vector(pads[:1]), b.vector([pads[1] - extra])))
+            continue
+        head = (b.at_least(total, 0) + int(auto != "SAME_UPPER")) / 2
+        margins.append((head, total - head - extra))
+    return margins
+
+
+def _is_strided_and_dilated(b: Builder) -> bool:
+    return all(max(b.attribute(name) or [1]) > 1 for name in ("strides", "dilations"))
+
+
+def _spread(b: Builder, w: Value, gaps: list[int]) -> Value:
+    """The kernel with zeros between its taps."""
+    for axis, gap in enumerate(gaps, start=2):
+        places = b.arange((b.size(w, axis) - 1) * gap + 1)
+        w = take_or(b, w, axis, places / gap, places % gap < 1, 0)
+    return w
+
+
+def _lower(b: Builder) -> Outcome:
+    if not _mishandled(b):
+        return None, ""
+    x, w, bias = b.input(0), b.input(1), b.optional(2)
+    kept = {name: b.attribute(name) for name in ("strides", "dilations", "group")}
+    if _is_strided_and_dilated(b):
+        w = _spread(b, w, kept.pop("dilations"))
+    heads, tails = zip(*_margins(b), strict=True)
+    pads = [known_size(margin) for margin in (*heads, *tails)]
+    if all(pad is not None and pad >= 0 for pad in pads):
+        return b.ConvTranspose(x, w, bias, pads=pads, **kept), "with its padding spelt out"
+    y = b.Pad(b.ConvTranspose(x, w, **kept), -b.vector([0, 0, *heads, 0, 0, *tails]))
+    return y + along(b, bias, 1, y) if bias else y, "computed whole, and then cropped"
+
+
+def _mishandled(b: Builder) -> bool:
+    x, w, bias = b.input(0), b.input(1), b.optional(2)
+    rank, auto = b.rank(x) - 2, b.attribute("auto_pad", "NOTSET")
+    if w.fact.static_shape is None:
+        return False
+    extras = _extras(b, rank)
+    if _is_strided_and_dilated(b):
+        return True
+    if auto != "NOTSET":
+        axes = zip(w.fact.static_shape[2:], steps(b, "strides", rank), strict=True)
+        unusual = any(k < s for k, s in axes) or max(steps(b, "dilations", rank)) > 1
+        return bool(b.attribute("output_shape")) or any(extras) or (unusual and auto != "VALID")
+    if not b.attribute("output_shape") and not any(extras):
+        return False
+    margins = [(known_size(head), known_size(tail)) for head, tail in _margins(b)]
+    for (head, tail), extra in zip(margins, extras, strict=True):
+        if head is None or tail is None or (tail < 0 and bias and b.known(bias) is None):
+            return True
+        if b.attribute("output_shape") and head != tail + extra and (head or extra or tail < -1):
+            return True
+    return False
+
+
+RULES = (
+    Rule(
+        "conv-transpose",
+        {"ConvTranspose"},
+        "`output_shape`, `output_padding` and `auto_pad`; strides with dilations.",
+        _lower,
+        _mishandled,
+    ),
+)

@@ -1,0 +1,166 @@
+"""What a Resize does to each axis, and where in the input each output element lies."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+
+from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.formulas.axes import element, known_size
+from trtgraft.rewrites.lowering.layers.shape_entries import entry, is_length_of
+
+# A float32 scale of 2^-11 or more is a whole number of these.
+_UNITS = 2**34
+_LARGEST_DENOMINATOR = 4096
+_LONGEST_AXIS = 2**21
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Each Value is a vector of one."""
+
+    axis: int
+    before: Value
+    after: Value
+    scale: Value  # float32
+    crop: tuple[Value, Value] | None = None
+
+    @property
+    def known_scale(self) -> float | None:
+        return None if self.scale.fact.value is None else float(self.scale.fact.value.item())
+
+
+def transformation(b: Builder) -> str:
+    default = "asymmetric" if b.surgery.opset < 11 else "half_pixel"
+    return str(b.attribute("coordinate_transformation_mode", default))
+
+
+def given(b: Builder, index: int) -> Value | None:
+    """An empty tensor stands for a missing input."""
+    value = b.optional(index)
+    return None if value is None or value.fact.shape == (0,) else value
+
+
+def resized_axes(b: Builder) -> list[int]:
+    rank = b.rank(b.input(0))
+    return [axis % rank for axis in b.attribute("axes", range(rank))]
+
+
+def stretches(b: Builder) -> list[Stretch]:
+    """Without the axes that are known to stay as they are."""
+    x, axes = b.input(0), resized_axes(b)
+    scales, sizes = given(b, 1 if b.surgery.opset < 11 else 2), given(b, 3)
+    if sizes:
+        found = [_to_size(b, axis, sizes, index) for index, axis in enumerate(axes)]
+        found = _keep_aspect_ratio(b, found)
+    elif scales:
+        found = [_by_scale(b, a, b.size(x, a), entry(b, scales, i)) for i, a in enumerate(axes)]
+    else:
+        raise CannotLowerError("it has neither scales nor sizes; give it one of them")
+    if transformation(b) == "tf_crop_and_resize" and (roi := given(b, 1)):
+        ends = [element(b, roi.to(np.float32), index) for index in range(2 * len(axes))]
+        found = [replace(s, crop=(ends[i], ends[i + len(axes)])) for i, s in enumerate(found)]
+    return [stretch for stretch in found if not _is_identity(stretch)]
+
+
+def _is_identity(stretch: Stretch) -> bool:
+    crop = [end.fact.value for end in stretch.crop or ()]
+    whole = all(end is not None and end.item() == index for index, end in enumerate(crop))
+    return stretch.known_scale == 1 and whole
+
+
+def _by_scale(b: Builder, axis: int, before: Value, scale: Value) -> Stretch:
+    known = scale.fact.value
+    if known is not None and (ratio := _as_ratio(known.item())) is not None:
+        after = before * ratio.numerator
+        return Stretch(
+            axis, before, after / ratio.denominator if ratio.denominator > 1 else after, scale
+        )
+    after = b.Floor(before.to(np.float32) * scale).to(np.int64)
+    return Stretch(axis, before, after, _apart_from_sizes(scale))
+
+
+@cache
+def _as_ratio(scale: float) -> Fraction | None:
+    """A fraction that gives ONNX Runtime's sizes. For a length that is computed from data,
+    TensorRT's float arithmetic gives others."""
+    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
+    lengths = np.arange(_LONGEST_AXIS)
+    sizes = (lengths.astype(np.float32) * np.float32(scale)).astype(np.int64)
+    same = np.array_equal(sizes, lengths * ratio.numerator // ratio.denominator)
+    return ratio if same or scale.is_integer() else None
+
+
+def _to_size(b: Builder, axis: int, sizes: Value, index: int) -> Stretch:
+    before, after = b.size(b.input(0), axis), entry(b, sizes, index)
+    if is_length_of(b, sizes, index, b.input(0), axis):
+        return Stretch(axis, before, before, b.constant([1], np.float32))
+    if known_size(before) and known_size(after):
+        return Stretch(axis, before, after, after.to(np.float32) / before.to(np.float32))
+    # The cast rounds correctly, which a GPU's float division need not.
+    units = after * (4 * _UNITS) / b.at_least(before, 1)
+    return Stretch(axis, before, after, units.to(np.float32) * (0.25 / _UNITS))
+
+
+def _keep_aspect_ratio(b: Builder, found: list[Stretch]) -> list[Stretch]:
+    policy = b.attribute("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        return found
+    scale = b.emit("Min" if policy == "not_larger" else "Max", *(s.scale for s in found))
+    sizes = [b.Floor(s.before.to(np.float32) * scale + 0.5).to(np.int64) for s in found]
+    scale = _apart_from_sizes(scale)
+    return [replace(s, after=size, scale=scale) for s, size in zip(found, sizes, strict=True)]
+
+
+def _apart_from_sizes(scale: Value) -> Value:
+    """The builder fails on a float that both a size and a kernel read, but not on an integer."""
+    if scale.fact.value is not None:
+        return scale
+    return (scale * float(_UNITS)).to(np.int64).to(np.float32) * (1 / _UNITS)
+
+
+def coordinates(b: Builder, stretch: Stretch, exact: bool = False) -> Value:
+    """In float32, step for step as ONNX Runtime has them. Rounding them needs `exact`."""
+    mode, steps = transformation(b), b.arange(stretch.after)
+    if mode in ("align_corners", "tf_crop_and_resize"):
+        return _between_corners(b, stretch, steps.to(np.float32), exact)
+    halves = steps * 2 if mode == "asymmetric" else steps * 2 + 1
+    if exact:
+        units = (stretch.scale * float(_UNITS)).to(np.int64)
+        coarse, fine = _quotient(halves * (_UNITS // 2), units)
+    else:
+        coarse, fine = halves.to(np.float32) * 0.5 / stretch.scale, b.constant(0, np.float32)
+    if mode == "half_pixel_symmetric":  # which ONNX Runtime rounds only once
+        middle = (stretch.before * 2).to(np.float32) * 0.25
+        kept = stretch.after.to(np.float32) / (stretch.scale * 2 * middle)
+        shift = middle * (1 - kept)
+        rough = b.Round(shift * 2) * 0.5
+        return coarse - 0.5 + rough + (fine + (shift - rough))
+    place = coarse + fine if exact else coarse
+    if mode in ("asymmetric", "tf_half_pixel_for_nn"):
+        return place
+    if mode == "half_pixel":
+        return place - 0.5
+    if mode == "pytorch_half_pixel":
+        return b.Where(stretch.after > 1, place - 0.5, 0)
+    raise CannotLowerError(f"ONNX has no coordinate_transformation_mode {mode!r}; correct it")
+
+
+def _between_corners(b: Builder, stretch: Stretch, steps: Value, exact: bool) -> Value:
+    last, gaps = (stretch.before - 1).to(np.float32), b.at_least(stretch.after - 1, 1)
+    if stretch.crop is None:
+        spread = steps * last
+        if exact:
+            return b.Add(*_quotient(spread.to(np.int64), gaps))
+        return spread / gaps.to(np.float32)
+    start, stop = stretch.crop
+    spread = start * last + steps * (stop - start) * last / gaps.to(np.float32)
+    return b.Where(stretch.after > 1, spread, (start + stop) * 0.5 * last)
+
+
+def _quotient(top: Value, bottom: Value) -> tuple[Value, Value]:
+    """Of two int64s: the nearest half, and the rest. A GPU's float division may miss a whole."""
+    halves = (top * 4 + bottom) / (bottom * 2)
+    rest = (top * 2 - halves * bottom).to(np.float32) / (bottom * 2).to(np.float32)
+    return halves.to(np.float32) * 0.5, rest

@@ -1,0 +1,84 @@
+"""ONNX Runtime's GroupQueryAttention, in which each row of the batch has its own cache length.
+
+The cache that it returns is always the past one's length plus the query's, as it is in ONNX Runtime
+unless the caller shares one buffer between the two.
+"""
+
+import numpy as np
+
+from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
+from trtgraft.graph.formulas.storage_types import finfo
+from trtgraft.rewrites.context import Outcome
+from trtgraft.rewrites.lowering.numeric.fused.attention import (
+    UNFUSED,
+    joined_heads,
+    scaled_scores,
+    split_heads,
+)
+from trtgraft.rewrites.lowering.numeric.fused.rotary import rotated
+from trtgraft.rewrites.rule import Rule, always
+
+_KNOWN_INPUTS = 11
+_OTHER_FORMS = ("qk_output", "sliding_window_cache", "smooth_softmax")
+
+
+def _projections(b: Builder, heads: int, groups: int) -> list[Value]:
+    if b.optional(1):
+        return [split_heads(b, b.input(i), n) for i, n in enumerate((heads, groups, groups))]
+    packed = split_heads(b, b.input(0), heads + 2 * groups)
+    spans = (0, heads), (heads, heads + groups), (heads + groups, END)
+    return [b.slice(packed, 1, *span) for span in spans]
+
+
+def _appended(b: Builder, past: Value | None, new: Value, cached: Value) -> Value:
+    """Each row's `cached` entries, then the new ones, then zeros."""
+    if past is None:
+        return new
+    both = b.Concat(past, new, axis=2)
+    places, cached = b.unsqueeze(b.arange(b.size(both, 2)), 1), b.reshape(cached, [-1, 1, 1, 1])
+    filled = places < cached + b.size(new, 2)
+    source = b.Where((places >= cached) & filled, places - cached + b.size(past, 2), places)
+    return b.Where(filled, b.GatherElements(both, b.Expand(source, b.shape(both)), axis=2), 0)
+
+
+def _shared(b: Builder, x: Value, heads: int, groups: int) -> Value:
+    return x if heads == groups else b.Gather(x, b.arange(heads) / (heads // groups), axis=1)
+
+
+def _lower(b: Builder) -> Outcome:
+    unusual = any(b.attribute(name, 0) > 0 for name in _OTHER_FORMS)
+    if unusual or any(b.inputs()[_KNOWN_INPUTS:]) or not b.attribute("causal", 1):
+        raise CannotLowerError(f"only its causal form with a float cache is known; {UNFUSED}")
+    heads, groups = b.attribute("num_heads"), b.attribute("kv_num_heads")
+    q, k, v = _projections(b, heads, groups)
+    length, totals = b.size(q, 2), b.reshape(b.input(5).to(np.int64), [-1, 1]) + 1
+    is_prompt = b.Equal(b.scalar(b.input(6)).to(np.int64), length)
+    cached = b.Where(is_prompt, 0, b.at_least(totals - length, 0))
+    places = cached + b.arange(length)
+    if b.attribute("do_rotary"):
+        positions = given.to(np.int64) if (given := b.optional(9)) else places
+        tables, paired = [b.input(7), b.input(8)], bool(b.attribute("rotary_interleaved"))
+        q, k = (rotated(b, x, positions, tables, paired) for x in (q, k))
+    k, v = _appended(b, b.optional(3), k, cached), _appended(b, b.optional(4), v, cached)
+    scores = scaled_scores(b, q, _shared(b, k, heads, groups))
+    if cap := b.attribute("softcap"):
+        scores = b.Tanh(scores / cap) * cap
+    scores = scores + bias if (bias := b.optional(10)) else scores
+    age = b.reshape(places, [b.size(q, 0), 1, length, 1]) - b.arange(b.size(k, 2))
+    hidden = age < 0
+    if (window := b.attribute("local_window_size", -1)) >= 0:
+        hidden = hidden | (age >= window)
+    shares = b.Softmax(b.Where(hidden, float(finfo(q.dtype).min), scores), axis=-1)
+    y = joined_heads(b, b.MatMul(shares, _shared(b, v, heads, groups)))
+    return [y, k, v], "taken apart into products and a softmax"
+
+
+RULES = (
+    Rule(
+        "grouped-attention",
+        {"com.microsoft.GroupQueryAttention"},
+        "Appends to each row's cache, then products and a softmax.",
+        _lower,
+        always,
+    ),
+)

@@ -1,0 +1,1 @@
+"""Nodes that become plugins: the built-in ones, and those of `--plugins`."""

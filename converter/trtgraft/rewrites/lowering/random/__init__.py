@@ -1,0 +1,1 @@
+"""Random operators, as a seeded generator."""

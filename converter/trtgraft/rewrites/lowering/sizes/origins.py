@@ -1,0 +1,83 @@
+"""Where the values of data turn into sizes."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, walk, with_nested
+from trtgraft.rewrites.lowering.control.loops import scan_outputs
+
+_SIZE_ARITHMETIC = MOVERS | ARITHMETIC | {"Abs", "Clip", "Equal", "Greater", "Less", "Not", "Where"}
+_SIZE_OPERANDS = {**SHAPE_OPERANDS, "TopK": (1,)}
+_LONGEST_SHAPE = 16
+
+
+def _size_operands(node: Node) -> Iterator[Tensor]:
+    sized = (0,) if op_of(node) == "Loop" and scan_outputs(node) else ()
+    for index in _SIZE_OPERANDS.get(op_of(node), sized):
+        if index < len(node.inputs) and node.inputs[index].name:
+            yield node.inputs[index]
+
+
+def data_tensors(
+    surgery: Surgery, shape_inputs: Collection[str], sizes: Collection[str] = ()
+) -> set[str]:
+    """What only the GPU can compute. Each of `sizes` is data itself, but its readers are not."""
+    data = {tensor.name for tensor in surgery.graph.inputs} - set(shape_inputs)
+    _spread(surgery, surgery.graph, data, sizes)
+    return data
+
+
+def _spread(surgery: Surgery, graph: Graph, data: set[str], sizes: Collection[str]) -> None:
+    for node in graph.nodes:
+        op = op_of(node)
+        for body in node.subgraphs():
+            # The iteration number is TensorRT's own affair.
+            data.update(tensor.name for tensor in body.inputs[1 if op == "Loop" else 0 :])
+            _spread(surgery, body, data, sizes)
+        names = [tensor.name for tensor in node.inputs]
+        names += [tensor.name for body in node.subgraphs() for tensor in body.outputs]
+        reads_data = any(name in data and name not in sizes for name in names)
+        if op not in ("Shape", "Size") and (reads_data or op in ("CumSum", "Loop", "Scan")):
+            data.update(t.name for t in node.outputs if t.name and surgery.fact(t).value is None)
+
+
+def _is_short(fact: Fact, kinds: str) -> bool:
+    shape = fact.static_shape
+    fits = shape is not None and math.prod(shape) <= _LONGEST_SHAPE
+    return fits and fact.dtype is not None and fact.dtype.kind in kinds
+
+
+def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
+    """In order, the integer tensors nearest to the data from which shapes are computed."""
+    data = data_tensors(surgery, shape_inputs)
+    derived: set[str] = set()  # by size arithmetic, from short integer tensors
+    for node in walk(surgery.graph):
+        sources = [tensor for tensor in node.inputs if tensor.name in data]
+        short = all(t.name in derived or _is_short(surgery.fact(t), "iu") for t in sources)
+        if short and op_of(node) in _SIZE_ARITHMETIC and not is_limit(node, data):
+            derived.update(t.name for t in node.outputs if _is_short(surgery.fact(t), "biu"))
+    operands = (tensor for node in walk(surgery.graph) for tensor in _size_operands(node))
+    pending = [tensor for tensor in operands if surgery.fact(tensor).dtype is not None]
+    found, seen = set(), set()
+    while pending:
+        tensor = pending.pop()
+        if tensor.name in data and tensor.name not in seen:
+            seen.add(tensor.name)
+            if tensor.name in derived:
+                pending += tensor.inputs[0].inputs
+            else:
+                found.add(tensor.name)
+    # One that is computed from other sizes alone needs no bound of its own.
+    still_data = data_tensors(surgery, shape_inputs, found)
+    tensors = (
+        *surgery.graph.inputs,
+        *(t for n in with_nested(surgery.graph.nodes) for t in n.outputs),
+    )
+    return [tensor for tensor in tensors if tensor.name in found and tensor.name in still_data]
+
+
+def is_limit(node: Node, data: Collection[str]) -> bool:
+    """A Min of data and something that TensorRT can bound."""
+    return op_of(node) == "Min" and sum(t.name in data for t in node.inputs) == 1 < len(node.inputs)

@@ -1,0 +1,58 @@
+"""Refuse an operator from another domain that shares its name with a standard one.
+
+TensorRT's parser ignores domains, so it would build `my.ops.Relu` as Relu. Those that a rule
+knows, such as `com.microsoft.Attention`, are left to that rule.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+
+from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.parts.ancestors import computing
+from trtgraft.graph.protos import STANDARD_DOMAINS
+from trtgraft.graph.surgery import op_of, walk
+from trtgraft.rewrites.context import Context, Settings
+from trtgraft.rewrites.lowering import numeric
+
+_KNOWN = {op for rule in numeric.RULES for op in rule.ops}
+_CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
+_CPU_LAYOUT = (
+    "ONNX Runtime laid it out for one CPU; convert the original model, or one optimised at "
+    "ORT_ENABLE_EXTENDED"
+)
+
+
+def refuse_impostors(context: Context) -> None:
+    """Refuses a foreign operator that the parser would take for the standard one of its name."""
+    for node in walk(context.surgery.graph):
+        if node.domain == _CPU_LAYOUT_DOMAIN:
+            context.decide(node, "foreign", "refused", _CPU_LAYOUT)
+        elif op_of(node) != node.op and op_of(node) not in _KNOWN and onnx.defs.has(node.op):
+            why = f"TensorRT takes it for the standard {node.op}; export it as standard nodes"
+            context.decide(node, "foreign", "refused", why)
+
+
+def with_types(
+    model: onnx.ModelProto, lowered: Collection[str], settings: Settings
+) -> onnx.ModelProto:
+    """Only a run shows the type and rank of what a foreign node returns, if no rule knows it."""
+    declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
+    names = [
+        name
+        for node in model.graph.node
+        if node.domain not in STANDARD_DOMAINS and f"{node.domain}.{node.op_type}" not in lowered
+        for name in node.output
+        if name and name not in declared
+    ]
+    if not names or not (runs := settings.observe(computing(model, names))):
+        return model
+    typed = onnx.ModelProto()
+    typed.CopyFrom(model)
+    for name, value in runs[0].items():
+        if isinstance(value, np.ndarray):
+            typed.graph.value_info.add(
+                name=name, type=Fact.of_array(value).rank_only().type_proto()
+            )
+    return typed

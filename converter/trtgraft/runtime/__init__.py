@@ -1,0 +1,1 @@
+"""Load an engine on the GPU, and run or time it."""

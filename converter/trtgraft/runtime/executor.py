@@ -1,0 +1,142 @@
+"""Run a plain or a staged engine, in the plan's own names and types."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtgraft.core.arrays import check_shape
+from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
+from trtgraft.core.shapes import ShapeRange, format_shape
+from trtgraft.runtime.fast_path import Rerun
+from trtgraft.runtime.memory import Memory, is_on_gpu
+from trtgraft.runtime.stages import EngineStage, PluginStage, Stage
+from trtgraft.runtime.stopwatch import CaptureError, Stopwatch, captured
+from trtgraft.runtime.tensors import Tensors
+from trtgraft.trt.archive import CpuModel, PluginCall, StoredStage, read_archive
+from trtgraft.trt.flavour import TensorRT
+from trtgraft_plugins import PluginError
+
+
+@contextmanager
+def _plugin_errors() -> Iterator[None]:
+    try:
+        yield
+    except PluginError as problem:
+        raise ConversionError(str(problem)) from None
+
+
+class Executor:
+    @_plugin_errors()
+    def __init__(self, trt: TensorRT, plan: Path, for_timing: bool = False) -> None:
+        self._memory = memory = Memory()
+        self._tensors = Tensors(memory)
+        self._bound = 0  # how many stages are bound before anything runs
+        self._plain: EngineStage | None = None
+
+        def start(stage: StoredStage) -> Stage:
+            if isinstance(stage, CpuModel):
+                from trtgraft.runtime.cpu_stage import CpuStage
+
+                return CpuStage(stage.serialised)
+            if isinstance(stage, PluginCall):
+                return PluginStage(stage)
+            return EngineStage(trt, stage, memory, for_timing)
+
+        if archive := read_archive(plan):
+            with ThreadPoolExecutor() as pool:  # TensorRT-RTX compiles kernels as it loads
+                self._stages = list(pool.map(start, archive.stages))
+            self.inputs = {spec.name: spec for spec in archive.inputs}
+            self.outputs = {spec.name: spec for spec in archive.outputs}
+            self.profile = archive.profile
+        else:
+            engine = EngineStage(trt, plan.read_bytes(), memory, for_timing)
+            self._stages, self._plain = [engine], engine
+            self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Outputs are DLPack tensors on the GPU if any input is one, else NumPy arrays."""
+        self.bind(feeds)
+        self.enqueue()
+        return self.collect(on_gpu=any(map(is_on_gpu, feeds.values())))
+
+    @_plugin_errors()
+    def bind(self, feeds: Mapping[str, Any]) -> None:
+        self._memory.device.set_current()
+        self._tensors = Tensors(self._memory)
+        for name, spec in self.inputs.items():
+            self._feed(spec, feeds[name])
+        self._bound = 0
+        for stage in self._stages:
+            self._bound += 1
+            if not stage.bind(self._tensors):
+                break  # the later ones must wait for its outputs' shapes
+
+    @_plugin_errors()
+    def enqueue(self) -> None:
+        for number, stage in enumerate(self._stages):
+            if number >= self._bound:
+                stage.bind(self._tensors)
+            stage.enqueue(self._tensors)
+
+    def collect(self, on_gpu: bool) -> dict[str, Any]:
+        """The outputs. The run's tensors, the caller's among them, are then let go."""
+        self._memory.wait()
+        tensors, self._tensors = self._tensors, Tensors(self._memory)
+        return {
+            name: tensors.take(name, on_gpu and name != OVERFLOW_OUTPUT) for name in self.outputs
+        }
+
+    @contextmanager
+    def stopwatch(self, as_graph: bool = False) -> Iterator[Stopwatch]:
+        """For runs on the inputs that are bound. Raises CaptureError if they can be no graph."""
+        if not as_graph:
+            yield Stopwatch(self._memory, self.enqueue)
+            return
+        self.enqueue()
+        self._memory.wait()
+        if not all(stage.can_be_captured() for stage in self._stages):
+            raise CaptureError
+        with captured(self._memory, self.enqueue) as launch:
+            yield Stopwatch(self._memory, launch)
+
+    def time(self, runs: int) -> list[float]:
+        return Stopwatch(self._memory, self.enqueue).times(runs)
+
+    def rerun(
+        self, feeds: Mapping[str, Any], outputs: Mapping[str, Any], alias: Callable[[str], str]
+    ) -> Rerun | None:
+        """A quicker way to repeat the run that has just turned `feeds` into `outputs`."""
+        stage, given = self._plain, {name: x for name, x in feeds.items() if name != RNG_INPUT}
+        if stage is None or not stage.depends_only_on_shapes or OVERFLOW_OUTPUT in outputs:
+            return None
+        if not given or not all(map(is_on_gpu, given.values())):
+            return None
+        views = {name: (alias(name), self._memory.borrow(name, x)) for name, x in given.items()}
+        return Rerun(stage, self._memory, views, {n: (alias(n), y) for n, y in outputs.items()})
+
+    def _feed(self, spec: TensorSpec, given: Any) -> None:
+        name, span = spec.name, self.profile.get(spec.name)
+        if is_on_gpu(given):
+            tensor = self._memory.borrow(name, given)
+            if tensor.dtype != np.dtype(spec.dtype):
+                raise InputError(
+                    f"Input {name!r} is {tensor.dtype}. On the GPU it must be {spec.dtype}."
+                )
+        else:
+            tensor = np.asarray(given, spec.dtype, order="C")
+        if span is None and (fixed := spec.static_shape) and len(fixed) == len(tensor.shape):
+            span = ShapeRange(fixed, fixed, fixed)
+        else:
+            check_shape(tensor.shape, spec)
+        self._tensors.feed(name, tensor)
+        extent = tuple(self._tensors.array(name).flat) if span and span.of_values else tensor.shape
+        if span and not span.holds(extent):
+            raise InputError(
+                f"Input {name!r} is {format_shape(extent)}, outside the engine's range ({span}). "
+                "Convert again with a wider range."
+            )

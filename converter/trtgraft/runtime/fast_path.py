@@ -1,0 +1,105 @@
+"""Run a plain engine again on GPU tensors of the same form as the last, with little Python.
+
+A small engine runs in microseconds, which the general path's checks would outweigh. They all
+depend only on the tensors' form, so tensors of a form that has passed them need none.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from sys import getrefcount
+from typing import Any
+
+from trtgraft.core.arrays import Array
+from trtgraft.core.interface import RNG_INPUT
+from trtgraft.core.shapes import Shape
+from trtgraft.runtime.memory import ALIGNMENT, Memory, dense_strides, view_of, view_over
+from trtgraft.runtime.stages import EngineStage
+
+_form = attrgetter("shape", "strides", "dtype", "device_id")
+
+
+class _Outputs:
+    """One run's. They serve again once the caller has let them go, since a new address costs
+    TensorRT more than all the rest of a small run."""
+
+    def __init__(self, memory: Memory, forms: Sequence[tuple[str, str, Shape, Any]]) -> None:
+        self.views: dict[str, Any] = {}
+        self.addresses: dict[str, int] = {}
+        self._owners: list[Any] = []
+        for form in forms:
+            self._add(memory, *form)
+        self._unshared = list(map(getrefcount, self._owners))
+
+    def _add(self, memory: Memory, name: str, key: str, shape: Shape, dtype: Any) -> None:
+        buffer = memory.allocate(name, math.prod(shape) * dtype.itemsize)
+        self.views[key] = view_over(buffer, shape, dense_strides(shape), dtype=dtype)
+        self.addresses[name] = int(buffer.handle)
+        self._owners += [buffer, self.views[key]]
+
+    def are_free(self) -> bool:
+        """Whatever is made from a view, a DLPack capsule too, refers to it or to its buffer."""
+        return list(map(getrefcount, self._owners)) == self._unshared
+
+
+class Rerun:
+    """Of the run that `stage` has just made. Binding the stage in any other way outdates it."""
+
+    def __init__(
+        self,
+        stage: EngineStage,
+        memory: Memory,
+        inputs: Mapping[str, tuple[str, Any]],
+        outputs: Mapping[str, tuple[str, Any]],
+    ) -> None:
+        """Both map the plan's names to the caller's name and that run's view."""
+        self._stage, self._memory = stage, memory
+        self._inputs = [(name, key, _form(view)) for name, (key, view) in inputs.items()]
+        self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
+        self._addresses: dict[str, int] = {}
+        self._sets: list[_Outputs] = []  # the first is bound
+
+    def bind(self, feeds: Mapping[str, Any]) -> list[Any] | None:
+        """Views that must last until the run ends; None for feeds that need the general path."""
+        if len(feeds) != len(self._inputs):
+            return None
+        memory, addresses, views = self._memory, self._addresses, []
+        memory.device.set_current()
+        for name, key, form in self._inputs:
+            try:
+                view = view_of(feeds[key], memory.handle)
+            except Exception:  # whatever it is, the general path takes it or names the fault
+                return None
+            if _form(view) != form:
+                return None
+            if (address := view.ptr) != addresses.get(name):
+                if address % ALIGNMENT or not address:
+                    return None
+                self._stage.point(name, address)
+                addresses[name] = address
+            views.append(view)
+        return views
+
+    def run(self, noise: Array | None) -> dict[str, Any]:
+        memory = self._memory
+        outputs = self._sets[0] if self._sets and self._sets[0].are_free() else self._change_sets()
+        if noise is not None:
+            memory.upload(RNG_INPUT, noise)  # to the address that is bound
+        self._stage.launch(memory.handle)
+        results = outputs.views.copy()  # while the GPU works
+        memory.wait()
+        return results
+
+    def _change_sets(self) -> _Outputs:
+        """Two serve a caller that holds one run's outputs while it makes the next."""
+        sets = self._sets
+        outputs = (
+            sets[1]
+            if len(sets) > 1 and sets[1].are_free()
+            else _Outputs(self._memory, self._outputs)
+        )
+        self._sets = []  # none is bound if this fails half way
+        for name, address in outputs.addresses.items():
+            self._stage.point(name, address)
+        self._sets = [outputs, *sets[:1]]
+        return outputs

@@ -1,0 +1,161 @@
+"""Run an engine in the model's own names and types, with fresh noise each time."""
+
+import operator
+import os
+import secrets
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import trtgraft_plugins
+from trtgraft.core.arrays import check_names, conform
+from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
+from trtgraft.core.manifest import Manifest
+from trtgraft.core.overflow_flag import check_alarm
+from trtgraft.core.shapes import Profile
+from trtgraft.runtime.executor import Executor
+from trtgraft.runtime.fast_path import Rerun
+from trtgraft.runtime.memory import is_on_gpu
+from trtgraft.runtime.stopwatch import Stopwatch
+from trtgraft.trt.extensions import load_extensions
+from trtgraft.trt.flavour import (
+    TF32_VARIABLE,
+    TensorRT,
+    choose_flavour,
+    import_as_built,
+    import_tensorrt,
+)
+from trtgraft.trt.gpu import require_gpu
+
+
+class Engine:
+    """A loaded engine. Get one from `trtgraft.load`."""
+
+    def __init__(
+        self,
+        plan: Path,
+        manifest: Manifest | None,
+        tensorrt: str = "auto",
+        plugins: Sequence[str] = (),
+        for_timing: bool = False,
+    ) -> None:
+        if manifest:
+            _check_environment(manifest)
+        trt = (
+            import_as_built(manifest.target)
+            if manifest
+            else import_tensorrt(choose_flavour(tensorrt))
+        )
+        require_gpu("Running an engine")
+        load_extensions(trt, plugins)
+        if manifest and manifest.plugins:
+            _register_plugins(trt, manifest)
+        self._executor = executor = Executor(trt, plan, for_timing)
+        self._bounds = manifest.bounds if manifest else ()
+        self._ranges = manifest.profiles[0] if manifest else {}
+        self._lock = threading.Lock()
+        self._rerun: Rerun | None = None
+        self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
+        # An input that is also an output is renamed by the parser, always in this way.
+        self._aliases: dict[str, str] = {
+            f"__{n}": n for n in executor.outputs if f"__{n}" in executor.inputs
+        }
+        changes = manifest.interface_changes if manifest else ()
+        self._aliases |= {c.to: c.tensor for c in changes if c.kind == "renamed"}
+        self.takes_rng = RNG_INPUT in executor.inputs
+        self.last_rng: tuple[int, int] | None = None
+        self.inputs = manifest.inputs if manifest else self._specs(executor.inputs)
+        self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
+
+    def _specs(self, specs: Mapping[str, TensorSpec]) -> tuple[TensorSpec, ...]:
+        ours = (RNG_INPUT, OVERFLOW_OUTPUT)
+        return tuple(replace(s, name=self._alias(n)) for n, s in specs.items() if n not in ours)
+
+    def _alias(self, name: str) -> str:
+        return self._aliases.get(name, name)
+
+    @property
+    def profile(self) -> Profile:
+        """The manifest adds the dimensions of one size, which TensorRT reports as fixed."""
+        return self._ranges | {self._alias(n): span for n, span in self._executor.profile.items()}
+
+    def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
+        """Run once. `rng=(seed, offset)`, such as an earlier `last_rng`, replays that run's noise.
+
+        Feeds are NumPy arrays or DLPack tensors. If any is on the GPU it is used in place, and the
+        outputs are DLPack tensors on the GPU, in the engine's own types.
+        """
+        with self._lock:
+            if self._rerun and (_views := self._rerun.bind(feeds)):
+                return self._rerun.run(self._noise_state(rng) if self.takes_rng else None)
+            self._rerun, prepared = None, self._prepare(feeds, rng)
+            results = self._executor.run(prepared)
+            self._rerun = self._executor.rerun(prepared, results, self._alias)
+        if OVERFLOW_OUTPUT in results:
+            check_alarm(results.pop(OVERFLOW_OUTPUT).item(), self._bounds)
+        outputs = {self._alias(name): tensor for name, tensor in results.items()}
+        for spec in self.outputs:
+            if isinstance(outputs[spec.name], np.ndarray) and spec.dtype != "undefined":
+                outputs[spec.name] = outputs[spec.name].astype(spec.dtype, copy=False)
+        return outputs
+
+    @contextmanager
+    def _stopwatch(self, feeds: Mapping[str, Any], as_graph: bool = False) -> Iterator[Stopwatch]:
+        with self._lock:
+            self._rerun = None
+            self._executor.bind(self._prepare(feeds, None))
+            with self._executor.stopwatch(as_graph) as stopwatch:
+                yield stopwatch
+
+    def _prepare(self, feeds: Mapping[str, Any], rng: Sequence[int] | None) -> dict[str, Any]:
+        check_names(feeds.keys() - {RNG_INPUT}, self.inputs)
+        typed = {spec.name: _conform(feeds[spec.name], spec) for spec in self.inputs}
+        if self.takes_rng:
+            typed[RNG_INPUT] = self._noise_state(feeds.get(RNG_INPUT) if rng is None else rng)
+        return {name: typed[self._alias(name)] for name in self._executor.inputs}
+
+    def _noise_state(self, given: Any) -> Any:
+        if given is None:
+            given = seed, offset = self._next_rng
+            self._next_rng = (seed, offset + 1)
+        try:
+            seed, offset = map(operator.index, given)
+        except (TypeError, ValueError):
+            raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
+        self.last_rng = (seed, offset)
+        return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
+
+
+def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
+    """A manifest is data, so the modules that it names are never imported on its word."""
+    if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
+        raise InputError(
+            f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "
+            f"--plugins, or as `plugins`: {', '.join(manifest.plugin_sources)}"
+        )
+    if manifest.target.imports_plugins:
+        trtgraft_plugins.register(trt.api)
+
+
+def _conform(tensor: Any, spec: TensorSpec) -> Any:
+    if is_on_gpu(tensor):
+        return tensor
+    foreign = hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray)
+    return conform(np.from_dlpack(tensor) if foreign else tensor, spec)
+
+
+def _check_environment(manifest: Manifest) -> None:
+    wanted, actual = manifest.environment.get(TF32_VARIABLE), os.environ.get(TF32_VARIABLE)
+    if wanted is not None and actual != wanted:
+        raise MachineError(
+            f"This strict FP32 engine runs only with {TF32_VARIABLE}={wanted}. "
+            "Set that before the program starts."
+        )
+    if wanted is None and actual is not None:
+        raise MachineError(f"This engine was built without {TF32_VARIABLE}. Unset it.")

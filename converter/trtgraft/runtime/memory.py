@@ -1,0 +1,98 @@
+"""GPU memory on one stream, and tensors that other libraries own."""
+
+import math
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from cuda.core import Device
+from cuda.core.utils import StridedMemoryView
+
+from trtgraft.core.arrays import Array
+from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.shapes import Shape
+from trtgraft.trt.gpu import call
+
+ALIGNMENT = 256  # what TensorRT asks of every address
+_DLPACK_GPU_MEMORY = (2, 13)  # CUDA, and CUDA managed
+
+view_of, view_over = StridedMemoryView.from_dlpack, StridedMemoryView.from_buffer
+
+
+def dense_strides(shape: Shape) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_on_gpu(tensor: Any) -> bool:
+    where = getattr(tensor, "__dlpack_device__", None)
+    return where is not None and int(where()[0]) in _DLPACK_GPU_MEMORY
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.device = Device()
+        self.device.set_current()
+        self.stream = self.device.create_stream()
+        self.handle = int(self.stream.handle)
+        self._stream = driver.CUstream(self.handle)  # a call converts a plain number each time
+        self._buffers: dict[str, Any] = {}
+
+    def allocate(self, name: str, size: int) -> Any:
+        try:
+            # TensorRT wants an address even for an empty tensor.
+            return self.device.allocate(max(size, ALIGNMENT), stream=self.stream)
+        except Exception as problem:  # cuda.core does not export its error class
+            raise MachineError(
+                f"The GPU has no room for {name!r} ({size} bytes): {problem} "
+                "Free GPU memory, or use smaller shapes."
+            ) from None
+
+    def reserve(self, name: str, size: int) -> int:
+        """The address of at least `size` bytes, reused from one run to the next."""
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.size < size:
+            buffer = self._buffers[name] = self.allocate(name, size)
+        return int(buffer.handle)
+
+    def upload(self, name: str, array: Array) -> int:
+        """`array` must be contiguous, and must live until the stream has been waited for."""
+        address = self.reserve(name, array.nbytes)
+        if array.nbytes:
+            call(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream))
+        return address
+
+    def download(self, address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        array = np.empty(shape, dtype)
+        if array.nbytes:
+            call(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._stream))
+        self.wait()
+        return array
+
+    def borrow(self, name: str, tensor: Any) -> Any:
+        """A view of a caller's GPU tensor, ordered after the work that produces it."""
+        view = view_of(tensor, self.handle)
+        if view.device_id != self.device.device_id:
+            raise InputError(f"Input {name!r} is on another GPU than the engine. Move it.")
+        step = 1
+        for size, stride in zip(view.shape[::-1], (view.strides or ())[::-1], strict=False):
+            if size > 1 and stride != step and view.size:
+                raise InputError(f"Input {name!r} is not contiguous. Make a contiguous copy.")
+            step *= size
+        return view
+
+    def aligned(self, name: str, view: Any) -> int:
+        """The view's own address or, for one that TensorRT would reject, that of a copy."""
+        if view.ptr and view.ptr % ALIGNMENT == 0:
+            return int(view.ptr)
+        size = view.size * view.dtype.itemsize
+        address = self.reserve(name, size)
+        if size:
+            call(driver.cuMemcpyDtoDAsync(address, view.ptr, size, self.handle))
+        return address
+
+    def give_away(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        """The named buffer as a DLPack tensor that the caller now owns."""
+        return view_over(self._buffers.pop(name), shape, dense_strides(shape), dtype=dtype)
+
+    def wait(self) -> None:
+        call(driver.cuStreamSynchronize(self._stream))

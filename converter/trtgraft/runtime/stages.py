@@ -1,0 +1,201 @@
+"""The steps of a run. Each binds its tensors by name, and then puts its work on the one stream."""
+
+from typing import Any, Protocol
+
+import trtgraft_plugins
+from trtgraft.core.errors import ConversionError, InputError, MachineError
+from trtgraft.core.interface import TensorSpec
+from trtgraft.core.shapes import Profile, Shape, ShapeRange
+from trtgraft.runtime.memory import Memory
+from trtgraft.runtime.tensors import Tensors
+from trtgraft.trt.archive import PluginCall
+from trtgraft.trt.flavour import TensorRT, create_runtime
+from trtgraft.trt.kernel_caches import start_context
+
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "FP8": "float8_e4m3fn",
+    "INT64": "int64",
+    "INT32": "int32",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "BOOL": "bool",
+}
+
+
+class Stage(Protocol):
+    def bind(self, tensors: Tensors) -> bool:
+        """Find the inputs, and make room for the outputs. Are all their shapes known yet?"""
+
+    def enqueue(self, tensors: Tensors) -> None: ...
+
+    def can_be_captured(self) -> bool:
+        """False if it is known to wait for the GPU. Otherwise only a capture shows."""
+
+
+class PluginStage:
+    """Calls the same `enqueue` that TensorRT calls when the plugin is inside an engine."""
+
+    def __init__(self, call: PluginCall) -> None:
+        spec = trtgraft_plugins.find(call.op_type)
+        if spec is None:
+            raise InputError(f"The engine needs the plugin {call.op_type}. Name it with --plugins.")
+        self._call = call
+        self._plugin = spec.from_attributes(call.attributes)
+        self._arguments: tuple[Any, ...] = ()
+
+    def bind(self, tensors: Tensors) -> bool:
+        plugin, names = self._plugin, self._call.inputs
+        inputs = [
+            trtgraft_plugins.Tensor(tensors.address(n), tensors.shapes[n], tensors.dtypes[n])
+            for index, n in enumerate(names)
+            if index not in plugin.shape_inputs
+        ]
+        shapes, dtypes = [x.shape for x in inputs], [x.dtype for x in inputs]
+        values = [tensors.shapes[names[index]][1:] for index in plugin.shape_inputs]
+        plugin.prepare(dtypes)
+        forms = (plugin.output_shapes(shapes, values), plugin.output_dtypes(dtypes))
+        outputs = [
+            trtgraft_plugins.Tensor(tensors.allocate(name, shape, dtype), shape, dtype)
+            for name, shape, dtype in zip(self._call.outputs, *forms, strict=True)
+        ]
+        size = plugin.workspace_size(shapes, dtypes)
+        workspace = tensors.memory.reserve(f"{self._call.outputs[0]}\0workspace", size)
+        self._arguments = (inputs, outputs, workspace, tensors.memory.handle)
+        return True
+
+    def enqueue(self, tensors: Tensors) -> None:
+        self._plugin.enqueue(*self._arguments)
+
+    def can_be_captured(self) -> bool:
+        return True
+
+
+class EngineStage:
+    def __init__(self, trt: TensorRT, plan: bytes, memory: Memory, for_timing: bool) -> None:
+        memory.device.set_current()
+        self._trt = trt
+        self._runtime = create_runtime(trt)  # must outlive the engine
+        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
+        if engine is None:
+            raise InputError(
+                f"{trt.target} cannot load the engine: {trt.take_errors()}. It is damaged, or was "
+                "built for another TensorRT or GPU. Convert the model again here."
+            )
+        self._context, self._needed_by_context = start_context(trt, engine, plan, for_timing)
+        if self._context is None:
+            raise MachineError(
+                f"TensorRT cannot start the engine: {trt.take_errors()}. Check the GPU's free "
+                "memory, and that NVIDIA_TF32_OVERRIDE is as it was when the engine was built."
+            )
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        modes = {name: engine.get_tensor_mode(name).name for name in names}
+        self.inputs = {name: self._spec(name) for name in names if modes[name] == "INPUT"}
+        self.outputs = {name: self._spec(name) for name in names if modes[name] == "OUTPUT"}
+        self._on_host = {name for name in names if engine.get_tensor_location(name).name == "HOST"}
+        self.profile = self._read_profile()
+        self._allocator = _output_allocator(trt.api, memory)
+        self._sizes_known = False
+
+    def _spec(self, name: str) -> TensorSpec:
+        engine = self._engine
+        dtype, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name).name
+        if dtype not in _DTYPES or layout != "LINEAR":
+            raise ConversionError(
+                f"The engine's {name!r} is {dtype} in format {layout}, which NumPy cannot hold. "
+                "Build it with plain inputs and outputs."
+            )
+        shape = tuple(None if size < 0 else size for size in engine.get_tensor_shape(name))
+        return TensorSpec(name, _DTYPES[dtype], shape)
+
+    def _read_profile(self) -> Profile:
+        engine, profile = self._engine, {}
+        for name, spec in self.inputs.items():
+            of_values = engine.is_shape_inference_io(name)
+            if of_values:
+                corners = engine.get_tensor_profile_values(0, name)
+            else:
+                corners = [] if spec.is_static else engine.get_tensor_profile_shape(name, 0)
+            if corners:
+                low, usual, high = map(tuple, corners)
+                profile[name] = ShapeRange(low, usual, high, of_values)
+        return profile
+
+    def bind(self, tensors: Tensors) -> bool:
+        context = self._context
+        for name in self.inputs:
+            if not context.set_input_shape(name, tensors.shapes[name]):
+                raise InputError(f"TensorRT rejects input {name!r}: {self._trt.take_errors()}.")
+            self.point(name, tensors.address(name, name in self._on_host))
+        known = True
+        for name, spec in self.outputs.items():
+            shape = self._output_shape(name)
+            if any(size < 0 for size in shape):  # known only once the engine has run
+                known = False
+                context.set_output_allocator(name, self._allocator)
+            else:
+                self.point(name, tensors.allocate(name, shape, spec.dtype, name in self._on_host))
+        self._sizes_known = known
+        return known
+
+    @property
+    def depends_only_on_shapes(self) -> bool:
+        """As it is bound: do its inputs' shapes decide all that the host has to do?"""
+        return self._sizes_known and not self._on_host
+
+    def point(self, name: str, address: int) -> None:
+        if not self._context.set_tensor_address(name, address):
+            raise InputError(f"TensorRT rejects {name!r}: {self._trt.take_errors()}.")
+
+    def launch(self, stream: int) -> None:
+        if not self._context.execute_async_v3(stream):
+            raise self._allocator.take_failure() or ConversionError(
+                f"The engine failed to run: {self._trt.take_errors()}. "
+                "Check that the inputs' shapes suit each other, and that no size passes its bound."
+            )
+
+    def enqueue(self, tensors: Tensors) -> None:
+        self.launch(tensors.memory.handle)
+        while self._allocator.shapes:
+            name, shape = self._allocator.shapes.popitem()
+            tensors.allocate(name, shape, self.outputs[name].dtype)  # finds the buffer it filled
+
+    def can_be_captured(self) -> bool:
+        return self._sizes_known
+
+    def _output_shape(self, name: str) -> Shape:
+        try:
+            return tuple(self._context.get_tensor_shape(name))
+        except (RuntimeError, ValueError):
+            raise InputError(
+                f"The inputs' shapes do not suit each other: {self._trt.take_errors()}. "
+                "Dimensions of one name must be equal."
+            ) from None
+
+
+def _output_allocator(api: Any, memory: Memory) -> Any:
+    class Allocator(api.IOutputAllocator):  # type: ignore[misc]
+        def __init__(self) -> None:
+            api.IOutputAllocator.__init__(self)
+            self.shapes: dict[str, Shape] = {}
+            self._failure: MachineError | None = None
+
+        def reallocate_output(self, name: str, address: int, size: int, *_: int) -> int:
+            try:
+                return memory.reserve(name, size)
+            except MachineError as problem:  # the bindings would swallow it
+                self._failure = problem
+                return 0
+
+        reallocate_output_async = reallocate_output
+
+        def take_failure(self) -> MachineError | None:
+            failure, self._failure = self._failure, None
+            return failure
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            self.shapes[name] = tuple(shape)
+
+    return Allocator()

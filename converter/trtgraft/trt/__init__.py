@@ -1,0 +1,1 @@
+"""TensorRT itself: its flavours, the GPU, plugin loading and the staged archive."""

@@ -1,0 +1,56 @@
+"""Load what `--plugins` names: Python modules, and TensorRT plugin libraries."""
+
+import hashlib
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import trtgraft_plugins
+from trtgraft.core.errors import InputError, first_line
+from trtgraft.trt.flavour import TensorRT, load_plugin_library
+
+
+def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """Returns the modules' rewrites, by operator."""
+    rewrites: dict[str, Callable[..., Any]] = {}
+    for source in sources:
+        try:
+            rewrites.update(getattr(_load(trt, source), "TRTGRAFT_REWRITES", {}))
+        except Exception as problem:  # the user's code
+            raise InputError(
+                f"--plugins cannot load {source}: {first_line(problem)}. "
+                "Give an importable module, a .py file or a shared library."
+            ) from None
+    return rewrites
+
+
+@cache
+def _load(trt: TensorRT, source: str) -> Any:
+    path = Path(source).resolve()
+    if re.search(r"\.(so(\.\d+)*|dll)$", source):
+        load_plugin_library(trt, path)
+        return None
+    if path.suffix != ".py":
+        return importlib.import_module(source)
+    if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
+        return sys.modules[path.stem]
+    # Under a name of its own, so that a file called onnx.py hides nothing.
+    name = f"trtgraft_extension_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.path.append(str(path.parent))  # for the modules beside it
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def parser_imports_plugins(trt: TensorRT) -> bool:
+    """Also registers them."""
+    imports = trtgraft_plugins.parser_imports_plugins(trt.api, trt.logger)
+    trt.take_errors()
+    return imports

@@ -1,0 +1,194 @@
+"""All that differs between TensorRT-RTX and TensorRT 10 or 11."""
+
+import ctypes
+import importlib
+import importlib.util
+import shlex
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trtgraft.core.errors import InputError, MachineError, first_line
+from trtgraft.core.target import RTX, STANDARD, Target
+from trtgraft.trt.gpu import Gpu, find_gpu
+
+TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
+
+_MODULES = {RTX: "tensorrt_rtx", STANDARD: "tensorrt"}
+_OLDEST = {RTX: (1, 6), STANDARD: (10, 8)}
+_LIBRARY_ENTRY_POINTS = ("getCreators", "getPluginCreators")  # the second is deprecated
+
+
+@dataclass(frozen=True)
+class TensorRT:
+    """One imported flavour. TensorRT keeps the first logger it is given, so there is just one."""
+
+    api: Any
+    target: Target
+    logger: Any
+
+    def take_errors(self) -> str:
+        """What TensorRT has complained of since the last call."""
+        errors, self.logger.errors = self.logger.errors, []
+        # With no GPU, RTX adds a complaint about the driver to unrelated errors.
+        relevant = [error for error in errors if find_gpu() or "driver" not in error.lower()]
+        gist = [first_line(" ".join(error.split())) for error in dict.fromkeys(relevant or errors)][
+            :3
+        ]
+        return "; ".join(gist) or "it gave no reason"
+
+
+def installed_flavours() -> list[str]:
+    return [flavour for flavour, module in _MODULES.items() if importlib.util.find_spec(module)]
+
+
+def choose_flavour(choice: str) -> str:
+    """TensorRT is preferred, but only RTX builds without a GPU."""
+    if choice != "auto":
+        return RTX if choice == "rtx" else STANDARD
+    installed = installed_flavours()
+    return STANDARD if STANDARD in installed and (RTX not in installed or find_gpu()) else RTX
+
+
+@cache
+def import_tensorrt(flavour: str) -> TensorRT:
+    oldest = ".".join(map(str, _OLDEST.get(flavour, ())))
+    fix = f"Run: pip install '{flavour}>={oldest}'"
+    if flavour not in _MODULES:
+        raise MachineError("The engine is for a TensorRT flavour that this trtgraft does not know.")
+    try:
+        api = importlib.import_module(_MODULES[flavour])
+    except (ImportError, OSError) as problem:
+        raise MachineError(f"Cannot import {flavour} ({first_line(problem)}). {fix}") from None
+    target = Target(flavour, api.__version__)
+    if target.release < _OLDEST[flavour]:
+        raise MachineError(f"{target} is too old. {fix}")
+
+    class Logger(api.ILogger):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            api.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(api.ILogger.Severity.ERROR):
+                self.errors.append(message)
+
+    logger = Logger()
+    api.init_libnvinfer_plugins(logger, "")
+    return TensorRT(api, target, logger)
+
+
+def required_environment(flavour: str, precision: str) -> dict[str, str]:
+    """RTX ignores the TF32 builder flag. The variable must be the same at build and at run."""
+    return {TF32_VARIABLE: "0"} if flavour == RTX and precision == "fp32" else {}
+
+
+def polygraphy_for(trt: TensorRT) -> Any:
+    """Polygraphy's TensorRT backend. It binds to one flavour for the life of the process."""
+    from polygraphy import config
+    from polygraphy.logger import G_LOGGER
+
+    G_LOGGER.module_severity = G_LOGGER.CRITICAL
+    config.USE_TENSORRT_RTX = trt.target.flavour == RTX
+    backend = importlib.import_module("polygraphy.backend.trt")
+    importlib.import_module("polygraphy.backend.trt.util").__dict__["TRT_LOGGER"] = trt.logger
+    return backend
+
+
+def can_build(trt: TensorRT) -> bool:
+    return trt.target.flavour == RTX or find_gpu() is not None
+
+
+def check_can_build(trt: TensorRT) -> None:
+    if trt.target.flavour != RTX:
+        create_builder(trt)
+
+
+def create_builder(trt: TensorRT) -> Any:
+    """TensorRT's builder starts CUDA, and so fails on a driver older than its own CUDA."""
+    if not can_build(trt):
+        raise MachineError(f"{trt.target} builds only on a GPU. Use `--tensorrt rtx` here.")
+    return _start(trt, "Builder")
+
+
+def create_runtime(trt: TensorRT) -> Any:
+    return _start(trt, "Runtime")
+
+
+def _start(trt: TensorRT, part: str) -> Any:
+    try:
+        return getattr(trt.api, part)(trt.logger)
+    except TypeError:  # how the bindings report a null pointer
+        advice = advice_for(trt.target, gpu) if (gpu := find_gpu()) else "Install it again."
+        raise MachineError(
+            f"{trt.target} is unusable: its {part.lower()} does not start. "
+            f"The error is: {trt.take_errors()}. {advice}"
+        ) from None
+
+
+def parse_file(trt: TensorRT, parser: Any, path: Path) -> bool:
+    """To log an error, TensorRT 10's `parse_from_file` looks up the node's index in the main graph,
+    even for a node of a subgraph, and so can read out of bounds. Its `parse` does not."""
+    if trt.target.flavour == RTX:
+        return bool(parser.parse_from_file(str(path)))
+    return bool(parser.parse(path.read_bytes(), str(path)))
+
+
+def load_plugin_library(trt: TensorRT, path: Path) -> None:
+    """A library registers its creators either as it loads, or when TensorRT's registry asks."""
+    library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+    if trt.target.flavour != RTX and any(hasattr(library, n) for n in _LIBRARY_ENTRY_POINTS):
+        trt.api.get_plugin_registry().load_library(str(path))
+
+
+def compiles_at_load(trt: TensorRT) -> bool:
+    """RTX does, and so has a runtime cache. TensorRT times kernels as it builds instead."""
+    return trt.target.flavour == RTX
+
+
+def adapt_config(trt: TensorRT, config: Any) -> None:
+    """RTX builds for Ampere and later unless it is told of an older GPU."""
+    gpu = find_gpu()
+    if trt.target.flavour == RTX and gpu and gpu.capability == (7, 5):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.api.ComputeCapability.SM75, 0)
+
+
+def create_context(
+    trt: TensorRT, engine: Any, for_timing: bool, config: Any = None
+) -> tuple[Any, Any]:
+    """The context, and its configuration, which the bindings do not keep alive.
+
+    RTX tunes kernels to each new shape in the background; a timing waits for them."""
+    if trt.target.flavour != RTX or (config is None and not for_timing):
+        return engine.create_execution_context(), None
+    config = engine.create_runtime_config() if config is None else config
+    if for_timing:
+        strategies = trt.api.DynamicShapesKernelSpecializationStrategy
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    return engine.create_execution_context(config), config
+
+
+def import_as_built(built_by: Target) -> TensorRT:
+    """The TensorRT that can load an engine: the same flavour and release."""
+    trt = import_tensorrt(built_by.flavour) if built_by.flavour in installed_flavours() else None
+    if trt is None or trt.target.release != built_by.release:
+        here = f"and this is {trt.target}" if trt else "which is not installed"
+        wheel = shlex.quote(f"{built_by.flavour}=={built_by.version}")
+        raise InputError(
+            f"The engine was built by {built_by}, {here}. "
+            f"Convert again, or run: pip install {wheel}"
+        )
+    return trt
+
+
+def advice_for(target: Target, gpu: Gpu) -> str:
+    """How to mend a machine on which `target` cannot run an engine."""
+    if gpu.cuda_version < (13, 0):
+        return "Install NVIDIA driver 580 or later, which CUDA 13 needs."
+    if target.flavour == RTX and gpu.capability == (9, 0) and target.release != (1, 6):
+        return "Release 1.6 runs on this GPU. Run: pip install 'tensorrt-rtx==1.6.*'"
+    if target.flavour == RTX:
+        return "Try TensorRT itself. Run: pip install 'tensorrt>=10.8'"
+    return "Try TensorRT-RTX: add `--tensorrt rtx`."

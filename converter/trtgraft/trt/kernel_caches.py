@@ -1,0 +1,86 @@
+"""TensorRT's timing cache and TensorRT-RTX's runtime cache, kept in a folder between runs.
+
+Both only save time, and TensorRT rejects one that does not suit it, so a file that cannot be read
+or written is passed over. Of two concurrent writers the last wins, whole.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from trtgraft.core.errors import InputError
+from trtgraft.core.files import replacing
+from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
+from trtgraft.trt.gpu import find_gpu
+
+_folders: list[Path] = []  # not a context variable: stages load in threads of their own
+
+
+@contextmanager
+def keeping_caches(folder: Path | None) -> Iterator[None]:
+    _folders.extend([folder] if folder else [])
+    try:
+        yield
+    finally:
+        if folder:
+            _folders.pop()
+
+
+@contextmanager
+def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
+    """Around one build. Timings hold only under the same builder flags, such as TF32."""
+    if not _folders or compiles_at_load(trt):
+        yield
+        return
+    path = _path("timing", trt, str(config.flags).encode())
+    cache = config.create_timing_cache(_read(path))
+    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        cache = config.create_timing_cache(b"")
+        config.set_timing_cache(cache, ignore_mismatch=False)
+    trt.take_errors()
+    yield
+    if (latest := config.create_timing_cache(_read(path))) is not None:  # another build's, perhaps
+        cache.combine(latest, ignore_mismatch=False)
+    trt.take_errors()
+    _write(path, cache.serialize())
+
+
+def start_context(trt: TensorRT, engine: Any, plan: bytes, for_timing: bool) -> tuple[Any, Any]:
+    """An execution context, and what must outlive it."""
+    if not _folders or not compiles_at_load(trt):
+        return create_context(trt, engine, for_timing)
+    config, path = engine.create_runtime_config(), _path("runtime", trt, plan)
+    cache, stored = config.create_runtime_cache(), _read(path)
+    found = bool(stored) and cache.deserialize(stored)
+    config.set_runtime_cache(cache)
+    trt.take_errors()
+    context, _ = create_context(trt, engine, for_timing, config)  # compiles what the cache lacks
+    if context is not None and not found:
+        _write(path, cache.serialize())
+    return context, (config, cache)
+
+
+def _path(kind: str, trt: TensorRT, subject: bytes) -> Path:
+    digest = hashlib.sha256(f"{trt.target}\0{find_gpu()}\0".encode())
+    digest.update(subject)
+    return _folders[-1] / kind / digest.hexdigest()
+
+
+def _read(path: Path) -> bytes:
+    """A file starts with its own hash, so that TensorRT never reads a damaged one."""
+    with suppress(OSError):
+        data = path.read_bytes()
+        if hashlib.sha256(data[32:]).digest() == data[:32]:
+            with suppress(OSError):
+                path.touch()  # in use, so not the next to be evicted
+            return data[32:]
+    return b""
+
+
+def _write(path: Path, serialised: Any) -> None:
+    if serialised is not None:
+        data = bytes(serialised)
+        with suppress(InputError), replacing(path) as draft:
+            draft.write_bytes(hashlib.sha256(data).digest() + data)

@@ -1,0 +1,1 @@
+"""Searches over recipes. Each proposes recipes to `evaluate` and picks among the results."""

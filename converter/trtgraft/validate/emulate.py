@@ -1,0 +1,101 @@
+"""A half-precision graph that ONNX Runtime runs faithfully: FP32, rounded after each half tensor.
+
+Left to itself, ONNX Runtime's CPU provider has no BF16, and computes FP16 chains in FP32, which
+hides their overflow. The emulation does not know how a GPU's kernels accumulate or are fused.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from trtgraft.graph.analysis.flow import MOVERS
+from trtgraft.graph.analysis.infer import infer
+from trtgraft.graph.io.tidy import Names, tensor_names
+from trtgraft.graph.protos import all_graphs, onnx_type
+from trtgraft.rewrites.precision.operators import PRODUCTS
+
+_FLOAT = onnx.TensorProto.FLOAT
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+
+def emulated(
+    model: onnx.ModelProto, exact: bool = False, tf32: bool = False
+) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """The model, which must have no functions, and the true types of its half interface.
+
+    With `exact`, nothing is rounded, which shows the values that the half tensors ought to hold.
+    With `tf32`, the operands of the products that are left in FP32 are rounded too.
+    """
+    facts, names = infer(_without_untyped_outputs(model)), Names(tensor_names(model.graph))
+    types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
+    halves = {name: kind for name, kind in types.items() if kind in _HALVES}
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+
+    def rounding(name: str, is_half_already: bool) -> tuple[str, list[onnx.NodeProto]]:
+        """A new name for the raw tensor, and the Casts that make `name` of it."""
+        raw = narrow = names.fresh(name)
+        casts = []
+        if not is_half_already:
+            narrow = names.fresh(name)
+            casts.append(helper.make_node("Cast", [raw], [narrow], to=halves[name]))
+        return raw, [*casts, helper.make_node("Cast", [narrow], [name], to=_FLOAT)]
+
+    def shortening(node: onnx.NodeProto, index: int) -> list[onnx.NodeProto]:
+        """To 11 bits, by Veltkamp's split."""
+        x, node.input[index] = node.input[index], names.fresh(node.input[index])
+        factor, split, rest, short, lost = (names.fresh(x) for _ in range(5))
+        value = onnx.numpy_helper.from_array(np.array(2**13 + 1, np.float32))
+        return [
+            helper.make_node("Constant", [], [factor], value=value),
+            helper.make_node("Mul", [x, factor], [split]),
+            helper.make_node("Sub", [split, x], [rest]),
+            helper.make_node("Sub", [split, rest], [short]),
+            helper.make_node("IsNaN", [short], [lost]),  # the split overflowed
+            helper.make_node("Where", [lost, x, short], [node.input[index]]),
+        ]
+
+    for graph in reversed(list(all_graphs(result.graph))):  # bodies first: nodes are copied
+        nodes: list[onnx.NodeProto] = []
+        for tensor in (tensor for tensor in graph.initializer if tensor.name in halves):
+            tensor.name, casts = rounding(tensor.name, True)
+            nodes += casts
+        for node in graph.node:
+            casts = []
+            if tf32 and node.op_type in PRODUCTS and types.get(node.input[0]) == _FLOAT:
+                nodes += (new for i in range(len(node.input[:2])) for new in shortening(node, i))
+            if node.op_type == "ConstantOfShape" and node.output[0] in halves:
+                _fill_in_fp32(node)
+            for index, name in enumerate(node.output):
+                if name in halves and exact and node.op_type == "Cast":
+                    node.ClearField("attribute")
+                    node.attribute.append(helper.make_attribute("to", _FLOAT))
+                elif name in halves and (
+                    node.op_type == "Constant" or (not exact and node.op_type not in MOVERS)
+                ):
+                    node.output[index], more = rounding(name, node.op_type in ("Cast", "Constant"))
+                    casts += more
+            nodes += [node, *casts]
+        del graph.node[:]
+        graph.node.extend(nodes)
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.type.tensor_type.elem_type in _HALVES:
+                info.type.tensor_type.elem_type = _FLOAT
+    interface = (info.name for info in (*model.graph.input, *model.graph.output))
+    return result, {name: facts[name].dtype for name in interface if name in halves}
+
+
+def _without_untyped_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Such an output would hide the annotation that gives a foreign node's result its type."""
+    typed = onnx.ModelProto()
+    typed.CopyFrom(model)
+    typed.graph.ClearField("output")
+    typed.graph.output.extend(info for info in model.graph.output if info.HasField("type"))
+    return typed
+
+
+def _fill_in_fp32(node: onnx.NodeProto) -> None:
+    value = onnx.numpy_helper.to_array(node.attribute[0].t).astype("float32")
+    node.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(value))

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.rewrites.lowering.layers.forms import model_of, noise
+from tests.support import prove
+
+FORMS = [
+    "strides = [2, 2], output_shape = [8, 9]",
+    "strides = [2, 2], output_shape = [6, 8], output_padding = [1, 0]",
+    'strides = [2, 2], output_shape = [8, 10], auto_pad = "SAME_UPPER"',
+    'strides = [2, 3], output_padding = [1, 1], auto_pad = "SAME_LOWER"',
+    'strides = [2, 2], output_padding = [1, 1], auto_pad = "VALID"',
+    'strides = [4, 2], dilations = [1, 2], auto_pad = "SAME_UPPER"',
+    "strides = [2, 3], dilations = [3, 2], pads = [1, 0, 0, 2]",
+    "strides = [2, 2], output_padding = [1, 1], pads = [1, 0, 0, 1]",
+]
+
+
+@pytest.mark.parametrize("height", ["4", "h"])
+def test_padding_that_the_parser_gets_wrong(height, level, tmp_path):
+    nodes = [f"y{i} = ConvTranspose<group = 2, {form}>(x, w, bias)" for i, form in enumerate(FORMS)]
+    model = model_of(f"float[1,2,{height},5] x, float[4] bias", nodes, w=noise(2, 2, 3, 3))
+    proof = prove(model, tmp_path, level, dims={"h": "4:5:6"} if height == "h" else {})
+    assert len(proof.why("conv-transpose")) == len(FORMS)
+
+
+def test_an_ordinary_one_keeps_its_layer(tmp_path):
+    nodes = """
+        y0 = ConvTranspose<strides = [2], pads = [1, 1], output_padding = [1]>(x, w)
+        y1 = ConvTranspose<strides = [2], auto_pad = "SAME_UPPER">(x, w)"""
+    model = model_of("float[1,2,n] x", nodes, w=noise(2, 2, 3))
+    assert not prove(model, tmp_path, "build", dims={"n": "2:3:4"}).why("conv-transpose")

@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+from cuda.bindings import driver
+
+import trtgraft
+from tests import noise_oracle
+from tests.support import parse, prove
+from trtgraft.runtime.memory import Memory
+from trtgraft.runtime.stopwatch import captured
+from trtgraft.trt.gpu import call
+
+pytestmark = pytest.mark.gpu
+
+DOUBLE = "(float[n,2] x, float[n,2] z) => (float[n,2] y) { y = Add(x, z) }"
+NOISE = "() => (float[64] y) {{ y = RandomUniform<shape = [64]{}>() }}"
+
+
+def load(text, folder, **options):
+    trtgraft.convert(parse(text), folder / "m.engine", validate=False, **options)
+    return trtgraft.load(folder / "m.engine")
+
+
+def test_each_run_draws_afresh_and_any_run_replays(tmp_path):
+    engine = load(NOISE.format(""), tmp_path)
+    first, state = engine.run({})["y"], engine.last_rng
+    assert not np.array_equal(engine.run({})["y"], first)
+    np.testing.assert_array_equal(engine.run({}, rng=state)["y"], first)
+    np.testing.assert_array_equal(first, noise_oracle.uniform((64,), state))
+    assert not np.array_equal(trtgraft.load(tmp_path / "m.engine").run({})["y"], first)
+
+
+def test_a_seeded_model_starts_alike_on_every_load(tmp_path):
+    engine = load(NOISE.format(", seed = 7.0"), tmp_path)
+    for offset in range(2):
+        expected = noise_oracle.uniform((64,), (0, offset), node_seed=7.0)
+        np.testing.assert_array_equal(engine.run({})["y"], expected)
+
+
+def test_gpu_tensors_in_and_out(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine = prove(DOUBLE, tmp_path, "engine", dims={"n": "1:2:8"}).engine
+    x = torch.arange(12.0, device="cuda").reshape(6, 2)
+    first = torch.from_dlpack(engine.run({"x": x, "z": np.ones((6, 2))})["y"])
+    unaligned = torch.from_dlpack(engine.run({"x": x[1:], "z": x[1:].cpu()})["y"])
+    assert first.is_cuda and torch.equal(first, x + 1) and torch.equal(unaligned, x[1:] * 2)
+    for bad, message in ((x[::2], "contiguous"), (x[:3].double(), "must be float32")):
+        with pytest.raises(trtgraft.Error, match=message):
+            engine.run({"x": bad, "z": x[:3]})
+
+
+def test_bad_feeds_are_named_and_the_engine_survives(tmp_path):
+    engine = prove(DOUBLE, tmp_path, "engine", dims={"n": "1:2:8"}).engine
+    for feeds, message in (
+        ({"x": np.ones((9, 2)), "z": np.ones((9, 2))}, "outside the engine's range"),
+        ({"x": np.ones((3, 2)), "z": np.ones((4, 2))}, "suit each other"),
+        ({"x": np.ones((3, 2))}, "No data for 'z'"),
+    ):
+        with pytest.raises(trtgraft.Error, match=message):
+            engine.run(feeds)
+    assert engine.run({"x": [[1, 2]], "z": [[3, 4]]})["y"].tolist() == [[4, 6]]
+
+
+def test_inputs_that_are_outputs_or_unused_and_outputs_that_are_shapes(tmp_path):
+    text = """(float[n] x, float[n] idle, double[2] d) => (float[n] x, int64[1] size, double[2] e) {
+        size = Shape(x)
+        e = Neg(d) }"""
+    engine = prove(text, tmp_path, "engine", dims={"n": "1:2:3"}).engine
+    outputs = engine.run({"x": [5, 6], "idle": [0, 0], "d": [1, 2]})
+    assert [array.tolist() for array in outputs.values()] == [[5, 6], [2], [-1, -2]]
+    assert outputs["e"].dtype == np.float64
+
+
+def test_an_output_whose_size_is_known_only_after_the_run(tmp_path):
+    text = """(float[1] x) => (int64[n] y) <int64 zero = {0}, int64 one = {1}, int64 most = {50}> {
+        count = Cast<to = 7>(x)
+        total = CumSum(count, zero)
+        scalar = Squeeze(total)
+        bounded = Min(scalar, most)
+        y = Range(zero, bounded, one) }"""
+    engine = prove(text, tmp_path, "engine", inputs=[{"x": [3]}, {"x": [40]}]).engine
+    assert engine.run({"x": [5]})["y"].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_repeated_runs_on_gpu_tensors_keep_every_output(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine = load(DOUBLE, tmp_path, dims={"n": "1:2:8"})
+    rows = torch.arange(200.0, device="cuda").reshape(100, 2)
+    usual = [rows[start : start + 6].clone() for start in range(5)]
+    odd = [rows[1:7], rows[:3], rows[:6].cpu().pin_memory(), rows[:6].cpu().numpy()]
+    given = [x for other in odd for x in (*usual, other)]
+    results = [engine.run({"x": x, "z": x})["y"] for x in given]
+    assert [isinstance(y, np.ndarray) for y in results[5::6]] == [False, False, True, True]
+    for x, y in zip(given, results, strict=True):
+        assert torch.from_dlpack(y).tolist() == (x * 2).tolist()
+
+
+def test_repeated_runs_still_name_bad_feeds(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), torch.ones(2, 2, device="cuda")
+    for feeds, message in (
+        ({"x": x, "z": x.T}, "contiguous"),
+        ({"x": x, "z": x.int()}, "must be float32"),
+        ({"x": x, "w": x}, "no input 'w'"),
+    ):
+        for _ in range(2):
+            assert torch.from_dlpack(engine.run({"x": x, "z": x})["y"]).tolist() == [[2, 2]] * 2
+        with pytest.raises(trtgraft.Error, match=message):
+            engine.run(feeds)
+
+
+@pytest.mark.parametrize("stream", ["Stream", "default_stream"])
+def test_repeated_runs_wait_for_the_producer_and_draw_afresh(stream, tmp_path):
+    torch = pytest.importorskip("torch")
+    text = "(float[64] x) => (float[64] y) { u = RandomUniformLike(x) y = Add(u, x) }"
+    engine, x = load(text, tmp_path), torch.zeros(64, device="cuda")
+    for step in range(4):
+        with torch.cuda.stream(getattr(torch.cuda, stream)()):
+            torch.cuda._sleep(10**7)
+            y = engine.run({"x": x.fill_(step)})["y"]
+        expected = noise_oracle.uniform((64,), engine.last_rng) + np.float32(step)
+        np.testing.assert_array_equal(torch.from_dlpack(y).cpu(), expected)
+        assert engine.last_rng[1] == step
+
+
+def test_a_cuda_graph_does_the_engines_work(tmp_path):
+    engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), np.ones((3, 2), np.float32)
+    executor = engine._executor
+    with engine._stopwatch({"x": x, "z": x}, as_graph=True) as stopwatch:
+        stopwatch.memory.upload("z", later := x * 5)
+        stopwatch.times(1)
+    np.testing.assert_array_equal(executor.collect(on_gpu=False)["y"], x + later)
+
+
+def test_garbage_that_owns_gpu_memory_does_not_end_a_capture():
+    memory, sent = Memory(), np.arange(4, dtype=np.int32)
+    source, copy = memory.upload("source", sent), memory.reserve("copy", sent.nbytes)
+    cycles = [[Memory().allocate("garbage", 256)]]
+    cycles[0].append(cycles[0])
+
+    def work():
+        cycles.clear()
+        cycles.extend([] for _ in range(10**6))  # enough to start a full collection
+        call(driver.cuMemcpyDtoDAsync(copy, source, sent.nbytes, memory.handle))
+
+    with captured(memory, work) as launch:
+        launch()
+    np.testing.assert_array_equal(memory.download(copy, (4,), sent.dtype), sent)
+
+
+def test_an_outputs_memory_serves_again_only_once_nothing_reads_it(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), torch.ones(2, 2, device="cuda")
+
+    def double(value):
+        return engine.run({"x": x * value, "z": x * value})["y"]
+
+    assert len({double(0).ptr for _ in range(6)}) <= 2
+    tensors = [torch.from_dlpack(double(value))[1] for value in range(4)]
+    capsules = [double(value).__dlpack__() for value in range(4, 8)]
+    double(99), double(99)
+    tensors += [torch.from_dlpack(capsule)[1] for capsule in capsules]
+    assert [tensor.tolist() for tensor in tensors] == [[2 * value] * 2 for value in range(8)]
