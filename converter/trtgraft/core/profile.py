@@ -23,7 +23,7 @@ def resolve_profile(
     samples: Sequence[Feeds],
     command: str,
 ) -> Profile:
-    """Options come first; the data spans whatever they leave open."""
+    """Return the ranges that the options give. The samples span whatever those leave open."""
     flagged = _flagged_spans(inputs, options)
     by_value = set(shape_inputs) | {s.name for s in inputs if _gives_values(s, flagged.get(s.name))}
     named = _named_spans(inputs, options.dims, flagged, by_value)
@@ -57,7 +57,7 @@ def _value_count(spec: TensorSpec) -> int:
 
 
 def _gives_values(spec: TensorSpec, spans: list[Span] | None) -> bool:
-    """For a short integer vector, a flag that is not its shape can only mean its values."""
+    """Tell whether a flag gives a short integer vector's values, since it is not its shape."""
     return (
         spans is not None
         and spec.could_be_a_shape
@@ -80,8 +80,7 @@ def _flagged_spans(inputs: Sequence[TensorSpec], options: Options) -> dict[str, 
             continue
         if len({len(shape) for shape in given}) > 1:
             raise InputError(f"The shapes given for {name!r} differ in rank. Make them agree.")
-        usual = given[0]
-        flagged[name] = list(zip(low or usual, usual, high or usual, strict=True))
+        flagged[name] = list(zip(low or given[0], given[0], high or given[0], strict=True))
     return flagged
 
 
@@ -91,7 +90,7 @@ def _named_spans(
     flagged: dict[str, list[Span]],
     by_value: Collection[str],
 ) -> dict[str, Span]:
-    """TensorRT takes dimensions of one name to be equal, so one range serves them all."""
+    """Return one range for each name, since TensorRT takes dimensions of one name to be equal."""
     known = dict.fromkeys(d for spec in inputs for d in spec.shape or () if isinstance(d, str))
     optional = {n: n.removesuffix("?") for n in dims if n.endswith("?") and n not in known}
     inherited = {name: dims[given] for given, name in optional.items() if name in known}
@@ -117,10 +116,9 @@ def _spans(
     spec: TensorSpec, of_values: bool, named: dict[str, Span], seen: list[Shape]
 ) -> list[Span] | None:
     declared = (None,) * _value_count(spec) if of_values else spec.shape
-    if declared is None:
-        if not seen:
-            return None
-        declared = (None,) * len(seen[0])
+    if declared is None and not seen:
+        return None
+    declared = (None,) * len(seen[0]) if declared is None else declared
     if any(len(shape) != len(declared) for shape in seen):
         raise InputError(f"The data for {spec.name!r} differs in rank. An engine takes one rank.")
     spans: list[Span] = []

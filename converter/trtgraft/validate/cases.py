@@ -1,4 +1,4 @@
-"""The sets of inputs to check: the user's, and made-up ones for the corners that those miss."""
+"""The sets of inputs to check: the user's, and generated ones for the corners that those miss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ _NOISE_SEED = 2**40 + 7
 
 @dataclass(frozen=True)
 class Case:
+    """One named set of inputs, on which a graph or an engine is compared with the reference."""
+
     name: str
     feeds: Feeds  # with the noise state, which a model that draws nothing ignores
     generated: bool

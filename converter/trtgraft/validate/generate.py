@@ -1,4 +1,4 @@
-"""Make up inputs that a model accepts and that exercise it: both signs, valid indices, padding."""
+"""Generate inputs that a model accepts and that exercise it: both signs, valid indices, padding."""
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def generate_inputs(
 
 
 def switch_settings(surgery: Surgery, spec: TensorSpec) -> list[int]:
-    """For an input that picks between computations, a value for each; otherwise none."""
+    """Return a value for each computation that this input picks between, if it is a switch."""
     if spec.static_shape not in ((), (1,)):
         return []
     if spec.dtype == "bool":
@@ -59,7 +59,7 @@ def _shape(spec: TensorSpec, profile: Profile, corner: str) -> Shape:
 
 
 def _longest_axis(inputs: tuple[TensorSpec, ...], shapes: dict[str, Shape]) -> int:
-    """The size that a length most likely counts: a dynamic axis past the batch, or the second."""
+    """Return the size that a length likely counts: a dynamic axis past the batch, or axis 1."""
     dynamic = [
         size
         for spec in inputs
@@ -113,7 +113,7 @@ class _Input:
         return np.asarray(self._random.uniform(-1, 1, self._shape))
 
     def _is_a_setting(self) -> bool:
-        """Such as a speed or a temperature: each value scales a whole tensor."""
+        """Tell whether each value scales a whole tensor, as a speed or a temperature does."""
         fact = self._surgery.fact
         uses = [(node, index) for node, index in self._uses if op_of(node) not in (*MOVERS, "Cast")]
         return bool(uses) and all(
@@ -134,7 +134,7 @@ class _Input:
         return self._between(0 if self._dtype.kind == "u" else -100, 100)
 
     def _lengths(self, longest: int, shape: Shape | None = None) -> Array:
-        """The first row is full, as in a batch that is padded to its longest member."""
+        """Draw a length for each row. The first is full, as in a batch padded to its longest."""
         shape = self._shape if shape is None else shape
         lengths = np.asarray(self._random.integers((longest + 1) // 2, longest + 1, shape))
         lengths.flat[:1] = longest
@@ -142,7 +142,7 @@ class _Input:
 
     def _padding_mask(self) -> Array:
         *rows, width = self._shape
-        lengths = self._lengths(width, tuple(rows[:1]) + (1,) * (len(self._shape) - len(rows[:1])))
+        lengths = self._lengths(width, (*rows[:1], *(1,) * max(len(rows), 1)))
         return np.broadcast_to(np.arange(width) < lengths, self._shape)
 
     def _data_shape(self, node: Node) -> tuple[int | None, ...]:
@@ -160,7 +160,7 @@ class _Input:
         return (shape[axis] if -len(shape) <= axis < len(shape) else None) or 1
 
     def _nd_index_limit(self, node: Node, shape: tuple[int | None, ...]) -> int:
-        """Only 0 and 1 are used, so that an axis of unknown length is likely to have them."""
+        """Limit the indices to 0 and 1, which an axis of unknown length is likely to have."""
         first, depth = node.attrs.get("batch_dims", 0), self._shape[-1] if self._shape else 1
         return min([2, *(size for size in shape[first : first + depth] if size)])
 

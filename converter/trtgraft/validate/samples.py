@@ -22,7 +22,7 @@ _Named = tuple[str, dict[str, Any]]
 def read_samples(
     sources: Sequence[str | dict[str, Any]], inputs: Sequence[TensorSpec]
 ) -> list[tuple[str, Feeds]]:
-    """Each sample's name, and its arrays in the model's own types."""
+    """Return each sample's name, and its arrays in the model's own types."""
     names = [spec.name for spec in inputs]
     samples = []
     for number, source in enumerate(sources, start=1):
