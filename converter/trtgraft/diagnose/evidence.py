@@ -31,6 +31,8 @@ _MOST_SUSPECTS = 8
 
 @dataclass(frozen=True)
 class Finding:
+    """What one trace shows: a faulty tensor, or else one that amplifies rounding error."""
+
     first_divergent: str | None
     fault: Comparison | None = None  # a tensor that is wrong for the inputs it was computed from
     nodes: tuple[int, ...] = ()  # those that compute it, or the amplified one, from seen tensors
@@ -39,6 +41,8 @@ class Finding:
 
 
 class Examiner:
+    """Compares traces of one of the validator's cases. `watched` names the wrong outputs."""
+
     def __init__(
         self,
         model: Model,
@@ -47,14 +51,12 @@ class Examiner:
         precision: str,
         watched: Collection[str],
     ) -> None:
-        """`case` is the one of the validator's that every trace is of; `watched`, the
-        outputs that were wrong."""
         self.wiring = Wiring(model.proto)
         self._model, self._case, self._precision = model, case, precision
         self._validator, self._watched = validator, watched
 
     def wrong_outputs(self, trace: Feeds) -> list[str]:
-        """By the limits that `convert` applies."""
+        """Return the watched outputs that miss the limits that `convert` applies."""
         ours: list[bool] = []
 
         def run(feeds: Feeds) -> Feeds:
@@ -67,7 +69,7 @@ class Examiner:
         ]
 
     def harmless(self, trace: Feeds) -> set[str]:
-        """In a trace from the CPU, the tensors whose difference reaches no wrong output.
+        """Return the tensors of a CPU trace whose difference reaches no wrong output.
 
         A rewrite may keep a tensor's name and change its meaning, and make up for that further on.
         """
@@ -117,7 +119,7 @@ class Examiner:
     def _faults(
         self, seen: list[str], trace: Feeds, reference: Feeds, first: str | None
     ) -> list[Comparison]:
-        """In the model's order. The validator judges them, with its allowances for rounding."""
+        """Return the tensors that are wrong for their own operands, in the model's order."""
         sound = [n for n in seen if not mismatch_in_form(trace[n], reference[n])]
         sound = [name for name in sound if self.wiring.facts[name].is_plain]
         try:
@@ -175,5 +177,5 @@ class Examiner:
 
 
 def _share(result: Comparison) -> float:
-    """The error over the signal, or all of it for a difference that has no size."""
+    """Return the error over the signal, or 1 for a difference that has no size."""
     return 1.0 if result.max_error is None else result.max_error / (result.signal or 1.0)

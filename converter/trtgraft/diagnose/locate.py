@@ -25,6 +25,8 @@ Tracer = Callable[[onnx.ModelProto], Feeds]  # makes a variant of the subject, a
 
 @dataclass(frozen=True)
 class Location:
+    """The result of the search: the finding, and what limited it."""
+
     finding: Finding
     unshown: dict[str, str]  # by tensor, what making it an output does
     complete: bool  # False if the budget ran out first
@@ -38,7 +40,7 @@ def locate(
     trace_on_cpu: Tracer,
     has_budget: Callable[[], bool] = lambda: True,
 ) -> Location:
-    """`subject` is the graph that gave the wrong `outputs`. Its tensors have the model's names."""
+    """Search `subject`, the graph that gave the wrong `outputs`. Tensors are matched by name."""
     ours, theirs = Wiring(subject), examiner.wiring
     shared = set(ours.data_tensors()) - set(ours.outputs)
     behind = set(theirs.behind(examiner.wrong_outputs(outputs)))

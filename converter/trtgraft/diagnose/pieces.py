@@ -20,10 +20,11 @@ _LONGEST_SHAPE = 8  # TensorRT's highest rank
 
 
 class Pieces:
+    """Cuts pieces out of one model. `runs` are inputs that span the profile, the opt ones first."""
+
     def __init__(
         self, model: onnx.ModelProto, folder: Path, profile: Profile, runs: Sequence[Feeds]
     ) -> None:
-        """`runs` are inputs that span the profile; the first is at its opt shapes."""
         self.wiring = Wiring(model)
         self._folder, self._profile, self._runs = folder, profile, runs
         self._inputs = {info.name: info for info in model.graph.input}
@@ -35,7 +36,7 @@ class Pieces:
         ]
 
     def _observe(self) -> list[Facts]:
-        """Every tensor's shape, and the value of each that may be a shape. Empty if none runs."""
+        """Record, for each run that works, all shapes and the values that may be shapes."""
         facts = self.wiring.facts
         typed = [name for name in self.wiring.producer if facts[name].dtype is not None]
         short = [n for n in typed if facts[n].dtype in (np.int32, np.int64)]
@@ -59,7 +60,7 @@ class Pieces:
         return examples
 
     def of(self, kept: Collection[int]) -> Piece | None:
-        """None if it would need an input whose type or size is not known."""
+        """Return these nodes as a model, or None if an input's type or size is unknown."""
         wiring, whole = self.wiring, self.wiring.model
         graph = onnx.GraphProto(name="shrunk", node=[wiring.nodes[index] for index in sorted(kept)])
         made = dict.fromkeys(name for node in graph.node for name in node.output if name)
@@ -106,7 +107,7 @@ class Pieces:
         return True
 
     def inputs_of(self, names: Iterable[str]) -> Feeds | None:
-        """Their values in the first run. None if the whole model does not run."""
+        """Return these tensors' values in the first run, or None if the model does not run."""
         feeds, names = self._runs[0], list(names)
         computed = [name for name in names if name not in self._inputs]
         try:

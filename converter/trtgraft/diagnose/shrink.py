@@ -19,7 +19,7 @@ _FUSED_REGION = re.compile(r"\{ForeignNode\[.*?(\]\}|$)")
 def shrink(
     pieces: Pieces, failure: str, build: Callable[[Piece], None], has_budget: Callable[[], bool]
 ) -> tuple[list[int], bool]:
-    """The nodes left, and whether it is known that none of them can go."""
+    """Return the nodes left, and whether it is known that none of them can go."""
     own_words = _words_of(pieces.wiring.model)
     wanted = signature(failure, own_words)
     tried: set[tuple[int, ...]] = set()
@@ -53,7 +53,7 @@ def shrink(
 
 
 def signature(message: str, own_words: Collection[str] = ()) -> frozenset[str]:
-    """What stays the same as a model shrinks: the message, less numbers and the model's names."""
+    """Return the words of an error, less the numbers and names that change as a model shrinks."""
     return frozenset(_WORD.findall(_FUSED_REGION.sub("", message))).difference(own_words)
 
 

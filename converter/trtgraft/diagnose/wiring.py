@@ -1,6 +1,7 @@
-"""Who makes and who reads each tensor of a model's main graph, and copies wired differently."""
+"""Trace tensors through a model's main graph, and make copies with other inputs or outputs."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import deepcopy
 
 import onnx
 
@@ -11,7 +12,7 @@ from trtgraft.graph.protos import RANDOM_OPS, all_nodes, reads_of
 
 
 class Wiring:
-    """A node with subgraphs counts as one node, which reads all that they read."""
+    """Each tensor's producer and each node's operands. A node with subgraphs counts as one."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
@@ -24,7 +25,7 @@ class Wiring:
         self.reads = [[name for name in names if name in known] for names in reads]
 
     def behind(self, tensors: Iterable[str], stopping_at: Collection[str] = ()) -> list[int]:
-        """The nodes that compute `tensors` from those in `stopping_at`, in order."""
+        """Return the nodes that compute `tensors` from those in `stopping_at`, in order."""
         pending, found = list(tensors), set()
         while pending:
             index = self.producer.get(pending.pop())
@@ -34,7 +35,7 @@ class Wiring:
         return sorted(found)
 
     def data_tensors(self) -> list[str]:
-        """Computed tensors, less small constants and shape arithmetic, which hold no news."""
+        """Return the computed tensors, excluding small constants and shape arithmetic."""
         from_values = {info.name for info in self.model.graph.input}
         for node, reads in zip(self.nodes, self.reads, strict=True):
             fed = node.op_type not in ("Shape", "Size") and not from_values.isdisjoint(reads)
@@ -47,9 +48,8 @@ class Wiring:
         return [name for name in self.producer if holds_data(name, self.facts.get(name, Fact()))]
 
     def showing(self, tensors: Iterable[str]) -> onnx.ModelProto:
-        """With `tensors` as outputs too, ahead of the others, whose last may be reserved."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
+        """Return a copy that outputs `tensors` too. They go first: the overflow flag is last."""
+        model = deepcopy(self.model)
         del model.graph.output[:]
         for name in (name for name in tensors if name not in self.outputs):
             model.graph.output.add(name=name, type=self.facts[name].rank_only().type_proto())
@@ -59,7 +59,7 @@ class Wiring:
     def fed_with(
         self, shown: Iterable[str], fed: Mapping[str, Fact]
     ) -> tuple[onnx.ModelProto, dict[str, str]]:
-        """Whatever reads a `fed` tensor reads a new input instead. Also returns their names."""
+        """Return a copy in which new inputs replace the `fed` tensors, and those inputs' names."""
         model, names = self.showing(shown), Names(tensor_names(self.model.graph))
         inputs = {name: names.fresh(f"{name} as fed") for name in fed}
         for node in all_nodes(model.graph):

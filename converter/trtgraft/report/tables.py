@@ -13,7 +13,7 @@ Table = tuple[Row, list[Row]]
 
 
 def printable(words: str) -> str:
-    """With control characters, which XML forbids and terminals obey, spelled out."""
+    """Escape control characters, which XML forbids and terminals obey."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words)
 
 
@@ -66,7 +66,7 @@ def _types(types: Types) -> list[Row]:
 
 
 def kept_in_fp32(report: Report) -> Table:
-    """By reason. The JSON and the web page list every node."""
+    """Count the nodes kept in FP32 by reason. The JSON and the web page list every node."""
     groups: dict[str, list[str]] = {}
     for kept in report.types.kept if report.types else ():
         groups.setdefault(kept.why, []).append(kept.node)
@@ -85,7 +85,7 @@ def decisions(report: Report) -> Table:
 
 
 def worst_cases(report: Report) -> list[tuple[Check, Comparison]]:
-    """One for each level and output."""
+    """Return the worst result for each level and output."""
     results: dict[tuple[str, str], list[tuple[Check, Comparison]]] = {}
     for check in report.checks:
         for output in check.outputs:
@@ -119,25 +119,14 @@ def overview(suite: Report) -> Table:
         compared = "engine" if report.level == "engine" else "graph"
         results = [result for check, result in worst_cases(report) if check.level == compared]
         worst = max(results, key=_badness, default=Comparison("", ""))
-        rows.append(
-            (
-                report.outcome,
-                report.label,
-                report.level or "-",
-                figure(worst.max_error),
-                figure(worst.limit),
-                f"{report.latency.median:.4g} ms" if report.latency else "-",
-                {True: "cached", False: "built", None: "-"}[report.cached],
-            )
-        )
+        figures = figure(worst.max_error), figure(worst.limit)
+        latency = f"{report.latency.median:.4g} ms" if report.latency else "-"
+        engine = {True: "cached", False: "built", None: "-"}[report.cached]
+        rows.append((report.outcome, report.label, report.level or "-", *figures, latency, engine))
     return ("result", "model", "level", "worst error", "limit", "latency", "engine"), rows
 
 
 def _badness(result: Comparison) -> tuple[int, bool, float, int]:
     share = (result.max_error or 0) / (result.limit or 1)
-    return (
-        (PASSED, INCONCLUSIVE, FAILED).index(result.verdict),
-        bool(result.note) and not result.weak,
-        share,
-        sum(result.histogram),
-    )
+    severity = (PASSED, INCONCLUSIVE, FAILED).index(result.verdict)
+    return severity, bool(result.note) and not result.weak, share, sum(result.histogram)

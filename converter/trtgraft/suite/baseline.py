@@ -20,6 +20,8 @@ _Place = tuple[str, str, str, str, int]  # level, output, case, shapes, and whic
 
 @dataclass(frozen=True)
 class Baseline:
+    """The reports of an earlier run, by model, and how much worse a result may get, in percent."""
+
     models: dict[str, Report]
     error_margin: float
     latency_margin: float
@@ -39,7 +41,7 @@ class Baseline:
         return cls(models, error_margin, latency_margin)
 
     def judge(self, report: Report) -> None:
-        """What cannot be compared is a warning, never a silent pass."""
+        """Add any regressions to the report, and warn of what cannot be compared."""
         if report.outcome == "error":
             return
         if (old := self.models.get(report.label)) is None:
@@ -97,5 +99,5 @@ def _by_place(report: Report) -> dict[_Place, Comparison]:
 
 
 def _share(result: Comparison) -> float | None:
-    """Relative to the signal, so that retrained weights of another scale still compare."""
+    """Return the error over the signal, so that weights of another scale still compare."""
     return None if result.max_error is None else result.max_error / (result.signal or 1.0)

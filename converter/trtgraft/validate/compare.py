@@ -18,6 +18,8 @@ _MASK_GAP = 100
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The largest error allowed: `atol`, plus `rtol` times the signal, max |reference|."""
+
     rtol: float
     atol: float = 0.0
 
@@ -26,10 +28,7 @@ class Tolerance:
 
 
 def ordinary(reference: Array) -> Array:
-    """Where it holds neither NaN, infinity nor a mask constant, such as -1e9 or the float minimum.
-
-    As part of the signal, a mask constant would excuse any error.
-    """
+    """Mark the values that count as signal: not NaN, infinity or a mask constant such as -1e9."""
     magnitude = np.abs(reference)
     plain = magnitude < _HUGE
     masked = plain & (reference <= -_SMALLEST_MASK)
@@ -44,7 +43,7 @@ def signal_of(reference: Array) -> float:
 
 
 def distance(got: Array, reference: Array) -> float:
-    """max |got - reference|, where the reference holds ordinary numbers."""
+    """Return max |got - reference|, where the reference holds ordinary numbers."""
     ours, theirs = got.astype(np.float64), reference.astype(np.float64)
     with np.errstate(all="ignore"):
         return float(np.max(np.abs(ours - theirs), where=ordinary(theirs), initial=0.0))
@@ -61,7 +60,7 @@ def mismatch_in_form(got: Array | None, want: Array) -> str | None:
 
 
 def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Comparison:
-    """For arrays of one form. A failure has no `max_error` where no limit could excuse it."""
+    """Compare arrays of one shape. A failure that no limit could excuse has no `max_error`."""
     weakness = _weakness(want)
     if not is_float(want.dtype):
         if (differing := np.asarray(got != want)).any():
@@ -70,10 +69,8 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Compari
     ours, theirs = got.astype(np.float64), want.astype(np.float64)
     with np.errstate(all="ignore"):
         special = ~np.isfinite(ours) | ~ordinary(theirs)
-        misplaced = special & ~np.isclose(
-            ours, theirs, max(tolerance.rtol, 1e-7), tolerance.atol, True
-        )
-    if misplaced.any():
+        close = np.isclose(ours, theirs, max(tolerance.rtol, 1e-7), tolerance.atol, True)
+    if (misplaced := special & ~close).any():
         note = _where(misplaced, got, want, "differ in NaN, infinity or a mask constant")
         return Comparison(name, FAILED, note=note)
     error, signal = distance(ours, theirs), signal_of(theirs)

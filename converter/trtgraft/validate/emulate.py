@@ -1,9 +1,10 @@
-"""A half-precision graph that ONNX Runtime runs faithfully: FP32, rounded after each half tensor.
+"""Emulate a half-precision graph in ONNX Runtime: compute in FP32, and round each half tensor.
 
 Left to itself, ONNX Runtime's CPU provider has no BF16, and computes FP16 chains in FP32, which
 hides their overflow. The emulation does not know how a GPU's kernels accumulate or are fused.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 def emulated(
     model: onnx.ModelProto, exact: bool = False, tf32: bool = False
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The model, which must have no functions, and the true types of its half interface.
+    """Return an FP32 copy of a model without functions, and the types of its half interface.
 
     With `exact`, nothing is rounded, which shows the values that the half tensors ought to hold.
     With `tf32`, the operands of the products that are left in FP32 are rounded too.
@@ -31,11 +32,10 @@ def emulated(
     facts, names = infer(_without_untyped_outputs(model)), Names(tensor_names(model.graph))
     types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
     halves = {name: kind for name, kind in types.items() if kind in _HALVES}
-    result = onnx.ModelProto()
-    result.CopyFrom(model)
+    result = deepcopy(model)
 
     def rounding(name: str, is_half_already: bool) -> tuple[str, list[onnx.NodeProto]]:
-        """A new name for the raw tensor, and the Casts that make `name` of it."""
+        """Return a name for the unrounded tensor, and the Casts that round it into `name`."""
         raw = narrow = names.fresh(name)
         casts = []
         if not is_half_already:
@@ -44,7 +44,7 @@ def emulated(
         return raw, [*casts, helper.make_node("Cast", [narrow], [name], to=_FLOAT)]
 
     def shortening(node: onnx.NodeProto, index: int) -> list[onnx.NodeProto]:
-        """To 11 bits, by Veltkamp's split."""
+        """Round one operand to 11 bits, by Veltkamp's split."""
         x, node.input[index] = node.input[index], names.fresh(node.input[index])
         factor, split, rest, short, lost = (names.fresh(x) for _ in range(5))
         value = onnx.numpy_helper.from_array(np.array(2**13 + 1, np.float32))
@@ -88,9 +88,8 @@ def emulated(
 
 
 def _without_untyped_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Such an output would hide the annotation that gives a foreign node's result its type."""
-    typed = onnx.ModelProto()
-    typed.CopyFrom(model)
+    """Drop untyped outputs, which would hide the annotation that types a foreign node's result."""
+    typed = deepcopy(model)
     typed.graph.ClearField("output")
     typed.graph.output.extend(info for info in model.graph.output if info.HasField("type"))
     return typed

@@ -14,7 +14,7 @@ _BLOCK = 1 << 18  # values at a time, so that a huge output needs no float64 cop
 
 
 def measured(result: Comparison, got: Array, want: Array, limits: Limits) -> Comparison:
-    """`result` with its metrics, and with the verdict of any limits on them."""
+    """Return `result` with its metrics, and with the verdict of any limits on them."""
     if result.max_error is None or not is_float(want.dtype):
         return result
     cosine, snr, histogram = _closeness(got, want, result.signal or 0.0)
@@ -60,7 +60,7 @@ def _closeness(got: Array, want: Array, signal: float) -> tuple[float, float, tu
 
 
 def top_k_agreement(got: Array, want: Array, k: int) -> float:
-    """The share of our k largest, along the last axis, that the reference ranks as high."""
+    """Return the share of our k largest, along the last axis, that the reference ranks as high."""
     if want.ndim == 0 or want.size == 0 or want.shape[-1] <= k:
         return 1.0
     ours, theirs = (np.nan_to_num(a.astype(np.float64), nan=-np.inf) for a in (got, want))

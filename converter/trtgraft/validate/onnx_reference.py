@@ -1,4 +1,4 @@
-"""onnx.reference, for a graph that ONNX Runtime cannot run, with its own faults mended."""
+"""Run a graph that ONNX Runtime cannot in onnx.reference, replacing its faulty operators."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def stand_in(model: onnx.ModelProto) -> Any:
 
 # onnx.reference finds an operator by the name of its class.
 class Loop(OpRun):
-    """Its own takes a missing condition for false, and stacks only vectors rightly."""
+    """ONNX's Loop. The stock one reads a missing condition as false, and stacks only vectors."""
 
     body: Any
     _run_body: Any
@@ -57,25 +57,27 @@ class Loop(OpRun):
 
 
 class Cast(OpRun):
+    """ONNX's Cast, which wraps floats beyond a short integer's range as ONNX Runtime does."""
+
     def _run(self, x: Array, to: Any, **rounding: Any) -> Any:
         return (_cast(x, numpy_type(to), **rounding),)
 
 
 class CastLike(OpRun):
+    """ONNX's CastLike, with the same wrapping."""
+
     def _run(self, x: Array, like: Array, **rounding: Any) -> Any:
         return (_cast(x, like.dtype, **rounding),)
 
 
 def _cast(x: Array, dtype: Any, saturate: bool = True, round_mode: str = "up") -> Any:
-    """A float beyond a short integer's range is undefined, and releases of ml_dtypes differ on
-    it. ONNX Runtime wraps it."""
     if is_float(x.dtype) and dtype.name in _SHORT_INTEGERS:
         x = x.astype(np.float64).astype(np.int64)
     return cast_to(x, onnx_type(dtype), saturate, round_mode)  # type: ignore[arg-type]
 
 
 class _FromOrt(OpRun):
-    """One node in ONNX Runtime, with halves widened, unless that cannot run it either."""
+    """An operator that runs in ONNX Runtime where it can, with half types widened to float32."""
 
     def _run(self, *inputs: Any, **_: Any) -> Any:
         node = with_explicit_pads(self.onnx_node, inputs[0].shape)

@@ -1,5 +1,6 @@
 """Run an ONNX graph on the CPU: in ONNX Runtime or, where that cannot load it, onnx.reference."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,19 @@ class OracleError(Exception):
 
 
 class RejectedInputsError(OracleError):
-    """The graph loads, but not these inputs."""
+    """The graph loaded, but failed on these inputs."""
 
 
 class Oracle:
+    """A graph loaded on the CPU, ready to run. `name` says which library runs it."""
+
     def __init__(
         self, graph: onnx.ModelProto, folder: Path, optimise: bool = False, bounds: Bounds = ()
     ) -> None:
         self._bounds = bounds
         self._inputs = {info.name: Fact.of_info(info).dtype for info in graph.graph.input}
         self._outputs = [info.name for info in graph.graph.output]
-        model = onnx.ModelProto()
-        model.CopyFrom(graph)
+        model = deepcopy(graph)
         try:
             self._session = _ort_session(model, folder, optimise)
             self.name = ORT

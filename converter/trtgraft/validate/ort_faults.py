@@ -1,4 +1,4 @@
-"""Forms of a node for which ONNX Runtime is no reference, though it loads them."""
+"""Recognise the nodes that ONNX Runtime loads but computes wrongly."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def _is_dilated_to_the_same_size(node: onnx.NodeProto) -> bool:
 
 
 def with_explicit_pads(pool: onnx.NodeProto, shape: Sequence[int]) -> onnx.NodeProto:
-    """For an input of this shape. onnx.reference too errs in a dilated `auto_pad`."""
+    """Spell out a dilated pool's `auto_pad` for this input shape. Both libraries get it wrong."""
     if not _is_dilated_to_the_same_size(pool):
         return pool
     kernels, gaps = (np.array(_attribute(pool, name, ())) for name in ("kernel_shape", "dilations"))
@@ -42,7 +42,7 @@ def with_explicit_pads(pool: onnx.NodeProto, shape: Sequence[int]) -> onnx.NodeP
 
 
 def loses_updates_in_threads(node: onnx.NodeProto) -> bool:
-    """Its threads race on such a node's repeated indices."""
+    """Tell whether ONNX Runtime's threads would race on this node's repeated indices."""
     return node.op_type == "ScatterND" and _attribute(node, "reduction", b"none") != b"none"
 
 

@@ -36,7 +36,7 @@ _UNSETTLED_POOL = (
 
 
 class _PlainSquares(Squares):
-    """With real shifts, as published, which puts the engine's arithmetic stand-in to the test."""
+    """The Squares generator with real bit shifts, which tests the engine's arithmetic version."""
 
     def high_word(self, x: Value) -> Value:
         return self.b.BitShift(x.to(np.uint64), 32, direction="RIGHT").to(np.int64)
@@ -45,9 +45,9 @@ class _PlainSquares(Squares):
 def repaired(
     model: onnx.ModelProto, folder: Path, streams: Mapping[str, int] | None = None
 ) -> onnx.ModelProto:
-    """`streams` is for a rewritten graph, whose random nodes are no longer in their places.
+    """Return the model with seeded noise, and without the nodes that ONNX Runtime gets wrong.
 
-    Raises OracleError for a graph that has no one right result."""
+    A rewritten graph needs `streams`. Raises OracleError if there is no one right result."""
     faulty = RANDOM_OPS | {op.rpartition(".")[2] for op in _REPAIRS}
     if not any(node.op_type in faulty for node in all_nodes(model.graph)):
         return model
@@ -84,7 +84,7 @@ def _unsigned_operands(b: Builder) -> list[Value | None] | None:
 
 
 def _integer_conv(b: Builder) -> Value | None:
-    """ONNX Runtime takes no zero point for each channel, so that is a convolution of its own."""
+    """Subtract per-channel zero points, which ONNX Runtime rejects, by a second convolution."""
     x, weights, x_zero, zero = (_unsigned_operands(b) or [*b.inputs(), None, None])[:4]
     if not (weights and zero and weights.fact.shape) or zero.fact.shape in (None, (), (1,)):
         return _with_unsigned_weights(b)
@@ -107,7 +107,7 @@ def _with_a_whole_mask(b: Builder) -> list[Value] | None:
 
 
 def _extreme_of_booleans(b: Builder) -> Value | None:
-    """ONNX Runtime rejects an empty set of them."""
+    """Reduce booleans as integers, since ONNX Runtime rejects an empty set of booleans."""
     if b.input(0).dtype != np.bool_:
         return None
     return b.repeat(b.input(0).to(np.int32), *b.inputs()[1:]) > 0

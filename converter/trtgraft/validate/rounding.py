@@ -32,8 +32,8 @@ _INEXACT_OPS = frozenset(
 
 @dataclass(frozen=True)
 class _Variant:
-    """An edited model. Rewrites raise the opset just as its edit may have, so a fault in that
-    step would excuse itself: the step alone must leave the results as they are."""
+    """An edited copy of the model. It counts only if raising its opset changed no result, since
+    the rewrites raise the opset in the same way, and a fault there would excuse itself."""
 
     edited: Oracle
     only_raised: Oracle | None
@@ -49,6 +49,8 @@ class _Variant:
 
 
 class RoundingProbe:
+    """Runs the reference with its arithmetic rounded in other ways."""
+
     def __init__(self, model: onnx.ModelProto, folder: Path, reference: Oracle) -> None:
         self._model = model
         self._folder = folder
@@ -56,7 +58,7 @@ class RoundingProbe:
         self._raised: dict[int, Oracle] = {}  # by opset
 
     def other_runs(self, feeds: Feeds) -> dict[str, Feeds]:
-        """By method. A float64 run settles it, unless some node has no float64 kernel."""
+        """Return each method's outputs. A float64 run is enough if every node has a kernel."""
         runs = {}
         with suppress(OracleError):
             variant, complete = self._float64
@@ -73,7 +75,7 @@ class RoundingProbe:
         return runs
 
     def tf32_run(self, feeds: Feeds) -> Feeds | None:
-        """The model with only one change: its matrix operands are rounded as TF32 rounds them."""
+        """Run the model with its matrix operands rounded to TF32."""
         with suppress(OracleError):
             return self._tf32.run(feeds)
         return None
@@ -129,13 +131,13 @@ def _in_float64(surgery: Surgery) -> tuple[onnx.ModelProto, bool]:
 
 
 def _shortened(x: Value, bits: int) -> Value:
-    """Rounded to so many significant bits, by Veltkamp's split."""
+    """Round to so many significant bits, by Veltkamp's split."""
     b, split = x.builder, x * (2.0 ** (24 - bits) + 1)
     return b.Where(b.Abs(x) < 1e30, split - (split - x), x)
 
 
 def _with_coarse_results(surgery: Surgery) -> onnx.ModelProto:
-    """For a model whose inputs are integers, such as tokens, and so cannot be moved."""
+    """Perturb the inexact operators, for a model whose inputs, such as tokens, cannot be moved."""
 
     def round_result(b: Builder) -> Replacement:
         node = b.node
@@ -159,7 +161,7 @@ def _in_tf32(surgery: Surgery) -> onnx.ModelProto:
 
 
 def _nudge(array: Array) -> Array:
-    """Whole numbers stay: they are masks and counts, which no arithmetic has rounded."""
+    """Move each value by one rounding. Whole numbers stay, since they are masks and counts."""
     if array.dtype not in (np.float32, np.float64):
         return array
     signs = np.random.default_rng(0).choice([-1, 1], array.shape)

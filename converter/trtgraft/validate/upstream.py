@@ -9,12 +9,14 @@ from trtgraft.validate.compare import DEFAULT_RTOL
 
 MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
 MAY_USE_TF32 = {*MATRIX_OPS, "Attention", "DeformConv", "DFT", "GRU", "LSTM", "RNN", "STFT"}
-# Under tf32 with none of those. It leaves room for one product that TensorRT makes by itself.
+# The tf32 limit where none of those feeds an output. TensorRT may still make a product itself.
 _TF32_UNUSED_RTOL = 1e-3
 
 
 @dataclass(frozen=True)
 class Upstream:
+    """The kinds of operator and the types that feed one output."""
+
     noise: bool
     matrix_products: bool
     quantised: bool

@@ -39,7 +39,7 @@ _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --p
 
 
 class Validator:
-    """Raises OracleError where nothing can run the original model."""
+    """Judges runners against the original model. Raises OracleError if nothing can run that."""
 
     def __init__(self, model: Model, cases: Sequence[Case], options: Options) -> None:
         announce("running the reference")
@@ -223,6 +223,5 @@ def _unseeded(name: str, first: Array, second: Array, noise: str) -> Comparison:
     if noise == "unknown" and first.tobytes() == second.tobytes():
         note = "it should be random, but two runs gave the same values; convert with trtgraft"
         return Comparison(name, FAILED, note=note)
-    return Comparison(
-        name, INCONCLUSIVE, note="it holds unseeded noise: only its shape was checked"
-    )
+    note = "it holds unseeded noise: only its shape was checked"
+    return Comparison(name, INCONCLUSIVE, note=note)
