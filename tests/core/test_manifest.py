@@ -51,7 +51,7 @@ def test_a_plan_whose_publication_was_cut_short_still_opens(plan):
     [
         (json.dumps(SCHEMA_1 | {"plan_sha256": "other"}), "another plan"),
         (json.dumps(SCHEMA_1 | {"schema": 99}), "newer trtgraft"),
-        (json.dumps(SCHEMA_1 | {"precision": 7}), "7 is out of place"),
+        (json.dumps(SCHEMA_1 | {"precision": 7}), "precision: input should be a valid string"),
         (json.dumps(SCHEMA_1 | {"bounds": [["n"]]}), "not a trtgraft manifest"),
         (json.dumps(SCHEMA_1 | {"profiles": []}), "no profile"),
         (json.dumps(SCHEMA_1 | {"target": {"flavour": "tensorrt", "version": "x"}}), "is called"),

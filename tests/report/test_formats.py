@@ -95,9 +95,9 @@ def test_json_comes_back_as_it_went(tmp_path):
         ("", "not a trtgraft report"),
         ("[]", "not a trtgraft report"),
         ('{"schema": 1}', "not a trtgraft report"),
-        ('{"schema": 1, "command": "check", "model": "", "passed": "yes"}', "'yes' is out of"),
+        ('{"schema": 1, "command": "check", "model": "", "passed": "yes"}', "passed: input"),
         ('{"schema": 2}', "newer"),
-        ('{"schema": NaN}', "JSON has no NaN"),
+        ('{"schema": NaN}', "not JSON compliant"),
     ],
 )
 def test_a_file_that_is_no_report_is_named(tmp_path, text, message):

@@ -26,7 +26,7 @@ def _finite(value: Any) -> Any:
 
 def read_json(path: Path) -> Report:
     try:
-        document = json.loads(path.read_bytes(), parse_constant=_no_constant)
+        document = json.loads(path.read_bytes())
         if document["schema"] > SCHEMA:
             raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
         report: Report = from_json(Report, document)
@@ -38,8 +38,3 @@ def read_json(path: Path) -> Report:
             "Give a file that --report wrote."
         ) from None
     return report
-
-
-def _no_constant(word: str) -> None:
-    """A NaN in a baseline would excuse any regression."""
-    raise ValueError(f"JSON has no {word}")
