@@ -2,8 +2,8 @@
 
     Concat(Shape(static), [1])  ->  [2, 3, 1]
 
-Inference has computed the values already: never for a random node, and never before it knew that
-the result would be small.
+Shape inference has already computed the values. It evaluates a node only once it knows that the
+result is small, and it never evaluates a random node.
 """
 
 from trtgraft.graph.builder import Builder

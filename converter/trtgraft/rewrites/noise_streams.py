@@ -1,4 +1,4 @@
-"""Give each random node a stream of its own. Part of the stable noise format."""
+"""Give each random node its own stream of noise. This is part of the stable noise format."""
 
 import hashlib
 import struct
@@ -8,7 +8,7 @@ from trtgraft.graph.surgery import Surgery, op_of, walk
 
 
 def streams_of(surgery: Surgery) -> dict[str, int]:
-    """By node name, a 64-bit mix of the node's `seed` and its place among the random nodes."""
+    """Map each random node's name to a 64-bit hash of its `seed` and its place in the graph."""
     nodes = (node for node in walk(surgery.graph) if op_of(node) in RANDOM_OPS)
     return {node.name: _mix(place, node.attrs.get("seed", 0)) for place, node in enumerate(nodes)}
 

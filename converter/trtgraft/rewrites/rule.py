@@ -23,23 +23,23 @@ def always(b: Builder) -> bool:
 
 @dataclass(frozen=True)
 class Rule:
-    """`lower` is called for a node that the parser refuses, or takes but is `mishandled`.
+    """A rewrite of one node that the parser refuses, or that TensorRT would get wrong.
 
-    It returns (None, "") for a node that it has nothing to offer, so that a later rule may try.
-    It raises CannotLowerError to explain to the user, should no other rule succeed.
-    `mishandled` raises that where it cannot tell, and the user is warned if the node stays.
+    `lower` returns the node's new outputs, or (None, "") to let a later rule try. It raises
+    CannotLowerError with a reason that the user sees if no other rule succeeds. `mishandled`
+    raises the same error when it cannot tell, and the user is then warned if the node stays.
     """
 
     name: str
     ops: Collection[str]  # a foreign operator is written with its domain
     summary: str  # for the table of rules in the docs
     lower: Callable[[Builder], Outcome]
-    mishandled: Callable[[Builder], bool] = never  # built wrongly, or failing in the builder
+    mishandled: Callable[[Builder], bool] = never  # true if TensorRT would build it wrongly
     caveat: Callable[[Builder], str | None] = lambda b: None  # a warning about a node it lowers
 
 
 def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
-    """In one pass, which folds constants as it goes and lowers what the rules emit too."""
+    """Fold constants and apply the rules in one walk, which also visits the nodes they emit."""
     by_op: dict[str, list[Rule]] = {}
     for rule in rules:
         for op in rule.ops:
@@ -70,7 +70,7 @@ def apply_rules(context: Context, rules: Sequence[Rule]) -> None:
 
 
 def _beyond_onnx(b: Builder) -> str | None:
-    """A rule, a function's body and the parser would all drop what they do not know."""
+    """Return a refusal if the node has a part that onnx does not know, and would ignore."""
     opset = b.surgery.opset
     if (part := unknown_part(b.surgery.proto_of(b.node), opset)) is None:
         return None

@@ -1,1 +1,1 @@
-"""If and Loop in the forms that TensorRT builds, and sequences as tensors."""
+"""Rewrite If and Loop into forms that TensorRT builds, and sequences into tensors."""

@@ -1,10 +1,10 @@
-"""If nodes that TensorRT cannot build: those whose branches differ in rank.
+"""Remove If nodes whose branches differ in rank, which TensorRT cannot build.
 
     If(true, a, b)                  ->  a
     Reshape(If(c, Squeeze(x), x))   ->  Reshape(x)
     Flatten(Relu(If(c, a, b)))      ->  If(c, Flatten(Relu(a)), Flatten(Relu(b)))
 
-A condition that is the same at all corners of the profile is taken as fixed, and guarded.
+A condition that is the same at the profile's min, opt and max is fixed, with a run-time check.
 """
 
 from collections import ChainMap
@@ -18,16 +18,7 @@ from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import infer_node
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.control_flow import call, copy_nodes, subgraph, with_graphs
-from trtgraft.graph.surgery import (
-    Graph,
-    Node,
-    Surgery,
-    Tensor,
-    has_subgraphs,
-    op_of,
-    past,
-    walk,
-)
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, has_subgraphs, op_of, past, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.control.speculation import guarded
 
@@ -44,7 +35,7 @@ def _ifs(surgery: Surgery) -> list[Node]:
 
 
 def _taken(b: Builder, condition: object) -> list[Value]:
-    """The branch's own nodes move out, so that each keeps its name and its noise."""
+    """Inline the branch that is taken. Its nodes are moved, so they keep their names and noise."""
     branch = _branch(b.node, condition)
     b.nodes += branch.nodes
     branch.nodes = []
@@ -61,7 +52,7 @@ def resolve_fixed_branches(context: Context) -> None:
         seen = {None if fact.value is None else bool(fact.value.item()) for fact in estimates}
         if b.enclosing or len(seen) != 1 or None in seen or not unlike_outputs(b.surgery, b.node):
             return None, ""
-        # Between the corners it might differ; a Reshape then fails, and nothing is wrong silently.
+        # The condition might differ between the corners, so a guard makes such a run fail.
         holds = b.scalar(b.input(0) if True in seen else ~b.input(0))
         results = [guarded(b, y, holds) for y in _taken(b, True in seen)]
         return results, "its condition is the same over the profile"
@@ -76,7 +67,7 @@ def resolve_fixed_branches(context: Context) -> None:
 
 
 def _differ(one: Fact, other: Fact) -> bool:
-    """In rank or, for what may be a shape, in length."""
+    """Tell whether two tensors differ in rank or, if they may hold shapes, in length."""
     if one.shape is None or other.shape is None:
         return False
     shapes = one.dtype == np.int64 and len(one.shape) == 1 and None not in one.shape + other.shape
@@ -155,7 +146,7 @@ def _in_each_branch(b: Builder, fork: _Fork) -> list[Value]:
 
 
 def _reshaped_source(b: Builder, fork: _Fork) -> Tensor | None:
-    """For a Reshape of two views of one tensor, that tensor."""
+    """If a Reshape reads an If whose branches only reshape one tensor, return that tensor."""
     if op_of(b.node) != "Reshape" or b.node.inputs[0] not in fork.node.outputs:
         return None
     sizes = b.input(1).fact.value

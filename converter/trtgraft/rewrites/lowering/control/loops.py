@@ -1,4 +1,4 @@
-"""Loops in the forms that TensorRT builds rightly.
+"""Rewrite loops into the forms that TensorRT builds correctly.
 
     Loop("", go, x), reading its iteration  ->  the same, with a counter among its states
     scan outputs of a loop that may stop    ->  cut to that counter
@@ -62,7 +62,7 @@ def lower_loops(context: Context) -> None:
 
 
 def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
-    """`x[i : i + 1]` has a fixed size, which TensorRT cannot see."""
+    """Turn `x[i : i + 1]` into a Gather, since TensorRT cannot see that its size is fixed."""
     loop, axes = b.enclosing[-1] if b.enclosing else None, b.optional(3)
     if loop is None or op_of(loop) != "Loop" or axes is None or axes.fact.shape != (1,):
         return None, ""
@@ -86,6 +86,8 @@ def scan_outputs(loop: Node) -> Sequence[Tensor]:
 
 
 class _Loop:
+    """The analysis and the rewrite of one Loop node."""
+
     def __init__(self, b: Builder, estimates: Sequence[Facts]) -> None:
         self._b = b
         self._estimates = estimates
@@ -138,7 +140,7 @@ class _Loop:
         )
 
     def _appender(self, index: int) -> Node | None:
-        """The node that adds to the end of this state, if nothing else touches it."""
+        """Return the node that appends to this state, provided that nothing else reads it."""
         before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
         node = producer(after, "Concat", "SequenceInsert")
         if node is None or len(node.inputs) != 2 or past_identities(node.inputs[0]) is not before:
@@ -172,7 +174,7 @@ class _Loop:
             self._count = None
         uncounted = self._count is None and bool(body.inputs[0].outputs)
         counts = uncounted or (stops and bool(scans))
-        # The parser knows the body's condition only if it is given one, and heeds it only then.
+        # The parser heeds the body's condition only if the Loop has a condition input.
         if not (appends or counts) and (self._go or not (stops or body.inputs[1].outputs)):
             return None, ""
         fixed = [
@@ -202,19 +204,14 @@ class _Loop:
         return self._outputs(results, fixed, appends, counts, stops)
 
     def _outputs(
-        self,
-        results: list[Value],
-        fixed: list[int],
-        appends: dict[int, Node],
-        counts: bool,
-        stops: bool,
+        self, new: list[Value], fixed: list[int], appends: dict[int, Node], count: bool, stops: bool
     ) -> Outcome:
         b, states = self._b, list(self._states)
-        for index, result in zip(fixed, results, strict=False):
+        for index, result in zip(fixed, new, strict=False):
             states[index] = result
-        stacks = results[len(fixed) + counts :]
+        stacks = new[len(fixed) + count :]
         if stacks and stops:
-            ran = b.reshape(results[len(fixed)], [1])
+            ran = b.reshape(new[len(fixed)], [1])
             ran = b.Min(ran, b.at_least(b.reshape(self._count, [1]), 0)) if self._count else ran
             stacks = [b.Gather(stack, b.arange(ran)) for stack in stacks]
         for index, node in reversed(appends.items()):
@@ -226,5 +223,5 @@ class _Loop:
         if appends:
             why = "what it appends is a scan output"
         else:
-            why = "counts its own iterations" if counts else "its condition is made explicit"
+            why = "counts its own iterations" if count else "its condition is made explicit"
         return [*states, *stacks], why

@@ -1,10 +1,10 @@
-"""If nodes whose branches TensorRT cannot run as branches: both run, and one result is kept.
+"""Replace an If that TensorRT cannot run with both of its branches and a choice of result.
 
     If(c, a, b)  ->  Reshape(Slice(Concat(flat a, flat b), c ? 0 : size of a), c ? a's shape : b's)
     If(c, a, b)  ->  Where(c, a, b), for results of one shape
 
-That is so where a branch computes a size from data, and on TensorRT-RTX where their shapes differ
-or are dynamic.
+This is needed when a branch computes a size from data and, on TensorRT-RTX, when the branches'
+shapes differ or are dynamic.
 """
 
 from collections.abc import Iterator, Sequence
@@ -86,7 +86,7 @@ def _shape(tensor: Tensor, facts: Facts) -> Shape | None:
 
 
 def _fits_only_some(node: Node, estimates: Sequence[Facts]) -> bool:
-    """Does a node that nothing can guard have a result at one corner, and none at another?"""
+    """Tell whether a node that cannot be guarded is valid at only some corners of the profile."""
     if op_of(node) not in _UNGUARDED:
         return False
 
@@ -98,13 +98,13 @@ def _fits_only_some(node: Node, estimates: Sequence[Facts]) -> bool:
 
 
 def _result_shapes(node: Node, estimates: Sequence[Facts]) -> Iterator[set[Shape | None]]:
-    """For each output and each estimate, the shapes that the branches give."""
+    """Yield the set of shapes that the two branches give, for each output and each estimate."""
     pairs = zip(*(node.attrs[name].outputs for name in BRANCHES), strict=True)
     return ({_shape(t, facts) for t in pair} for pair in pairs for facts in estimates)
 
 
 def _pick_alike(b: Builder, index: Value, choices: Sequence[Value]) -> Value:
-    """Their shapes agree in every estimate. Where they do not, a run fails."""
+    """Choose between two results of one shape. A run in which their shapes differ fails."""
     one, other = choices
     result = b.Where(b.scalar(b.Equal(index, 1)), other, one)
     if one.fact.static_shape is not None and one.fact.static_shape == other.fact.static_shape:

@@ -1,4 +1,4 @@
-"""Sequences and optionals inside a graph, resolved into the tensors that they hold.
+"""Replace the sequences and optionals inside a graph with the tensors that they hold.
 
     SequenceAt(SplitToSequence(x, 3), 1)                       ->  Slice(x, 3, 6)
     ConcatFromSequence(SequenceInsert(SequenceConstruct(a), b))  ->  Concat(a, b)
@@ -25,7 +25,7 @@ _UNKNOWN = "its sequence's length or order is known only at run time; export it 
 
 
 class _Split:
-    """The pieces of a SplitToSequence."""
+    """The sequence that a SplitToSequence makes, described by its input and the split sizes."""
 
     def __init__(self, b: Builder, node: Node) -> None:
         self._b = b
@@ -87,7 +87,7 @@ def stacked(b: Builder, items: list[Value], axis: int = 0) -> Value:
 
 
 def joined(b: Builder, stack: Value, axis: int) -> Value:
-    """The slices of `stack` along its first axis, concatenated along their own `axis`."""
+    """Concatenate the slices `stack[0]`, `stack[1]`, ... along their own `axis`."""
     count, *sizes = sizes_of(b, stack)
     axis %= len(sizes)
     sizes[axis] = count * sizes[axis]

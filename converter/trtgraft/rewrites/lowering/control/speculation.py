@@ -15,7 +15,7 @@ _ALONG_AXES = ("Gather", "GatherElements", "GatherND", "ScatterND", "TopK", "Arg
 
 
 def call_regardless(b: Builder, graph: Graph, *arguments: Value) -> list[Value]:
-    """A copy of the graph, in which the operators that conditions usually guard cannot fail."""
+    """Emit a copy of the graph in which the operators that a condition may guard cannot fail."""
     values = {tensor.name: x for tensor, x in zip(graph.inputs, arguments, strict=True)}
     for node in graph.nodes:
         operands = [values.get(t.name) or b.value(t) for t in node.inputs if t.name]
@@ -45,7 +45,7 @@ def _first_slices(b: Builder, squeeze: Node, operands: list[Value]) -> list[Valu
 
 
 def _safe_operands(b: Builder, node: Node, operands: list[Value]) -> list[Value] | None:
-    """The same values wherever the node would not have failed. None if it needs no others."""
+    """Return operands on which the node cannot fail, and which equal valid ones; or None."""
     op = op_of(node)
     if op in ("Div", "Mod"):
         x, divisor = operands
@@ -73,13 +73,13 @@ def _safe_operands(b: Builder, node: Node, operands: list[Value]) -> list[Value]
 
 
 def clamped_to(b: Builder, indices: Value, sizes: Value) -> Value:
-    """Counted from the start, and clamped to the `sizes` of the axes that they index."""
+    """Make negative indices count from the start, and clamp them to the axes' `sizes`."""
     indices = indices.to(np.int64)
     return b.at_least(b.at_most(from_start(indices, sizes), sizes - 1), 0)
 
 
 def index_depth(b: Builder, indices: Value) -> Value:
-    """How many axes the indices of a GatherND or a ScatterND name."""
+    """Return the number of axes that the indices of a GatherND or a ScatterND address."""
     return b.size(indices, b.rank(indices) - 1)
 
 
@@ -88,7 +88,7 @@ def indexed_sizes(b: Builder, x: Value, indices: Value) -> Value:
 
 
 def _lengthened(b: Builder, x: Value, axis: int, least: int = 1) -> Value:
-    """With slices of zeros after its own if it has fewer than `least`, and else as it is."""
+    """Pad `x` with zeros at the end of `axis`, so that it has at least `least` slices."""
     sizes = sizes_of(b, x)
     if ((x.fact.shape or ())[axis] or 0) >= least:
         return x
@@ -98,7 +98,7 @@ def _lengthened(b: Builder, x: Value, axis: int, least: int = 1) -> Value:
 
 
 def pick(b: Builder, index: Value, choices: Sequence[Value]) -> Value:
-    """One of several tensors of one rank. `index` is an int64 vector of one."""
+    """Choose among tensors of one rank and any shapes. `index` is an int64 vector of one."""
 
     def chosen(options: Sequence[Value]) -> Value:
         result = options[0]
@@ -123,7 +123,7 @@ def pick(b: Builder, index: Value, choices: Sequence[Value]) -> Value:
 
 
 def guarded(b: Builder, x: Value, holds: Value) -> Value:
-    """`x`, through a Reshape that fails unless `holds`, which must be known from shapes."""
+    """Pass `x` through a Reshape that fails unless `holds`, a condition on shapes alone."""
     line = b.Concat(
         b.Shape(x), b.Where(b.reshape(holds, [1]), 1, b.constant([2], np.int64)), axis=0
     )

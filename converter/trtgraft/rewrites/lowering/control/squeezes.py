@@ -1,4 +1,4 @@
-"""A Squeeze that names no axes has a rank that depends on its input's sizes.
+"""Name the axes of a Squeeze that has none, since its rank would depend on its input's sizes.
 
 Squeeze(x[n, 1])  ->  Squeeze(x, [1]), and a guard that fails if n is 1
 """

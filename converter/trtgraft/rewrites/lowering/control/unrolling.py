@@ -1,4 +1,4 @@
-"""A Loop as copies of its body, each of which may have shapes of its own."""
+"""Unroll a Loop into copies of its body, each of which may have its own shapes."""
 
 from collections.abc import Sequence
 
@@ -13,18 +13,18 @@ from trtgraft.rewrites.lowering.control.sequences import stacked
 from trtgraft.rewrites.lowering.control.speculation import call_regardless, guarded, pick
 
 _FEW_NODES, _MOST_NODES = 1024, 50_000
-_MOST_NODES_IN_VAIN = 4096  # of a loop that may stop sooner
+_MOST_NODES_IN_VAIN = 4096  # the limit for a loop that may stop before its last copy
 
 
 def most_iterations(loop: Node, estimates: Sequence[Facts]) -> list[int]:
-    """Its trip count at each corner, or nothing unless all are known."""
+    """Return the trip count at each corner of the profile, or [] if any is unknown."""
     values = [facts.get(loop.inputs[0].name, Fact()).value for facts in estimates]
     counts = [int(value.max()) for value in values if value is not None]
     return counts if len(counts) == len(values) else []
 
 
 class Unrolling:
-    """Each method returns the Loop's outputs, or None if that way does not serve."""
+    """The ways to unroll one Loop. Each returns the Loop's outputs, or None if it cannot."""
 
     def __init__(
         self, b: Builder, count: Value | None, go: Value | None, states: Sequence[Value]
@@ -35,7 +35,7 @@ class Unrolling:
         self._size = sum(1 for _ in walk(self._body))
 
     def exactly(self, briefly: bool) -> list[Value] | None:
-        """Where constants decide the number of iterations."""
+        """Unroll a loop whose number of iterations follows from constants."""
         b, go, states = self._b, self._go, self._states
         rows: list[list[Value]] = []
         limit = self._count.fact.value if self._count else np.array(np.inf)
@@ -52,7 +52,7 @@ class Unrolling:
         return None
 
     def to_its_limit(self, counts: Sequence[int], may_stop: bool) -> list[Value] | None:
-        """Every iteration that might run does. `counts` are the trip counts at the corners."""
+        """Run every iteration that the trip `counts` allow, and pick the right one's results."""
         b, affordable = self._b, _MOST_NODES_IN_VAIN // self._size
         most = max(counts, default=affordable + 1)
         if not most or any(state.dtype is None for state in self._states):
@@ -79,11 +79,11 @@ class Unrolling:
         outputs += [b.Gather(stacked(b, list(column)), kept) for column in zip(*rows, strict=True)]
         if ended or limit is None or limit.fact.value is not None:
             return outputs
-        return [guarded(b, y, ~(limit > most)) for y in outputs]  # between the corners it may be
+        return [guarded(b, y, ~(limit > most)) for y in outputs]  # a larger count must fail
 
 
 def _is_false(x: Value) -> bool:
-    """Whatever the data: a scripted `for` with a `break` ends in `i < n and not done`."""
+    """Tell whether `x` is false for all data, as a scripted `i < n and not done` comes to be."""
     if x.fact.value is not None:
         return not x.fact.value.any()
     node = producer(x.tensor, "And", "Cast")

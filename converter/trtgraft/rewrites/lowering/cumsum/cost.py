@@ -29,6 +29,8 @@ _CLEAR_WIN = 0.85
 
 @dataclass(frozen=True)
 class _Workload:
+    """The size of one scan: its rows, their length, and the distance between a row's values."""
+
     rows: int
     length: int
     stride: int
@@ -49,7 +51,7 @@ class _Workload:
 def choose_form(
     shapes: Sequence[Shape], axis: int, itemsize: int, static: bool, unbounded: Collection[int] = ()
 ) -> str:
-    """The best form over the min, opt and max `shapes` that is a clear win at opt.
+    """Choose the fastest form over the min, opt and max `shapes` that clearly wins at opt.
 
     `unbounded` are the axes whose sizes may lie outside what those three shapes show.
     """
@@ -76,7 +78,7 @@ def choose_form(
 def plugin_gain(
     form: str, shapes: Sequence[Shape], axis: int, itemsize: int, static: bool
 ) -> float:
-    """The form's time at opt, over the Cumulative plugin's."""
+    """Estimate how many times faster than this form the Cumulative plugin is at opt."""
     load = _workload(shapes[len(shapes) // 2], axis, itemsize)
     longest = max(shape[axis] for shape in shapes)
     return _time(form, load, longest, static) / (_PLUGIN_CALL + 1.2 * load.copy)

@@ -18,6 +18,8 @@ BLOCK = 8192
 
 @dataclass(frozen=True)
 class Scan:
+    """The parameters of one cumulative sum."""
+
     rank: int
     axis: int
     exclusive: bool
@@ -45,7 +47,7 @@ def delay(b: Builder, x: Value, scan: Scan, steps: int) -> Value:
 
 
 def shifted_adds(b: Builder, x: Value, scan: Scan, longest: int, staged: bool = False) -> Value:
-    """For short rows: add delayed copies, in pointwise layers that TensorRT fuses.
+    """Scan short rows by adding delayed copies, in pointwise layers that TensorRT fuses.
 
     A fused kernel reads `longest` values for each output. Two `staged` ones read far fewer, but
     take no empty tensor.
@@ -64,8 +66,8 @@ def shifted_adds(b: Builder, x: Value, scan: Scan, longest: int, staged: bool = 
 
 
 def materialised(b: Builder, x: Value, rank: int) -> Value:
-    """Write x's first element onto itself. TensorRT fuses nothing across a scatter, and of the
-    layers that stop it recomputing x for each reader, this is the cheapest."""
+    """Force `x` into memory, so that TensorRT does not recompute it for each reader. The cheapest
+    way is to scatter its first element onto itself, since nothing is fused across a scatter."""
     first = b.Reshape(b.Slice(x, [0] * rank, [1] * rank), [1])
     return b.ScatterND(x, b.constant([[0] * rank], np.int64), first)
 
@@ -75,7 +77,7 @@ def chain_block(longest: int) -> int:
 
 
 def chained(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
-    """For strided rows of middling length: total small blocks, scan the totals, and then add
+    """Scan strided rows of middling length: total small blocks, scan the totals, and then add
     along each block. Neighbouring threads read neighbouring rows. It takes no empty tensor."""
     axis, size = scan.axis, chain_block(longest)
     sizes = [b.size(x, index) for index in range(scan.rank)]
@@ -98,19 +100,19 @@ def chained(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
 
 
 def _insist_on_length(b: Builder, x: Value, scan: Scan, longest: int) -> Value:
-    """A free Reshape that fails on a longer row, which would otherwise be summed only in part."""
+    """Add a Reshape that fails on a row above `longest`, which would be summed only in part."""
     limits = [longest if axis == scan.axis else END for axis in range(scan.rank)]
     return b.Reshape(x, b.at_most(b.Shape(x), b.constant(limits, np.int64)))
 
 
 def even_block(length: int) -> int | None:
-    """A block size that divides `length`, which saves the pass that padding costs."""
+    """Find a block size that divides `length`, which saves the pass that padding costs."""
     sizes = (size for size in range(BLOCK // 4, BLOCK * 4 + 1) if length % size == 0)
     return min(sizes, key=lambda size: (size % 4 != 0, abs(size - BLOCK)), default=None)
 
 
 def blocked(b: Builder, x: Value, scan: Scan) -> Value:
-    """For a few long rows on the last axis: scan blocks, then add the scan of their totals."""
+    """Scan a few long rows on the last axis in blocks, then add the scan of the blocks' totals."""
     last = scan.axis
     length = b.size(x, last)
     even = None if length.fact.value is None else even_block(int(length.fact.value.item()))

@@ -2,7 +2,7 @@
 
 CumSum(x, run-time axis)   ->  Where(axis == 1, CumSum(x, 1), CumSum(x, 0))
 Div(CumSum(half x), n)     ->  Cast(Div(CumSum(Cast(x)), Cast(n))), in FP32
-CumSum(x[2^26], 0)         ->  blocks, scanned and joined; see scan_forms
+CumSum(x[2^26], 0)         ->  blocks, scanned and joined; see forms.py
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.cumsum import cost, forms
 from trtgraft.rewrites.lowering.cumsum.forms import Scan
 
-# What a running total feeds before its magnitude stops mattering.
+# These readers of a running total still depend on its full magnitude.
 _SENSITIVE_OPS = (
     (MOVERS - {"Split"}) | ARITHMETIC | {"Floor", "Ceil", "Round", "Sin", "Cos", "Sqrt", "Log"}
 )
@@ -69,7 +69,7 @@ def lower_cumsums(context: Context) -> None:
 
 
 def on_each_axis(b: Builder, rank: int, scan: Callable[[int], Value]) -> Value:
-    """For an axis that is known only at run time: scan every axis, and pick one result."""
+    """Scan every axis and pick one result, for an axis that is known only at run time."""
     wanted, y = b.Reshape(b.input(1).to(np.int64), [1]) % rank, scan(0)
     for axis in range(1, rank):
         y = b.Where(b.Equal(wanted, axis), scan(axis), y)
@@ -77,6 +77,8 @@ def on_each_axis(b: Builder, rank: int, scan: Callable[[int], Value]) -> Value:
 
 
 class _Lowering:
+    """Chooses and emits the form of each CumSum in one model."""
+
     def __init__(self, context: Context, nodes: list[Node]) -> None:
         surgery = context.surgery
         self._context = context

@@ -1,4 +1,4 @@
-"""NonZero and Compress, as a running count that sends each chosen position to the front.
+"""Lower NonZero and Compress to a running count that sends each chosen position to the front.
 
     NonZero(m)  ->  Gather(ScatterND(place, position), Range(count))
 
@@ -18,19 +18,21 @@ from trtgraft.rewrites.rule import Rule
 
 @dataclass(frozen=True)
 class Selection:
+    """The positions that a boolean mask chooses, in tensors as long as the mask."""
+
     order: Value  # every position, the chosen ones first; each part ascends
     running: Value  # how many are chosen up to and including each position
     count: Value
 
     def first(self, padded: Value, most: Value | None = None) -> Value:
-        """As many rows of `padded` as were chosen, which is at `most` so many."""
+        """Return one row of `padded` for each chosen position. `most` bounds their number."""
         b = padded.builder
         most = b.size(self.order, 0) if most is None else most
         return b.Gather(padded, b.arange(b.Min(self.count, most)))
 
 
 def select(b: Builder, mask: Value) -> Selection:
-    """Of a vector of booleans."""
+    """Find the true positions of a boolean vector."""
     positions = b.arange(b.size(mask, 0))
     running = b.CumSum(mask.to(np.int32), b.constant(0, np.int64)).to(np.int64)
     count = b.slice(b.vector([0, running]), 0, -1, END)
@@ -40,7 +42,7 @@ def select(b: Builder, mask: Value) -> Selection:
 
 
 def permuted(b: Builder, x: Value, place: Value) -> Value:
-    """The vector whose entry place[i] is x[i]."""
+    """Return the vector whose entry place[i] is x[i]."""
     return b.ScatterND(x, b.unsqueeze(place, 1), x)
 
 
@@ -56,7 +58,7 @@ def scattered(b: Builder, data: Value, indices: Value, updates: Value) -> Value:
 
 
 def coordinates(b: Builder, positions: Value, sizes: list[Value]) -> Value:
-    """Flat positions as a row of indices for each axis."""
+    """Convert flat positions to coordinates, with one row for each axis."""
     rows = []
     for size in sizes[:0:-1]:
         size = b.at_least(size, 1)

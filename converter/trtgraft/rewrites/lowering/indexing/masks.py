@@ -1,4 +1,4 @@
-"""Boolean-mask indexing with no size computed from data.
+"""Rewrite boolean-mask indexing so that no size is computed from data.
 
     y[m] = f(x[m])  ->  Where(m, f(x), y)
 
@@ -55,23 +55,18 @@ def densify_masks(context: Context) -> None:
 
 
 def _count_as_a_size(b: Builder) -> Outcome:
-    """PyTorch's newer exporter counts the chosen rows again, as a sum of the mask."""
+    """Replace a sum of the mask, as PyTorch's newer exporter writes, with NonZero's length."""
     mask, result = counted_mask(b), b.surgery.fact(b.node.outputs[0])
-    if (
-        mask is None
-        or b.enclosing
-        or not any(op_of(node) == "NonZero" for node in mask.tensor.outputs)
-    ):
+    if mask is None or b.enclosing or all(op_of(n) != "NonZero" for n in mask.tensor.outputs):
         return None, ""
-    if not any(
-        i in SHAPE_OPERANDS.get(op_of(n), ()) for n, i in uses(b.node.outputs[0], {"Concat"})
-    ):
+    readers = uses(b.node.outputs[0], {"Concat"})
+    if not any(index in SHAPE_OPERANDS.get(op_of(node), ()) for node, index in readers):
         return None, ""
     return b.reshape(b.size(b.NonZero(mask), 1), result.static_shape or ()).to(result.dtype), ""
 
 
 def _with_assumed_sizes(context: Context) -> list[Facts]:
-    """The facts at the profile's corners, with some value for each size that is from data."""
+    """Infer the graph at the profile's corners, assuming a value for each size from data."""
     surgery = context.surgery
     sizes = {t.name: surgery.fact(t) for t in find_sizes(surgery, context.shape_inputs)}
     model, estimates = surgery.export(), []
@@ -86,7 +81,7 @@ def _with_assumed_sizes(context: Context) -> list[Facts]:
 
 
 def _read_as_a_whole(surgery: Surgery) -> set[str]:
-    """The graph's outputs, and what subgraphs read."""
+    """Name the tensors that must keep their rows: graph outputs, and what subgraphs read."""
     bodies = (body for node in surgery.graph.nodes for body in node.subgraphs())
     inner = (tensor for body in bodies for node in walk(body) for tensor in node.inputs)
     return {tensor.name for tensor in (*surgery.graph.outputs, *inner)}
@@ -101,7 +96,7 @@ def _same_leading_shape(surgery: Surgery, mask: Tensor, other: Tensor, whole: bo
 
 
 def _root(surgery: Surgery, mask: Tensor) -> Tensor:
-    """Exporters expand a mask to the shape that it has already."""
+    """Return the mask before any Expand to the shape that it already has, as exporters add."""
     while (node := producer(mask, "Expand")) and _same_leading_shape(
         surgery, node.inputs[0], mask, whole=True
     ):
@@ -110,13 +105,15 @@ def _root(surgery: Surgery, mask: Tensor) -> Tensor:
 
 
 class _Plan:
+    """The nodes to replace so that the chosen masks select every row."""
+
     def __init__(self, surgery: Surgery, apart: Facts) -> None:
         self.surgery, self._apart = surgery, apart
         self.sources: set[str] = set()
         self.gathers: set[str] = set()
-        # By node: the mask, and its indices' row axis.
+        # Each scatter's name maps to its mask and to the row axis of its indices.
         self.scatters: dict[str, tuple[Tensor, int]] = {}
-        self._whole: dict[str, Tensor] = {}  # by node that indexes all of a tensor, the mask
+        self._whole: dict[str, Tensor] = {}  # the mask of each node that indexes a whole tensor
 
     def add(self, group: list[Node], region: Region) -> None:
         mask = _root(self.surgery, group[0].inputs[0])
@@ -176,7 +173,7 @@ def _clamped(b: Builder) -> Value:
 
 
 def _scatter_chosen_rows(b: Builder, mask: Value, axis: int) -> Value:
-    """The other rows go to a spare slice, which is then cut off."""
+    """Scatter the rows that the mask chooses. The rest go to a spare slice that is cut off."""
     x, indices = b.input(0), b.input(1)
     length, *inner = sizes_of(b, x)
     leading = indexed_sizes(b, x, indices)

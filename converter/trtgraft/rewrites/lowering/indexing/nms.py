@@ -1,4 +1,4 @@
-"""NonMaxSuppression as a Loop that settles a block of boxes at a time.
+"""Lower NonMaxSuppression to a Loop that settles a block of boxes at a time.
 
 With the boxes sorted by score, take the best few that are still in play. One that no better box of
 the block overlaps is sure to be kept, and suppresses what it overlaps; the others wait for the next
@@ -24,6 +24,8 @@ _PAIRS_PER_ROUND = 2**23
 
 
 class _Boxes(NamedTuple):
+    """The edges and areas of boxes, as tensors of one shape."""
+
     top: Value
     left: Value
     bottom: Value
@@ -43,7 +45,7 @@ def _corners(b: Builder, boxes: Value) -> _Boxes:
 
 
 def _overlaps(b: Builder, some: _Boxes, others: _Boxes, threshold: Value) -> Value:
-    """For each row, a matrix with `some` down and `others` across."""
+    """Tell which pairs overlap by more than `threshold`, with shape [rows, some, others]."""
     one, two = some.map(lambda x: b.unsqueeze(x, 2)), others.map(lambda x: b.unsqueeze(x, 1))
     height = b.Relu(b.Min(one.bottom, two.bottom) - b.Max(one.top, two.top))
     shared = height * b.Relu(b.Min(one.right, two.right) - b.Max(one.left, two.left))
@@ -59,7 +61,7 @@ def _count_along_rows(b: Builder, mask: Value) -> Value:
 
 
 def _occupants(b: Builder, slot: Value, block: int) -> Value:
-    """For each row, the position in each slot, or -1. The many others are in slot `block`."""
+    """Return the position of the box in each slot, or -1. Boxes with no slot have `block`."""
     rows, length = sizes_of(b, slot)
     positions = b.arange(length).to(np.int32)
     if slot.fact.static_shape is None:  # see `scattered` for why not a scatter
@@ -73,7 +75,7 @@ def _occupants(b: Builder, slot: Value, block: int) -> Value:
 
 
 def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: Value) -> Value:
-    """Which boxes are kept. Each row is one class of one image, with its best box first."""
+    """Return the mask of kept boxes. Each row is one class of one image, best box first."""
     rows, length = sizes_of(b, status)
     shape = status.fact.static_shape
     block = int(np.clip(_PAIRS_PER_ROUND // max(shape[0] * shape[1], 1), 8, 64)) if shape else 16
@@ -106,7 +108,7 @@ def _non_max_suppression(b: Builder) -> Outcome:
     in_play = scores > b.scalar(floor).to(np.float32) if floor else b.Equal(order, order)
 
     def padded(x: Value, dtype: type) -> Value:
-        """One more box, already dropped, so that no row is empty."""
+        """Append a box that is already dropped, so that no row is empty."""
         return b.Concat(x.to(dtype), filled(b, [rows, 1], _DROPPED, dtype), axis=1)
 
     def for_each_class(x: Value) -> Value:
@@ -127,11 +129,5 @@ def _non_max_suppression(b: Builder) -> Outcome:
     return result, "a sort, and a loop that settles a block of boxes at a time"
 
 
-RULES = (
-    Rule(
-        "nms",
-        {"NonMaxSuppression"},
-        "A sort, then a loop that settles up to 64 boxes of each class a round.",
-        _non_max_suppression,
-    ),
-)
+_SUMMARY = "A sort, then a loop that settles up to 64 boxes of each class a round."
+RULES = (Rule("nms", {"NonMaxSuppression"}, _SUMMARY, _non_max_suppression),)

@@ -19,7 +19,7 @@ from trtgraft.graph.builder import END
 from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, operand
 
 _COUNTS = (7, 11)
-# No Min, Less or Div, whose results at two counts would say nothing of the others.
+# Min, Less and Div are left out, since their results at two counts say nothing about the others.
 _SIZE_OPS = MOVERS | {"Shape", "Concat", "Cast", "Add", "Sub", "Mul", "Range", "ConstantOfShape"}
 _SIZE_OPS |= {"Equal", "Where"}
 _POINTWISE = frozenset(
@@ -32,20 +32,15 @@ _POINTWISE = frozenset(
     | {"Where", "Xor"}
 )
 _RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-_ALONG_AN_AXIS = {
-    "Softmax": -1,
-    "LogSoftmax": -1,
-    "ArgMax": 0,
-    "ArgMin": 0,
-    "Split": 0,
-    "Concat": 0,
-}
+# Operators that work along one axis, with that axis's default.
+_ALONG_AN_AXIS = dict.fromkeys(("ArgMax", "ArgMin", "Split", "Concat"), 0)
+_ALONG_AN_AXIS |= {"Softmax": -1, "LogSoftmax": -1}
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
 SCATTERS = frozenset({"ScatterND"})
 
 
 class NotRowWiseError(Exception):
-    pass
+    """Raised when the nodes cannot be shown to treat each row alone."""
 
 
 def _require(condition: object) -> None:
@@ -54,7 +49,7 @@ def _require(condition: object) -> None:
 
 
 class Region:
-    """What depends on some NonZero nodes of one mask. Raises NotRowWiseError."""
+    """The nodes that depend on one mask's NonZero nodes. Making one may raise NotRowWiseError."""
 
     def __init__(
         self,
@@ -67,9 +62,7 @@ class Region:
         self._worlds: list[ChainMap[str, Fact]] = [ChainMap({}, dict(example)) for _ in _COUNTS]
         self.members: set[str] = set()  # the tensors that depend on the selection
         self.gathers: list[Node] = []  # those whose indices differ by row
-        self.scatters: dict[
-            str, int
-        ] = {}  # by the node that ends the region, its indices' row axis
+        self.scatters: dict[str, int] = {}  # the row axis of each closing scatter's indices
         for source in sources:
             rank = len(self._shape(source.inputs[0]))
             self._note(source, [[Fact(np.dtype(np.int64), (rank, n))] for n in _COUNTS])
@@ -99,7 +92,7 @@ class Region:
         return shape
 
     def _arrays(self, tensor: Tensor) -> list[Array]:
-        """Its value for each count, if it is arithmetic on sizes and no data."""
+        """Return the tensor's value for each count, or [] if it is computed from data."""
         values = [fact.value for fact in self._facts(tensor) if fact.value is not None]
         return values if len(values) == len(_COUNTS) else []
 
@@ -125,7 +118,7 @@ class Region:
         return [int(value) for value in self._arrays(tensor)[0].flat]
 
     def _check_data(self, tensor: Tensor) -> int | None:
-        """Its row axis. Read as data, a row's number or the count of rows would differ."""
+        """Return the row axis, and reject a tensor that holds row numbers or the row count."""
         axis = self._row_axis(tensor)
         if tensor.name in self.members and self._is_sized(tensor):
             _require(axis is not None)
@@ -155,7 +148,7 @@ class Region:
             self._check_operator(node, op, self._row_axis(outputs[0]) or 0)
 
     def _check_comparison(self, node: Node, op: str) -> None:
-        """A test of the count may hold for one that was not tried, such as 0. None is negative."""
+        """Reject a test of the row count, which may hold for an untried count, unless for -1."""
         if op == "Cast":
             _require(self._arrays(node.outputs[0])[0].dtype.kind != "b")
         elif op == "Equal":
@@ -163,7 +156,7 @@ class Region:
             _require(fixed and (fixed[0] == -1).all())
 
     def _check_operator(self, node: Node, op: str, axis: int) -> None:
-        """`axis` is the row axis of its output."""
+        """Require that the node keeps rows apart. `axis` is the row axis of its output."""
         first, result = node.inputs[0], self._shape(node.outputs[0])
         given, rank = self._check_data(first), len(self._shape(first))
         if op in _POINTWISE or op == "Expand":
@@ -219,7 +212,7 @@ class Region:
             self.gathers.append(node)
 
     def _check_slice(self, node: Node, given: int, rank: int) -> None:
-        """On the row axis, it must take everything."""
+        """Require that a Slice takes all of the row axis."""
         _require(len(node.inputs) >= 3)
         starts, steps = self._values(node.inputs[1]) or [], self._values(operand(node, 4))
         _require(self._is_sized(node.inputs[2]))
@@ -232,7 +225,7 @@ class Region:
                 _require(end[0] == end[1])
 
     def _check_update(self, node: Node, given: int) -> None:
-        """`x[:, k] = v`: each row's updates go to that row, and to the same places in it."""
+        """Require the form `x[:, k] = v`, which updates the same places in every row."""
         indices, updates = node.inputs[1:]
         _require(self._is_sized(indices) and self._row_axis(indices) == 0 == given)
         _require(self._check_data(updates) == 0)

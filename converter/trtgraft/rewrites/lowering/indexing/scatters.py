@@ -1,4 +1,4 @@
-"""Scatters with a reduction: sort the updates by their target, and reduce each run of them.
+"""Lower scatters with a reduction: sort the updates by target, and reduce each run of them.
 
     ScatterND<add>(x, i, u)  ->  x + (sum of each run of u in argsort(i)), gathered by target
 
@@ -30,13 +30,13 @@ def filled(b: Builder, sizes: list[Value | int], value: float, dtype: type) -> V
 
 
 def _reduce_into(b: Builder, data: Value, targets: Value, updates: Value) -> Value:
-    """Row i of `updates` goes into row targets[i] of `data`; both are matrices."""
+    """Reduce row i of the matrix `updates` into row targets[i] of the matrix `data`."""
     by = _mean_by_target if b.attribute("reduction") == "mean" else _combine_by_target
     return by(b, data, targets, updates)
 
 
 def _mean_by_target(b: Builder, data: Value, targets: Value, updates: Value) -> Value:
-    """One more column, of ones, adds up to each row's count. Integers round down."""
+    """Average by target. An added column of ones counts the updates, and integers round down."""
     if data.dtype == np.uint64:
         raise CannotLowerError("TensorRT has no uint64; export it as int64")
     wide = np.float32 if is_float(data.dtype) else np.int64
@@ -54,7 +54,7 @@ def _combine_by_target(b: Builder, data: Value, targets: Value, updates: Value) 
     if dtype.itemsize < 4:
         data, updates = (x.to(np.float32 if is_float(dtype) else np.int32) for x in (data, updates))
     combine: Callable[..., Value] = getattr(b, _REDUCTIONS[b.attribute("reduction")])
-    # One more update, for a row past the end, so that there is always a last run to close.
+    # A spare update for a row past the end ensures that there is always a last run to close.
     spare = b.size(data, 0)
     targets = b.vector([targets, spare]).to(np.int32)
     blank = filled(b, [1, b.size(data, 1)], 0, np.int32).to(data.dtype)
@@ -126,7 +126,7 @@ def _scatter_elements(b: Builder) -> Outcome:
 
 
 def _repeated_line(b: Builder, indices: Value, axis: int) -> Value | None:
-    """Graph networks expand one index for each edge across all features. Sort it only once."""
+    """Return the vector that `indices` merely repeats, as in graph networks, to sort it once."""
     producers, rank = indices.tensor.inputs, b.rank(indices)
     if not producers or op_of(producers[0]) != "Expand":
         return None

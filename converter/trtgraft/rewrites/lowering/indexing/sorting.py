@@ -25,11 +25,11 @@ _MIRRORS = [int(k == level) for level in range(1, _MOST_LEVELS + 1) for k in ran
 
 
 def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
-    """The int64 positions that sort each row of a matrix. NaN counts as +infinity."""
+    """Return the int64 positions that sort each row of a matrix. NaN counts as +infinity."""
     keys = comparable(b, rows)
     if is_float(keys.dtype):
         keys = b.Where(b.IsNaN(keys), np.inf, keys)
-    else:  # a copy, as the loop needs; it reverses the order
+    else:  # The loop needs a copy of the keys, and this one reverses their order.
         keys, descending = -1 - keys, not descending
     positions = b.arange(b.size(keys, 1)).to(np.int32)
     shape = keys.fact.static_shape
@@ -39,7 +39,7 @@ def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
 
 
 def comparable(b: Builder, x: Value) -> Value:
-    """In the same order, and of a type that TensorRT compares."""
+    """Convert `x` to a type that TensorRT can compare, keeping the order of its values."""
     if is_float(x.dtype):
         return x.to(np.float32) if x.dtype.itemsize < 4 else x
     if x.dtype == np.uint64:
@@ -48,7 +48,7 @@ def comparable(b: Builder, x: Value) -> Value:
 
 
 def doublings(b: Builder, length: Value) -> Value:
-    """ceil(log2(length)), or 0 for an empty vector."""
+    """Return ceil(log2(length)), or 0 for an empty vector."""
     powers = b.constant(2 ** np.arange(_MOST_LEVELS), np.int64)
     return b.reduce("ReduceSum", (powers < length).to(np.int64), [0], keep=True)
 
@@ -84,13 +84,13 @@ def _by_network(b: Builder, keys: Value, positions: Value, precedes: Callable[..
         swap = b.Xor(precedes(their_keys, their_order, keys, order), positions > partner)
         return [stored(b.Where(swap, *pair)) for pair in ((their_keys, keys), (their_order, order))]
 
-    # Counted from 1: TensorRT-RTX goes wrong if a state starts as a tensor that the body reads.
+    # The order counts from 1, as TensorRT-RTX fails if a state starts as a tensor the body reads.
     order = b.Expand(positions + 1, b.shape(keys))
     return repeat_counted(b, levels * (levels + 1) / 2, [keys, order], stage)[1] - 1
 
 
 def stored(x: Value) -> Value:
-    """Of a matrix. The builder unrolls a counted loop, and would fuse each gather into the next."""
+    """Force a matrix into memory, or the builder would fuse all of an unrolled loop's gathers."""
     b = x.builder
     if x.fact.static_shape is None or not math.prod(x.fact.static_shape):
         return x  # it may be empty, and only loops over fixed shapes are unrolled

@@ -1,4 +1,4 @@
-"""TopK past the layer's limit of 3840 becomes a sort.
+"""Lower a TopK whose K may exceed the layer's limit of 3840 to a sort.
 
 TopK(x, 4000)  ->  Slice(argsort(x), 0, 4000)
 """
@@ -37,12 +37,5 @@ def _top_k(b: Builder) -> Outcome:
     return [b.GatherElements(x, indices, axis=axis), indices], "a sorting network"
 
 
-RULES = (
-    Rule(
-        "top-k",
-        {"TopK"},
-        "Where K may pass the layer's limit of 3840: a stable sort, in n log^2 n time.",
-        _top_k,
-        _may_pass_the_limit,
-    ),
-)
+_SUMMARY = "A stable sort, in n log^2 n time, where K may exceed the layer's limit of 3840."
+RULES = (Rule("top-k", {"TopK"}, _SUMMARY, _top_k, _may_pass_the_limit),)

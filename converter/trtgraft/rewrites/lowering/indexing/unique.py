@@ -1,4 +1,4 @@
-"""Unique, as a stable sort and the positions at which the sorted value changes."""
+"""Lower Unique to a stable sort and the positions at which the sorted value changes."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def _unique(b: Builder) -> Outcome:
     differs = ~b.Equal(b.Gather(rows, order), b.Gather(rows, previous))
     opens = (b.reduce("ReduceMax", differs.to(np.int32), [1]) > 0) | b.Equal(positions, 0)
 
-    # Until the last step, what is one for each group is padded to the input's length.
+    # Tensors with one entry for each group stay padded to the input's length until the last step.
     groups = select(b, opens)
     firsts = b.Gather(order, groups.order)
     inverse = permuted(b, groups.running - 1, order)

@@ -87,9 +87,8 @@ def _range(b: Builder) -> Value:
         plugin = Fill("linspace", dtype.name, dims, parameter_inputs=True)
         inputs = [first, stride, *inputs]
     else:
-        plugin = Fill(
-            "linspace", dtype.name, dims, first.fact.value.item(), (stride.fact.value.item(),)
-        )
+        steps = (stride.fact.value.item(),)
+        plugin = Fill("linspace", dtype.name, dims, first.fact.value.item(), steps)
 
     def reference(r: Builder, *given: Value) -> Value:
         fixed = (r.constant(number, dtype) for number in (plugin.alpha, plugin.beta))

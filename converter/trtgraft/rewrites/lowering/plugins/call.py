@@ -14,7 +14,7 @@ from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN, plugin_outputs
 from trtgraft.graph.surgery import tensor_proto
 from trtgraft_plugins import Plugin
 
-# The plugin's result, from a builder and the plugin's inputs and from nothing else.
+# A formula for the plugin's result. It may use only a builder and the plugin's inputs.
 Reference = Callable[..., Value]
 
 
@@ -62,7 +62,7 @@ def _function(
 
 
 def kernel_type(dtype: Any) -> Any:
-    """The type in which the plugins compute values of `dtype`."""
+    """Return the type in which the plugins compute values of `dtype`."""
     if is_float(dtype):
         return dtype if dtype.itemsize in (2, 4) else np.dtype(np.float32)
     if dtype.kind == "b":
@@ -71,11 +71,11 @@ def kernel_type(dtype: Any) -> Any:
 
 
 def widened(x: Value) -> Value:
-    """The plugins compute half types in FP32, and so must their references."""
+    """Cast floats to FP32, in which the plugins compute half types."""
     return x.to(np.float32) if is_float(x.dtype) else x
 
 
 def dims_of(shape: Value) -> tuple[tuple[int, ...] | None, list[Value]]:
-    """A Fill's dimensions: as its field if they are known, else as its last input."""
+    """Return a Fill's dimensions as its field if they are known, or else as its last input."""
     known = shape.fact.value
     return (None, [shape]) if known is None else (tuple(known.tolist()), [])

@@ -21,6 +21,8 @@ _RTOL = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # by the size of the float type
 
 @dataclass(frozen=True)
 class Claim:
+    """A user's plugin, and the node whose result it claims to compute."""
+
     node: onnx.NodeProto
     plugin: Plugin
     is_nested: bool

@@ -1,1 +1,1 @@
-"""Random operators, as a seeded generator."""
+"""Replace random operators with a seeded generator."""

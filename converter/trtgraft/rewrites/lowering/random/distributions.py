@@ -13,7 +13,7 @@ from trtgraft_plugins.fill.values import QUANTILE
 
 
 class Noise(Protocol):
-    """FP32 tensors of a given shape."""
+    """A source of random FP32 tensors of a given shape."""
 
     def uniform(self, shape: Value) -> Value: ...
 
@@ -21,15 +21,17 @@ class Noise(Protocol):
 
 
 class SeededNoise:
+    """Noise that native layers compute from the bits of the Squares generator."""
+
     def __init__(self, generator: Squares) -> None:
         self._generator = generator
 
     def uniform(self, shape: Value) -> Value:
-        """24 bits, so that every value is exact and below 1."""
+        """Draw from [0, 1). Using 24 bits keeps every value exact and below 1."""
         return (self._generator.bits(shape) / 256).to(np.float32) * 2.0**-24
 
     def normal(self, shape: Value) -> Value:
-        """The quantile of one draw: half the integer work of Box-Muller, and no cancellation."""
+        """Draw by the normal quantile function, which is half the integer work of Box-Muller."""
         b, bits = self._generator.b, self._generator.bits(shape)
         negative = bits < WORD // 2
         tail = (b.Where(negative, bits, (WORD - 1) - bits).to(np.float32) + 0.5) * 2.0**-31
@@ -49,7 +51,7 @@ def draws(node: Node, surgery: Surgery) -> bool:
 
 
 def draw(b: Builder, noise: Noise) -> Replacement:
-    """The outputs of the builder's random node."""
+    """Compute the outputs of the builder's random node from `noise`."""
     return _FORMULAS[b.node.op](b, noise)
 
 
@@ -99,7 +101,7 @@ def _bernoulli(b: Builder, noise: Noise) -> Value:
 
 
 def _multinomial(b: Builder, noise: Noise) -> Value:
-    """The Gumbel-max trick. Unlike a search in a running total, it has no long sum to round."""
+    """Sample by the Gumbel-max trick, which has no long running total to round."""
     logits, samples = b.input(0).to(np.float32), b.node.attrs.get("sample_size", 1)
     u = noise.uniform(b.vector([b.size(logits, 0), samples, b.size(logits, 1)]))
     scores = b.unsqueeze(logits, 1) - b.Log(-b.Log(b.Max(u, 2.0**-25)))
@@ -113,7 +115,7 @@ def _dropout(b: Builder, noise: Noise) -> list[Value]:
     ratio = b.Where(training, ratio, 0.0)
     keep = b.Not(noise.uniform(_shape_of(b)) < ratio)
     scale = b.constant(1, np.float32) / (1.0 - ratio)
-    # A product, as the specification has it, so that a dropped NaN stays NaN.
+    # The specification multiplies by the mask, so a dropped NaN stays NaN.
     return [_typed(b, x.to(np.float32) * (keep.to(np.float32) * scale)), keep]
 
 

@@ -21,7 +21,7 @@ from trtgraft.rewrites.lowering.random.distributions import SeededNoise, draw, d
 from trtgraft.rewrites.lowering.random.squares import Squares, noise_state
 from trtgraft_plugins import Fill
 
-# For each value, and for each call of a plugin, as measured on an H200.
+# These are nanoseconds for each value and for each call of a plugin, measured on an H200.
 _NATIVE_NS, _PLUGIN_NS, _CALL_NS = 0.008, 0.002, 30000
 
 _STOCK_WARNING = (
@@ -57,7 +57,7 @@ def lower_random(context: Context) -> None:
 
 
 def _inactive_dropout(b: Builder) -> Outcome:
-    """The parser makes the mask by comparing x with itself, which is false for NaN."""
+    """Give an inactive Dropout an all-true mask. The parser's `x == x` is false for NaN."""
     if b.surgery.opset < 12 or len(b.node.outputs) < 2 or not b.node.outputs[1].name:
         return None, ""
     true = onnx.numpy_helper.from_array(np.array([True]))
@@ -65,7 +65,7 @@ def _inactive_dropout(b: Builder) -> Outcome:
 
 
 class _FillPlugin:
-    """Standard draws only. Scaling them stays native, so both lowerings round alike."""
+    """Noise from the Fill plugin. Scaling stays in native layers, so it rounds as they do."""
 
     def __init__(self, builder: Builder, stream: int) -> None:
         self._b = builder
@@ -90,6 +90,8 @@ class _FillPlugin:
 
 
 class _FillLayer:
+    """Noise from TensorRT's own fill layer, for `--random stock`."""
+
     def __init__(self, builder: Builder, stream: int, streams: dict[str, int]) -> None:
         self._b = builder
         self._stream = stream

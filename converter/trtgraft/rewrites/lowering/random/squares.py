@@ -21,7 +21,7 @@ _REDUCING = (
 
 
 class Squares:
-    """Draws from one stream. All arithmetic wraps at 64 bits."""
+    """The random bits of one stream. All arithmetic wraps at 64 bits."""
 
     def __init__(self, builder: Builder, stream: int, state: Value | None = None) -> None:
         self.b = builder
@@ -29,7 +29,7 @@ class Squares:
         self._state = noise_state(builder) if state is None else state
 
     def bits(self, shape: Value) -> Value:
-        """An int64 tensor of independent values in [0, 2^32)."""
+        """Return an int64 tensor of independent values in [0, 2^32)."""
         b = self.b
         seed, offset = (b.slice(self._state, 0, index, index + 1) for index in (0, 1))
         key = self._rounds(seed + self._stream, b.constant(values.KEY_OF_KEYS, np.int64)) * 2 + 1
@@ -55,7 +55,7 @@ class Squares:
         return x * x + z
 
     def high_word(self, x: Value) -> Value:
-        """An unsigned shift by 32. Of the forms without shifts, this is twice as fast as Mod."""
+        """Shift right by 32 as if unsigned. TensorRT has no shift, and Mod takes twice as long."""
         return self.b.Where(x < 0, (x + 1) / WORD + (WORD - 1), x / WORD)
 
 
@@ -71,7 +71,7 @@ def _is_reduced_later(node: Node) -> bool:
 
 
 def noise_state(b: Builder) -> Value:
-    """(seed, offset), with the iteration of each enclosing loop folded into the offset."""
+    """Return (seed, offset), with each enclosing loop's iteration folded into the offset."""
     state = b.value(_rng_input(b.surgery))
     for loop in b.enclosing:
         if (iteration := _iteration(b, loop)) is not None:
@@ -97,7 +97,7 @@ def _iteration(b: Builder, loop: Node) -> Value | None:
 
 
 def _scan_counter(b: Builder, scan: Node) -> Value:
-    """Scan does not tell its body the iteration, so it gets one more state that counts."""
+    """Add a state that counts a Scan's iterations, since its body is not told the number."""
     body, surgery, name = scan.attrs["body"], b.surgery, f"{scan.name}/trtgraft_iteration"
     if body.inputs[0].name != name:
         fact = Fact(np.dtype(np.int64), (1,))

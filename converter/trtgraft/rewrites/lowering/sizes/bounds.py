@@ -1,4 +1,4 @@
-"""Give each size that is computed from data a bound, and an alarm for passing it.
+"""Give each size that is computed from data a bound, and an overflow flag for exceeding it.
 
     Range(0, n, 1)  ->  Range(0, Min(CumSum(n), bound), 1), and trtgraft_overflow = n > bound
 
@@ -32,6 +32,8 @@ _UNSEEN_BOUND = 1024  # for `inspect`, which builds nothing
 
 @dataclass
 class _Size:
+    """An integer tensor that is computed from data and sets a shape."""
+
     tensor: Tensor
     label: str  # its name for the user
     limited: bool  # the graph itself keeps it small
@@ -74,7 +76,7 @@ def _outside_subgraphs(context: Context, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def _label(context: Context, tensor: Tensor) -> str:
-    """The nearest tensor, from here on, that the original model has."""
+    """Name a size after the nearest tensor, itself or a later one, that the original model has."""
     pending, seen = [tensor], {tensor.name}
     for current in pending:
         if context.is_original(current.name):
@@ -92,7 +94,7 @@ def _is_limited(surgery: Surgery, tensor: Tensor, data: set[str]) -> bool:
 
 
 def _meant_by(name: str, sizes: list[_Size], context: Context) -> list[_Size]:
-    """A bound may name the size, a tensor that it is computed from, or one that it sizes."""
+    """Find the sizes that `--bound NAME` means. NAME may also be a tensor before or after one."""
     if name == "*":
         return [size for size in sizes if not size.limited]
     if exact := [size for size in sizes if name == size.label]:
@@ -107,9 +109,8 @@ def _meant_by(name: str, sizes: list[_Size], context: Context) -> list[_Size]:
                 near.append(by_name[tensor.name])
             elif tensor.name not in seen:
                 steps = tensor.inputs if upwards else tensor.outputs
-                pending += [
-                    t for n in steps for t in (n.inputs if upwards else n.outputs) if t.name
-                ]
+                ends = (t for n in steps for t in (n.inputs if upwards else n.outputs))
+                pending += [t for t in ends if t.name]
             seen.add(tensor.name)
         if len(near) == 1:
             return near
@@ -136,7 +137,7 @@ def _bound_by_observation(context: Context, sizes: list[_Size]) -> None:
 
 
 class _Edits:
-    """New nodes between a tensor and its readers."""
+    """A batch of edits, each of which puts new nodes between a tensor and its readers."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -161,12 +162,12 @@ class _Edits:
 
 def _apply(context: Context, sizes: list[_Size], data: set[str]) -> None:
     edits = _Edits(context)
-    alarms: list[Value] = []
+    flags: list[Value] = []
 
     def bounded(size: _Size, bound: int, x: Value) -> Value:
         b = x.builder
         result = (x if size.limited else _on_the_gpu(x)).to(np.int64)
-        alarms.append(b.ReduceMax(b.reshape((b.Abs(result) > bound).to(np.int32), [-1])))
+        flags.append(b.ReduceMax(b.reshape((b.Abs(result) > bound).to(np.int32), [-1])))
         _stop_past_the_bound(b, bound)
         context.decide(b.node, "bound", "rewritten", f"the size {size.label!r} is at most {bound}")
         context.bounds.append((size.label, bound))
@@ -180,8 +181,8 @@ def _apply(context: Context, sizes: list[_Size], data: set[str]) -> None:
             formula = partial(bounded, size, size.bound)
             edits.interpose(size.tensor, list(size.tensor.outputs), formula)
     edits.finish()
-    if alarms:
-        _add_alarm(context, alarms)
+    if flags:
+        _add_overflow_flag(context, flags)
 
 
 def _on_the_gpu(x: Value) -> Value:
@@ -195,14 +196,14 @@ def _on_the_gpu(x: Value) -> Value:
 
 
 def _stop_past_the_bound(b: Builder, bound: int) -> None:
-    """A loop whose count of iterations is the size needs that much room for its scan outputs."""
+    """If the size counts a loop's iterations, set a trip count, which sizes its scan outputs."""
     loop = b.node
     if op_of(loop) == "Loop" and operand(loop, 0) is None and scan_outputs(loop):
         loop.inputs[0] = b.constant(bound + 1, np.int64).tensor
 
 
-def _add_alarm(context: Context, alarms: list[Value]) -> None:
-    """Its value is the number, from 1, of the first size that passed its bound."""
+def _add_overflow_flag(context: Context, flags: list[Value]) -> None:
+    """Add the output that holds the number, from 1, of the first size to exceed its bound."""
     surgery = context.surgery
     if any(tensor.name == OVERFLOW_OUTPUT for tensor in surgery.graph.outputs):
         raise InputError(
@@ -210,8 +211,8 @@ def _add_alarm(context: Context, alarms: list[Value]) -> None:
         )
     b = Builder(surgery, surgery.graph.nodes[-1], ())
     first = b.constant([0], np.int32)
-    for number, alarm in reversed(list(enumerate(alarms, start=1))):
-        first = b.Where(b.value(alarm.tensor) > 0, number, first)
+    for number, flag in reversed(list(enumerate(flags, start=1))):
+        first = b.Where(b.value(flag.tensor) > 0, number, first)
     output = b.nodes[-1].outputs[0]
     output.name = OVERFLOW_OUTPUT
     surgery.facts[OVERFLOW_OUTPUT] = Fact(np.dtype(np.int32), (1,))

@@ -1,4 +1,4 @@
-"""Nodes with operands from data, in forms in which only a count is a size.
+"""Rewrite nodes with operands from data, so that only an element count needs a bound.
 
 Range(a, b, s)      ->  Range(0, ceil((b - a) / s), 1) * s + a
 Slice(x, a, a + 5)  ->  Gather(x, a + Range(0, count, 1))
@@ -18,7 +18,7 @@ from trtgraft.rewrites.lowering.layers.resize import resize_by_gathers
 
 
 def counted_mask(b: Builder) -> Value | None:
-    """For a ReduceSum of all of a boolean tensor, that tensor."""
+    """If the node is a ReduceSum that counts a whole boolean tensor, return that tensor."""
     cast, result = producer(b.node.inputs[0], "Cast"), b.surgery.fact(b.node.outputs[0])
     if cast is None or result.static_shape is None or math.prod(result.static_shape) != 1:
         return None

@@ -1,4 +1,4 @@
-"""Where the values of data turn into sizes."""
+"""Find the tensors at which values computed from data become sizes."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ def _size_operands(node: Node) -> Iterator[Tensor]:
 def data_tensors(
     surgery: Surgery, shape_inputs: Collection[str], sizes: Collection[str] = ()
 ) -> set[str]:
-    """What only the GPU can compute. Each of `sizes` is data itself, but its readers are not."""
+    """Name the tensors that depend on data. The dependence does not spread past `sizes`."""
     data = {tensor.name for tensor in surgery.graph.inputs} - set(shape_inputs)
     _spread(surgery, surgery.graph, data, sizes)
     return data
@@ -33,7 +33,7 @@ def _spread(surgery: Surgery, graph: Graph, data: set[str], sizes: Collection[st
     for node in graph.nodes:
         op = op_of(node)
         for body in node.subgraphs():
-            # The iteration number is TensorRT's own affair.
+            # TensorRT keeps the iteration number itself, so that is not data.
             data.update(tensor.name for tensor in body.inputs[1 if op == "Loop" else 0 :])
             _spread(surgery, body, data, sizes)
         names = [tensor.name for tensor in node.inputs]
@@ -50,7 +50,7 @@ def _is_short(fact: Fact, kinds: str) -> bool:
 
 
 def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
-    """In order, the integer tensors nearest to the data from which shapes are computed."""
+    """Return, in graph order, the integer tensors nearest to the data that set shapes."""
     data = data_tensors(surgery, shape_inputs)
     derived: set[str] = set()  # by size arithmetic, from short integer tensors
     for node in walk(surgery.graph):
@@ -69,7 +69,7 @@ def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
                 pending += tensor.inputs[0].inputs
             else:
                 found.add(tensor.name)
-    # One that is computed from other sizes alone needs no bound of its own.
+    # A size that is computed from other sizes alone needs no bound of its own.
     still_data = data_tensors(surgery, shape_inputs, found)
     tensors = (
         *surgery.graph.inputs,
@@ -79,5 +79,5 @@ def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
 
 
 def is_limit(node: Node, data: Collection[str]) -> bool:
-    """A Min of data and something that TensorRT can bound."""
+    """Tell whether the node is a Min of data and of something that TensorRT can bound."""
     return op_of(node) == "Min" and sum(t.name in data for t in node.inputs) == 1 < len(node.inputs)
