@@ -1,4 +1,4 @@
-"""Operators on tensors that TensorRT lacks, or builds wrongly, in layers that it has."""
+"""Rules for tensor operators that TensorRT lacks or builds wrongly, such as pools and Resize."""
 
 from trtgraft.rewrites.lowering.layers import (
     affine_grid,
@@ -23,24 +23,9 @@ from trtgraft.rewrites.lowering.layers import (
 )
 from trtgraft.rewrites.rule import Rule
 
-RULES: tuple[Rule, ...] = (
-    *affine_grid.RULES,
-    *attention.RULES,
-    *col2im.RULES,
-    *conv.RULES,
-    *conv_transpose.RULES,
-    *fourier.RULES,
-    *linear_attention.RULES,
-    *matrices.RULES,
-    *norms.RULES,
-    *pooling.RULES,
-    *rearranging.RULES,
-    *recurrent.RULES,
-    *reductions.RULES,
-    *resize.RULES,
-    *roi_align.RULES,
-    *roi_pool.RULES,
-    *sampling.RULES,
-    *vectors.RULES,
-    *windows.RULES,
+_MODULES = (
+    *(affine_grid, attention, col2im, conv, conv_transpose, fourier, linear_attention, matrices),
+    *(norms, pooling, rearranging, recurrent, reductions, resize, roi_align),
+    *(roi_pool, sampling, vectors, windows),
 )
+RULES: tuple[Rule, ...] = tuple(rule for module in _MODULES for rule in module.RULES)

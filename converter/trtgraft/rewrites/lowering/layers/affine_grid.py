@@ -37,7 +37,7 @@ def _spatial_rank(theta: Value, size: Value) -> int:
 
 
 def _line(b: Builder, count: Value, like: Value) -> Value:
-    """From -1 to 1: the centres of the first and last pixels, or else their outer edges."""
+    """Return `count` pixel coordinates from -1 to 1, placed as `align_corners` asks."""
     if b.attribute("align_corners", 0):
         gaps = b.at_least(count - 1, 1)
         twice = (b.arange(count) + 1 - count) * 2 + gaps  # a lone pixel is at 1, as in ONNX Runtime

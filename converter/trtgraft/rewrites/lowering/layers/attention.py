@@ -19,7 +19,7 @@ from trtgraft.rewrites.rule import Rule
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = 3, 4, 5, 6
 _FUSED_HEAD_SIZES = range(16, 257, 8)
-_MASK_MAY_BE_SHORT = 24  # the first such opset
+_MASK_MAY_BE_SHORT = 24  # From this opset, a mask may be shorter than the keys.
 
 
 def _lower(b: Builder) -> Outcome:
@@ -44,7 +44,7 @@ def _lower(b: Builder) -> Outcome:
 
 
 def _stages(b: Builder, q: Value, k: Value, bias: Value | None) -> list[Value]:
-    """The scores: as they are, capped, with the bias, and as probabilities."""
+    """Return the scores at each stage: scaled, capped, with the bias added, and after softmax."""
     scale = b.attribute("scale")
     if scale is None:
         scale = (1 / b.Sqrt(b.size(q, 3).to(np.float32))).to(q.dtype)
@@ -66,7 +66,7 @@ def _by_head(b: Builder, x: Value, count: str) -> Value:
 
 
 def _for_each_head(b: Builder, x: Value, q: Value) -> Value:
-    """Neighbouring query heads share a key or value head."""
+    """Repeat each key or value head for the neighbouring query heads that share it."""
     copies = b.size(q, 1) / b.size(x, 1)
     if known_size(copies) == 1:
         return x
@@ -75,7 +75,7 @@ def _for_each_head(b: Builder, x: Value, q: Value) -> Value:
 
 
 def _window(b: Builder) -> tuple[int, int]:
-    """How far before and after itself a query sees. -1 is without limit."""
+    """Return how many keys a query sees before and after itself, where -1 means all."""
     after = 0 if b.attribute("is_causal", 0) else b.attribute("right_window_size", -1)
     return b.attribute("left_window_size", -1), after
 
@@ -108,7 +108,7 @@ def _additive(b: Builder, mask: Value) -> Value:
 
 
 def _lengthened(b: Builder, bias: Value, keys: Value) -> Value:
-    """Keys past the end of a short mask are masked."""
+    """Pad a mask that is shorter than the keys, so that the keys past its end are hidden."""
     missing = keys - b.size(bias, -1)
     if known_size(missing) == 0 or b.surgery.opset < _MASK_MAY_BE_SHORT:
         return bias
@@ -129,8 +129,8 @@ def _head_size(b: Builder, index: int, count: str) -> int | None:
 
 
 def _shares_an_input(b: Builder) -> bool:
-    """TensorRT-RTX 1.7's builder crashes on two such layers that read one tensor, and on one
-    whose queries are also its keys or values."""
+    """Is Q also K or V, or does another Attention node read one of them? TensorRT-RTX 1.7's
+    builder crashes on a fused layer in both cases."""
     query, *others = b.node.inputs[:_MASK]
     if any(other is query for other in others):
         return True

@@ -45,7 +45,7 @@ def _lower(b: Builder) -> Outcome:
 def _covering(
     b: Builder, pixels: Value, kernel: Value, stride: int, gap: int
 ) -> tuple[Value, Value]:
-    """Candidates for each pixel: the offset within a block, and the block. As few as may be."""
+    """Return the blocks that may cover each pixel, as (offset in the block, block number)."""
     if gap > stride:
         offset = b.arange(kernel)
         return offset, (pixels - offset * gap) / stride

@@ -1,4 +1,4 @@
-"""Convolutions that the layer lacks: a kernel of dynamic shape, or more than three axes.
+"""Convolutions that TensorRT lacks: a kernel of dynamic shape, or more than three spatial axes.
 
 Conv(x, w)  ->  MatMul(w, the windows of x, gathered into its channels)
 """
@@ -9,7 +9,7 @@ from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.sliding import slides
 from trtgraft.rewrites.rule import Rule
 
-_MOST_AXES = 5  # with the batch and the channels
+_MOST_AXES = 5  # This counts the batch and the channels.
 
 
 def _lower(b: Builder) -> Outcome:

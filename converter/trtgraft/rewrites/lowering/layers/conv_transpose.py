@@ -2,9 +2,9 @@
 
     ConvTranspose<output_shape, auto_pad>(x, w, bias)  ->  Pad(ConvTranspose(x, w), ...) + bias
 
-It crops an odd total from the wrong side, ignores `output_shape` and `output_padding` beside
-`auto_pad`, and leaves a computed bias out of the output's padding. The builder has no kernel for
-strides with dilations, so there the kernel is filled out with zeros.
+The parser crops an odd total from the wrong side, ignores `output_shape` and `output_padding`
+beside `auto_pad`, and leaves a computed bias out of the output's padding. The builder cannot
+combine strides with dilations, so there the kernel is dilated with zeros.
 """
 
 from trtgraft.graph.builder import Builder, Value
@@ -42,7 +42,7 @@ def _is_strided_and_dilated(b: Builder) -> bool:
 
 
 def _spread(b: Builder, w: Value, gaps: list[int]) -> Value:
-    """The kernel with zeros between its taps."""
+    """Dilate the kernel by putting zeros between its taps."""
     for axis, gap in enumerate(gaps, start=2):
         places = b.arange((b.size(w, axis) - 1) * gap + 1)
         w = take_or(b, w, axis, places / gap, places % gap < 1, 0)

@@ -15,13 +15,15 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import ceil_div, column, full, known_size, move_axis
 
 _LONGEST_DIRECT = 512
-_LARGEST_TABLE = _LONGEST_DIRECT**2  # anything larger is computed, not stored
+_LARGEST_TABLE = _LONGEST_DIRECT**2  # A larger table is computed at run time.
 
 
 @dataclass(frozen=True)
 class Complex:
+    """A complex tensor as two real ones. An imaginary part of None stands for zero."""
+
     real: Value
-    imaginary: Value | None = None  # None is zero
+    imaginary: Value | None = None
 
     def map(self, change: Callable[[Value], Value]) -> "Complex":
         return Complex(change(self.real), self.imaginary and change(self.imaginary))
@@ -41,7 +43,7 @@ class Complex:
 
 
 def fitted(b: Builder, x: Value, length: Value) -> Value:
-    """[rows, n] cut or padded with zeros to [rows, length]."""
+    """Cut a [rows, n] matrix, or pad it with zeros, to [rows, length]."""
     size = b.size(x, 1)
     missing = known_size(length - size)
     if missing is None or missing > 0:
@@ -51,7 +53,7 @@ def fitted(b: Builder, x: Value, length: Value) -> Value:
 
 
 def transform(b: Builder, z: Complex, length: Value, bins: Value) -> Complex:
-    """[rows, length] to its first `bins` frequencies."""
+    """Return the first `bins` frequencies of each row of a [rows, length] matrix."""
     known = known_size(length)
     if known is not None and known <= _LONGEST_DIRECT:
         return z.times(_roots(b, length, bins, length, z.real.dtype), "MatMul")
@@ -64,7 +66,7 @@ def transform(b: Builder, z: Complex, length: Value, bins: Value) -> Complex:
 
 
 def _factors(length: int) -> list[int] | None:
-    """None of them longer than a direct transform, or None if a prime is."""
+    """Split a length into factors short enough for a direct transform, or return None."""
     if length <= _LONGEST_DIRECT // 4:
         return [length]
     divisors = [d for d in range(2, _LONGEST_DIRECT + 1) if length % d == 0]
@@ -90,9 +92,9 @@ def _by_factors(b: Builder, z: Complex, factors: Sequence[Value]) -> Complex:
 
 
 def _by_convolution(b: Builder, z: Complex, length: Value) -> Complex:
-    """jk = (j^2 + k^2 - (k - j)^2) / 2, so the transform is a convolution with a chirp."""
+    """Transform by convolving with a chirp, which works since 2jk = j^2 + k^2 - (k - j)^2."""
     side = b.vector([4])
-    for power in range(2, 9):  # the least power of two whose cube is long enough
+    for power in range(2, 9):  # Find the least power of two whose cube is long enough.
         side = b.Where(length * 2 > 8**power, 2 ** (power + 1), side)
     factors = [side, side, ceil_div(length * 2, side * side)]
     padded, dtype = side * side * factors[2], z.real.dtype
@@ -106,7 +108,7 @@ def _by_convolution(b: Builder, z: Complex, length: Value) -> Complex:
 
 
 def _roots(b: Builder, rows: Value, columns: Value, period: Value, dtype: Any) -> Complex:
-    """exp(-2 pi i row column / period)."""
+    """Return the matrix of roots of unity, exp(-2 pi i row column / period)."""
     height, width, n = known_size(rows), known_size(columns), known_size(period)
     if not (height and width and n) or height * width > _LARGEST_TABLE:
         return _turns(b, column(b, b.arange(rows)) * b.arange(columns), period, dtype)
@@ -115,7 +117,7 @@ def _roots(b: Builder, rows: Value, columns: Value, period: Value, dtype: Any) -
 
 
 def _turns(b: Builder, count: Value, period: Value, dtype: Any) -> Complex:
-    """exp(-2 pi i count / period). Integers bring the angle within a half turn of 0 first."""
+    """Return exp(-2 pi i count / period). The angle is first reduced exactly, in integers."""
     half = period / 2
     angle = ((count + half) % period - half).to(dtype) / period.to(dtype) * (-2 * math.pi)
     return Complex(b.Cos(angle), b.Sin(angle))

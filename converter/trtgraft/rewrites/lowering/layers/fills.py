@@ -26,7 +26,7 @@ def lower_fills(context: Context) -> None:
 
 
 def fill_value(b: Builder) -> Array:
-    """The value of the builder's ConstantOfShape node."""
+    """Return the value with which the builder's ConstantOfShape node fills its output."""
     return np.asarray(b.attribute("value", np.zeros(1, np.float32)))
 
 

@@ -39,11 +39,8 @@ def _dft(b: Builder) -> Outcome:
     x, inverse, onesided = b.input(0), b.attribute("inverse", 0), b.attribute("onesided", 0)
     last, axis = b.rank(x) - 2, _axis(b) % b.rank(x)
     z = _parts(b, x).map(lambda part: move_axis(b, part, axis, last))
-    outer, rows, size = (
-        b.shape(z.real, range(last)),
-        product(b, z.real, range(last)),
-        b.size(x, axis),
-    )
+    outer, rows = b.shape(z.real, range(last)), product(b, z.real, range(last))
+    size = b.size(x, axis)
     length = (size - 1) * 2 if inverse and onesided else size
     if given := b.optional(1):
         length = as_size(b, given)
@@ -56,7 +53,7 @@ def _dft(b: Builder) -> Outcome:
 def _inverse(b: Builder, z: Complex, length: Value, onesided: bool) -> Complex:
     dtype = z.real.dtype
     weights = 1 / length.to(dtype)
-    if onesided:  # each frequency stands for its mirror image too, but for 0 and n / 2
+    if onesided:  # Each frequency except 0 and n / 2 also stands for its mirror image.
         twice = b.arange(length) * 2
         copies = (twice <= length).to(dtype) + ((twice > 0) & (twice < length)).to(dtype)
         weights = weights * copies
@@ -71,16 +68,15 @@ def _stft(b: Builder) -> Outcome:
         length = as_size(b, given)
     batch, frames = b.size(x, 0), (b.size(x, 1) - length) / step + 1
     taps = column(b, b.arange(frames) * step) + b.arange(length)
-    z = Complex(widened(x)) if b.rank(x) == 2 else _parts(b, x)  # PyTorch exports rank 2
+    z = Complex(widened(x)) if b.rank(x) == 2 else _parts(b, x)  # PyTorch exports rank 2.
     z = z.map(lambda part: b.reshape(b.Gather(part, taps, axis=1), [batch * frames, length]))
     if window:
         weights = widened(window)
         z = z.map(lambda part: part * weights)
     bins = length / 2 + 1 if b.attribute("onesided", 1) else length
     spectrum = transform(b, z, length, bins)
-    return _joined(
-        b, spectrum, b.vector([batch, frames]), bins
-    ), "gathered frames and matrix products"
+    y = _joined(b, spectrum, b.vector([batch, frames]), bins)
+    return y, "gathered frames and matrix products"
 
 
 RULES = (

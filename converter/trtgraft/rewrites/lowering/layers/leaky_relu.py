@@ -27,7 +27,7 @@ def _lower(b: Builder) -> Outcome:
 
 
 def _survives(alpha: float, dtype: np.dtype[np.floating]) -> bool:
-    """The layer holds its slope in the tensor's type, where it may vanish or overflow."""
+    """Does the slope keep its value in the tensor's type, in which the layer stores it?"""
     with np.errstate(all="ignore"):
         held = float(np.array(alpha).astype(dtype))
     return abs(held - alpha) < abs(alpha) / 128

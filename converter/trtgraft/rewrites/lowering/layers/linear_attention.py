@@ -1,4 +1,4 @@
-"""LinearAttention token by token, for a decoder's step or a short prompt of fixed length.
+"""LinearAttention unrolled over its tokens, for a decoder's step or a short fixed prompt.
 
     state = state * Exp(decay) + k * beta * (v - k . state)
     y = q . state
@@ -22,7 +22,7 @@ def _by_head(b: Builder, x: Value, heads: Value | int) -> Value:
 
 
 def _shared(b: Builder, x: Value, copies: int) -> Value:
-    """Each head, that many times in a row."""
+    """Repeat each head `copies` times in a row."""
     return x if copies == 1 else b.Gather(x, b.arange(b.size(x, 2) * copies) / copies, axis=2)
 
 
@@ -55,7 +55,7 @@ def _lower(b: Builder) -> Outcome:
 
 
 def _states(b: Builder, initial: Value, k: Value, v: Value, steps: int) -> list[Value]:
-    """[batch, head, key, value]: the initial one, and the one after each token."""
+    """Return the initial state and the one after each token, as [batch, head, key, value]."""
     decay, beta, states = b.optional(4), b.optional(5), [initial]
     decay = decay and b.Exp(_by_head(b, decay, b.size(v, 2)))
     beta = beta and b.unsqueeze(widened(beta), 3)

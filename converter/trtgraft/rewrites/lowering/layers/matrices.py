@@ -32,7 +32,7 @@ def _matmul(b: Builder) -> Outcome:
 
 
 def _terms(b: Builder) -> tuple[list[str], str | None]:
-    """Each ellipsis is one full stop."""
+    """Return the equation's input terms and output term, with each ellipsis as one full stop."""
     inputs, arrow, output = (
         "".join(b.attribute("equation").split()).replace("...", ".").partition("->")
     )
@@ -98,7 +98,7 @@ def _determinant(b: Builder) -> Outcome:
 
 
 def _eliminate(b: Builder, x: Value, rows: int) -> tuple[Value, Value]:
-    """The first column's largest entry, signed for its swap to the top, and what is left."""
+    """Do one step of Gaussian elimination. Return the signed pivot and the remaining matrix."""
     best = b.ArgMax(b.Abs(b.slice(x, -1, 0, 1)), axis=-2)
     chosen = b.Equal(column(b, b.constant(range(rows), np.int64)), best)
     top = b.reduce("ReduceSum", b.Where(chosen, x, 0), [-2], keep=True)

@@ -1,4 +1,4 @@
-"""The normalisations' extra outputs, and the attributes that their layers lack.
+"""Normalisations with outputs or attributes that TensorRT's layers lack.
 
 y, mean, inverse = LayerNormalization(x)  ->  the layer for y, and reductions for the rest
 MeanVarianceNormalization<epsilon>(x)     ->  (x - mean) / (deviation + epsilon)
@@ -19,7 +19,7 @@ _PARSERS_EPSILON = float(np.float32(1e-9))
 
 
 def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean and the variance, which keep their axes."""
+    """Return the mean and the variance over `axes`, which stay with length 1."""
     mean = b.reduce("ReduceMean", x, axes, keep=True)
     centred = x - mean
     return mean, b.reduce("ReduceMean", centred * centred, axes, keep=True)
@@ -33,11 +33,8 @@ def _layer_norm(b: Builder) -> Outcome:
     mean, variance = _moments(b, widened(x), axes)
     inverse = 1 / b.Sqrt(variance + b.attribute("epsilon", 1e-5))
     stashed = numpy_type(b.attribute("stash_type", 1))
-    return [
-        y,
-        mean.to(stashed),
-        inverse.to(stashed),
-    ], "the layer, and reductions for its statistics"
+    why = "the layer, and reductions for its statistics"
+    return [y, mean.to(stashed), inverse.to(stashed)], why
 
 
 def _batch_norm(b: Builder) -> Outcome:

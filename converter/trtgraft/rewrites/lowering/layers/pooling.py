@@ -1,4 +1,4 @@
-"""Pools that the layer lacks or gets wrong, one axis at a time.
+"""Pools that TensorRT's layer lacks or gets wrong, computed one axis at a time.
 
     MaxPool<dilations>(x)  ->  ReduceMax(Gather(x, taps)), for each axis
     its Indices            ->  the least position among the taps that hold the maximum
@@ -40,7 +40,7 @@ def _max_pool(b: Builder) -> Outcome:
     x = b.input(0)
     if len(b.node.outputs) > 1 and not b.is_used(1):
         return b.repeat(x), "without the indices, which nothing reads"
-    b.rank(x)  # declines an input of unknown type
+    b.rank(x)  # This raises if the input's type is unknown.
     y = x.to(np.int32) if is_integer(x.dtype) else x
     positions = _positions(b, x) if b.is_used(1) else None
     for slide in _slides(b):
@@ -55,7 +55,7 @@ def _max_pool(b: Builder) -> Outcome:
 
 
 def _positions(b: Builder, x: Value) -> Value:
-    """Each element's row-major place in its plane. The first of equal maxima is the least."""
+    """Return each element's row-major position in its plane. The lowest wins a tie."""
     spatial = range(2, b.rank(x))
     places = b.arange(product(b, x, spatial)).to(np.int32)
     return b.reshape(places, [1, 1, b.shape(x, spatial)])
@@ -80,7 +80,7 @@ def _average_pool(b: Builder) -> Outcome:
     y = widened(b.input(0))
     for slide in _slides(b):
         counted = within(slide.taps(b), slide.size)
-        if b.attribute("count_include_pad", 0):  # but not what `ceil_mode` adds
+        if b.attribute("count_include_pad", 0):  # What `ceil_mode` adds is still not counted.
             counted = slide.taps(b) < slide.size + slide.after
         counts = b.at_least(b.reduce("ReduceSum", counted.to(y.dtype), [1]), 1)
         y = _sums(b, y, slide) / along(b, counts, slide.axis, y)
@@ -101,8 +101,8 @@ def _lp_pool(b: Builder) -> Outcome:
 
 
 def _overhangs(b: Builder) -> Iterator[tuple[int, int]]:
-    """For each axis and size that it may have: how far the last `ceil_mode` window passes the
-    padding, and how far after the input's last element it starts."""
+    """Yield, for each axis, how far the last `ceil_mode` window reaches past the padding, and how
+    far past the input's last element it starts. A dynamic axis gives its worst case."""
     if not b.attribute("ceil_mode", 0) or b.attribute("auto_pad", "").startswith("SAME"):
         return
     kernels = b.attribute("kernel_shape")
@@ -125,7 +125,7 @@ def _counts_the_overhang(b: Builder) -> bool:
 
 
 def is_unsettled(b: Builder) -> bool:
-    """Only PyTorch decides between ONNX Runtime and onnx.reference, and it has no dilated pool."""
+    """Is this a dilated AveragePool whose divisor the references dispute? PyTorch lacks it."""
     return _counts_the_overhang(b) and _is_dilated(b)
 
 
@@ -151,7 +151,7 @@ def _is_dilated(b: Builder) -> bool:
 
 
 def _lp_mishandled(b: Builder) -> bool:
-    """The parser multiplies an average by the kernel's size, and forgets Abs in the global pool."""
+    """Is the layer wrong here? It scales an average by the kernel's size, and may omit Abs."""
     if b.node.op == "GlobalLpPool":
         return bool(b.attribute("p", 2) != 2)
     return _keeps_an_empty_window(b) or any(overhang for overhang, _ in _overhangs(b))

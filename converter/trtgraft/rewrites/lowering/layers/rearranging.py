@@ -61,9 +61,8 @@ def _tensor_scatter(b: Builder) -> Outcome:
         places = places + along(b, starts, 0, update)
     if b.attribute("mode") == "circular":
         places = places % b.size(cache, axis)
-    return b.ScatterElements(
-        cache, b.Expand(places, b.shape(update)), update, axis=axis
-    ), "a scatter"
+    places = b.Expand(places, b.shape(update))
+    return b.ScatterElements(cache, places, update, axis=axis), "a scatter"
 
 
 def _one_hot(b: Builder) -> Outcome:

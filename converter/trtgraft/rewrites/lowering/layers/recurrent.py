@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM in the forms that the parser's loop has.
+"""RNN, GRU and LSTM, rewritten into the forms that TensorRT's parser builds correctly.
 
     batch first                  ->  time first, between Transposes
     directions that differ       ->  a node for each, and a Concat
@@ -91,14 +91,14 @@ def _loop(b: Builder, inputs: Inputs, direction: str, acts: Sequence[Activation]
 
 
 def _needs(activation: Activation, key: str) -> float | None:
-    """TensorRT's Softplus has an alpha and a beta, which the parser leaves at 0."""
+    """Return the alpha or beta that TensorRT must be given. Its Softplus needs 1 for both."""
     return 1.0 if activation.name == "Softplus" else activation.parameters.get(key)
 
 
 def _spelling(op: str, acts: Sequence[Activation], key: str) -> list[float] | None:
-    """A list that ONNX and the parser both read as these activations' values, if there is one."""
+    """Return a list of alphas or betas that ONNX and the parser read alike, if one exists."""
     packed = [a.parameters[key] for a in acts if key in a.parameters]
-    if op == "LSTM":  # which the parser reads as ONNX does
+    if op == "LSTM":  # The parser reads an LSTM's list as ONNX does.
         return None if any(a.name == "Softplus" for a in acts) else packed
     needs = [_needs(activation, key) for activation in acts]
     if all(need is None for need in needs):
@@ -114,7 +114,7 @@ def _steps(b: Builder) -> int | None:
 
 
 def _obstacle(b: Builder) -> str:
-    """What keeps this node out of the parser's loop, if anything does."""
+    """Name the feature of this node that the parser's loop cannot express, or return ''."""
     op, sides = b.node.op, activations(b)
     groups = [sides[0] * len(sides)] if sides[0] == sides[-1] else sides
     if b.attribute("input_forget", 0):
@@ -124,7 +124,7 @@ def _obstacle(b: Builder) -> str:
     unspelt = any(_spelling(op, acts, key) is None for acts in groups for key in ("alpha", "beta"))
     if unspelt or any(a.name == "Affine" for side in sides for a in side):
         return "these activations"
-    # TensorRT-RTX 1.6 builds some of these, and then never answers.
+    # TensorRT-RTX 1.6 builds some of these GRUs into engines that hang.
     if op == "GRU" and not b.attribute("linear_before_reset", 0):
         return "a short GRU that resets first" if 0 < (_steps(b) or 0) <= _FEW_STEPS else ""
     return ""

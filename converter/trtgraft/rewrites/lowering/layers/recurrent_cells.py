@@ -27,6 +27,8 @@ _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh
 
 @dataclass(frozen=True)
 class Activation:
+    """A gate's activation function: its ONNX name, and its alpha and beta if it has them."""
+
     name: str
     parameters: dict[str, float]
 
@@ -45,7 +47,7 @@ def directions(b: Builder) -> list[str]:
 
 
 def activations(b: Builder) -> list[list[Activation]]:
-    """By direction. Each takes the next alpha and beta, if it has a use for one."""
+    """Return each direction's activations. Alphas and betas go in order to those that use one."""
     each, count = len(_USUAL[b.node.op]), len(directions(b))
     spelt = {name.lower(): name for name in DEFAULTS}
     texts = (b.attribute("activations") or _USUAL[b.node.op] * count)[: each * count]
@@ -54,7 +56,7 @@ def activations(b: Builder) -> list[list[Activation]]:
     found = [Activation(spelt[text.lower()], dict(DEFAULTS[spelt[text.lower()]])) for text in texts]
     for key in ("alpha", "beta"):
         values = b.attribute(f"activation_{key}", [])
-        by_place = b.node.op == "RNN" and len(values) >= count  # as ONNX Runtime reads them
+        by_place = b.node.op == "RNN" and len(values) >= count  # This follows ONNX Runtime.
         takers = [a for a in found if by_place or key in a.parameters]
         for activation, value in zip(takers, values, strict=False):
             if key in activation.parameters:
@@ -63,7 +65,7 @@ def activations(b: Builder) -> list[list[Activation]]:
 
 
 class _Cell:
-    """One direction's weights, each without its axis of directions."""
+    """The weights of one direction, with a method for one time step of each operator."""
 
     def __init__(self, b: Builder, inputs: Sequence[Value | None], acts: list[Activation]) -> None:
         x, w, r, bias = inputs[:4]
@@ -114,7 +116,7 @@ class _Cell:
 def unrolled(
     b: Builder, inputs: Sequence[Value | None], acts: list[Activation], times: Sequence[int]
 ) -> list[Value]:
-    """The outputs of one direction, which visits `times` in order. Time is the first axis."""
+    """Return the outputs of one direction, which visits `times` in order along the first axis."""
     cell, lengths = _Cell(b, inputs, acts), inputs[4]
     step: Callable[..., list[Value]] = getattr(cell, b.node.op.lower())
     zeros = full(b, b.vector([b.size(cell.driven, 1), cell.width]), 0, cell.driven.dtype)

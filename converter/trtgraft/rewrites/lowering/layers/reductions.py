@@ -1,4 +1,4 @@
-"""Reductions that the parser composes from steps that overflow, or skips altogether.
+"""Reductions that TensorRT's parser skips, or builds from steps that can overflow.
 
 ReduceLogSumExp(x)                 ->  top + Log(ReduceSum(Exp(x - top)))
 ReduceL2(x: float16)               ->  the same in float32

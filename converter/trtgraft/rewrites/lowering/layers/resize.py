@@ -25,12 +25,12 @@ from trtgraft.rewrites.lowering.layers.resize_axes import (
 )
 from trtgraft.rewrites.rule import Rule
 
-_TIE = 1e-6  # ONNX Runtime takes anything this near a half for a half
-_LAYER_AXES = {"linear": 3, "cubic": 2}  # the layer interpolates only this many inner axes
+_TIE = 1e-6  # ONNX Runtime treats a fraction this close to 0.5 as a tie.
+_LAYER_AXES = {"linear": 3, "cubic": 2}  # The layer interpolates only this many inner axes.
 
 
 def resize_by_gathers(b: Builder) -> Value:
-    """Any Resize node, with static or dynamic sizes."""
+    """Compute any Resize node with gathers, whether its sizes are static or dynamic."""
     x, mode = b.input(0), b.attribute("mode", "nearest")
     if mode not in ("nearest", "linear", "cubic"):
         raise CannotLowerError(f"ONNX has no Resize mode {mode!r}; correct it")
@@ -88,18 +88,18 @@ def _filter(b: Builder, x: Value, stretch: Stretch, place: Value) -> Value:
 
 
 def _reach(b: Builder, stretch: Stretch, squeeze: Value, radius: int) -> Value:
-    """At least as many taps as the filter covers on each side."""
+    """Return an upper bound on the number of taps that the filter covers on each side."""
     if squeeze.fact.value is not None and stretch.known_scale:
         return b.Ceil(radius / squeeze).to(np.int64)
     halves = b.at_least(stretch.after * 2 - 1, 1)  # the size may have been rounded up
     widest = b.at_least(ceil_div(stretch.before * (2 * radius), halves), radius)
-    # Not a constant even where it could be: the builder would unroll the taps of every axis into
-    # one kernel, each with its own copy of the weights' formula, and that takes minutes to compile.
+    # The count is kept dynamic on purpose. With a constant, the builder unrolls the taps of every
+    # axis into one kernel, which takes minutes to compile.
     return widest if squeeze.fact.value is None else b.at_most(widest, radius)
 
 
 def _cubic_weights(b: Builder, d: Value) -> Value:
-    """Keys's kernel, factored so that it is exactly 0 at distances 1 and 2."""
+    """Evaluate Keys's cubic kernel, factored so that it is exactly 0 at distances 1 and 2."""
     a = b.attribute("cubic_coeff_a", -0.75)
     near = (d - 1) * ((d * (a + 2) - 1) * d - 1)
     far = (d - 1) * (d - 2) * (d - 2) * a
@@ -130,7 +130,7 @@ def _old_form_is_mishandled(b: Builder) -> bool:
 
 
 def _sizes_imply_scales(b: Builder, scales: list[float]) -> bool:
-    """The layer takes coordinates from the ratio of the sizes, and ONNX from the scale."""
+    """Is each scale the exact ratio of the sizes? TensorRT uses that ratio; ONNX, the scale."""
     shape = b.input(0).fact.shape or ()
     sizes = [shape[axis] or 1 for axis in b.attribute("axes", range(len(shape)))]
     return transformation(b) == "align_corners" or all(
@@ -144,7 +144,7 @@ def _changes_outer_axes(b: Builder, outer: int) -> bool:
 
 
 def _lower(b: Builder) -> Outcome:
-    if b.surgery.opset < OLDEST_OPSET:  # where Upsample becomes Resize, which gains attributes
+    if b.surgery.opset < OLDEST_OPSET:  # Raising the opset turns Upsample into a full Resize.
         raise OpsetTooOldError(OLDEST_OPSET)
     return resize_by_gathers(b), "gathers and arithmetic, one axis at a time"
 

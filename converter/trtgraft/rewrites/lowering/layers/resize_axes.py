@@ -18,7 +18,7 @@ _LONGEST_AXIS = 2**21
 
 @dataclass(frozen=True)
 class Stretch:
-    """Each Value is a vector of one."""
+    """How a Resize changes one axis. Each Value is a vector with one element."""
 
     axis: int
     before: Value
@@ -37,7 +37,7 @@ def transformation(b: Builder) -> str:
 
 
 def given(b: Builder, index: int) -> Value | None:
-    """An empty tensor stands for a missing input."""
+    """Return an optional input, or None if it is missing or an empty tensor."""
     value = b.optional(index)
     return None if value is None or value.fact.shape == (0,) else value
 
@@ -48,7 +48,7 @@ def resized_axes(b: Builder) -> list[int]:
 
 
 def stretches(b: Builder) -> list[Stretch]:
-    """Without the axes that are known to stay as they are."""
+    """Describe each axis that the node resizes, leaving out those known not to change."""
     x, axes = b.input(0), resized_axes(b)
     scales, sizes = given(b, 1 if b.surgery.opset < 11 else 2), given(b, 3)
     if sizes:
@@ -83,8 +83,8 @@ def _by_scale(b: Builder, axis: int, before: Value, scale: Value) -> Stretch:
 
 @cache
 def _as_ratio(scale: float) -> Fraction | None:
-    """A fraction that gives ONNX Runtime's sizes. For a length that is computed from data,
-    TensorRT's float arithmetic gives others."""
+    """Find a fraction that gives ONNX Runtime's output size for every length. Integer arithmetic
+    is safer, since TensorRT's floats can give another size for a length computed from data."""
     ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
     lengths = np.arange(_LONGEST_AXIS)
     sizes = (lengths.astype(np.float32) * np.float32(scale)).astype(np.int64)
@@ -114,14 +114,14 @@ def _keep_aspect_ratio(b: Builder, found: list[Stretch]) -> list[Stretch]:
 
 
 def _apart_from_sizes(scale: Value) -> Value:
-    """The builder fails on a float that both a size and a kernel read, but not on an integer."""
+    """Pass a scale through an integer: the builder fails on a float that also sets a size."""
     if scale.fact.value is not None:
         return scale
     return (scale * float(_UNITS)).to(np.int64).to(np.float32) * (1 / _UNITS)
 
 
 def coordinates(b: Builder, stretch: Stretch, exact: bool = False) -> Value:
-    """In float32, step for step as ONNX Runtime has them. Rounding them needs `exact`."""
+    """Return each output's place in the input, as ONNX Runtime does. Use `exact` to round it."""
     mode, steps = transformation(b), b.arange(stretch.after)
     if mode in ("align_corners", "tf_crop_and_resize"):
         return _between_corners(b, stretch, steps.to(np.float32), exact)
@@ -131,7 +131,7 @@ def coordinates(b: Builder, stretch: Stretch, exact: bool = False) -> Value:
         coarse, fine = _quotient(halves * (_UNITS // 2), units)
     else:
         coarse, fine = halves.to(np.float32) * 0.5 / stretch.scale, b.constant(0, np.float32)
-    if mode == "half_pixel_symmetric":  # which ONNX Runtime rounds only once
+    if mode == "half_pixel_symmetric":  # ONNX Runtime rounds this formula only once.
         middle = (stretch.before * 2).to(np.float32) * 0.25
         kept = stretch.after.to(np.float32) / (stretch.scale * 2 * middle)
         shift = middle * (1 - kept)
@@ -160,7 +160,7 @@ def _between_corners(b: Builder, stretch: Stretch, steps: Value, exact: bool) ->
 
 
 def _quotient(top: Value, bottom: Value) -> tuple[Value, Value]:
-    """Of two int64s: the nearest half, and the rest. A GPU's float division may miss a whole."""
+    """Divide int64s into the nearest half and a remainder, as a GPU's division can be inexact."""
     halves = (top * 4 + bottom) / (bottom * 2)
     rest = (top * 2 - halves * bottom).to(np.float32) / (bottom * 2).to(np.float32)
     return halves.to(np.float32) * 0.5, rest

@@ -18,20 +18,20 @@ from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.sampling import weighted_corners
 from trtgraft.rewrites.rule import Rule, always
 
-_NEARBY = 6  # adaptive samples are over half a pixel apart, so fewer than this touch a pixel
+_NEARBY = 6  # Adaptive samples are over half a pixel apart, so fewer than this touch a pixel.
 
 
 @dataclass(frozen=True)
 class _Bins:
-    """Along one axis of the image."""
+    """The bins into which each box is divided, along one axis of the image."""
 
-    size: Value  # the image's
+    size: Value  # the image's length along this axis
     starts: Value  # [box, bin, 1]
     width: Value  # [box, 1, 1]
     samples: Value  # in each bin: [box, 1, 1], as floats
 
     def places(self, b: Builder, numbers: Value) -> tuple[Value, Value, Value]:
-        """Where these samples read; whether their bin has them; whether they are on the image."""
+        """Return each sample's coordinate, whether it exists, and whether it is on the image."""
         places = self.starts + (numbers + 0.5) * self.width / b.at_least(self.samples, 1)
         size = self.size.to(places.dtype)
         inside = ~((places < -1) | (places > size))
@@ -47,7 +47,7 @@ def _bins(b: Builder, x: Value, axis: int) -> _Bins:
     count = b.attribute("output_height" if axis == 2 else "output_width", 1)
     if ratio := b.attribute("sampling_ratio", 0):
         samples = b.constant([[[ratio]]], x.dtype)
-    else:  # in integers, since a GPU's float division may miss a whole
+    else:  # Divide integers, since a GPU's float division can miss a whole number.
         samples = ((b.Ceil(extent).to(np.int64) + (count - 1)) / count).to(x.dtype)
     starts = start + column(b, b.arange(count).to(x.dtype)) * (extent / count)
     return _Bins(b.size(x, axis), starts, extent / count, samples)
@@ -64,7 +64,7 @@ def _lower(b: Builder) -> Outcome:
 
 
 def _samples(b: Builder, bins: _Bins, axis: int) -> list[Value]:
-    """`places`, shaped for [box, row, sample, column, sample]."""
+    """Return the results of `_Bins.places`, shaped as [box, row, sample, column, sample]."""
     most = b.at_least(b.reduce("ReduceMax", bins.samples, [0, 1, 2]), 1)
     parts = bins.places(b, b.arange(as_size(b, most)).to(bins.width.dtype))
     return [b.unsqueeze(b.unsqueeze(part, axis), axis) for part in parts]
@@ -75,7 +75,7 @@ def _by_samples(b: Builder, x: Value, images: Value, rows: _Bins, columns: _Bins
     terms = weighted_corners(b, x, along(b, images, 0, down), [down, across])
     inside, real = b.unsqueeze(high & level, -1), b.unsqueeze(tall & wide, -1)
     count = b.unsqueeze(b.Relu(rows.samples) * b.Relu(columns.samples), -1)
-    if b.attribute("mode") == "max":  # of the weighted corners, as ONNX defines it
+    if b.attribute("mode") == "max":  # ONNX takes the maximum of the weighted corners.
         values = b.Where(real, b.Where(inside, b.Max(*terms), 0), -np.inf)
         y = b.Where(count > 0, b.reduce("ReduceMax", values, [2, 4]), 0)
     else:
@@ -84,7 +84,7 @@ def _by_samples(b: Builder, x: Value, images: Value, rows: _Bins, columns: _Bins
 
 
 def _weights(b: Builder, bins: _Bins) -> Value:
-    """[box, bin, pixel]: each pixel's share in each bin's average."""
+    """Return each pixel's weight in each bin's average, as [box, bin, pixel]."""
     pixels, samples = b.arange(bins.size).to(bins.width.dtype), b.at_least(bins.samples, 1)
     spacing = b.at_least(bins.width / samples, 0.5)
     first = b.at_least(b.Floor((pixels - 1 - bins.starts) / spacing - 0.5), 0)

@@ -15,7 +15,7 @@ _UNITS = 2**36
 
 
 def _pixels(b: Builder, x: Value, axis: int) -> tuple[Value, Value]:
-    """[box, bin, pixel]: each bin's pixels, with its last repeated; and which bins have any."""
+    """Return each bin's pixels as [box, bin, pixel], padded with its last, and which have any."""
     boxes = widened(b.input(1)) * b.attribute("spatial_scale", 1.0)
     boxes = (b.Sign(boxes) * b.Floor(b.Abs(boxes) + 0.5)).to(np.int64)
     start, stop = (b.unsqueeze(b.slice(boxes, 1, i, i + 1), 2) for i in (4 - axis, 6 - axis))

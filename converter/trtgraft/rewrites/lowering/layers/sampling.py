@@ -1,4 +1,4 @@
-"""Reading an image at coordinates that are data: DeformConv and GridSample.
+"""DeformConv and GridSample, which read an image at coordinates that are given as data.
 
 DeformConv(x, w, offsets)  ->  MatMul(the weighted corners around each tap, w)
 GridSample(line, grid)     ->  GridSample of an image that is one pixel high
@@ -20,7 +20,7 @@ from trtgraft.rewrites.rule import Rule
 
 
 def weighted_corners(b: Builder, x: Value, image: Value, places: Sequence[Value]) -> list[Value]:
-    """The terms of a linear interpolation in x[image], with channels last, and zeros outside."""
+    """Return the terms of a linear interpolation in x[image], channels last and zero outside."""
     spatial = range(2, b.rank(x))
     pixels = b.size(x, 0) * product(b, x, spatial)
     table = b.reshape(move_axis(b, x, 1, -1), [pixels, b.size(x, 1)])
@@ -36,7 +36,7 @@ def weighted_corners(b: Builder, x: Value, image: Value, places: Sequence[Value]
 
 
 def _neighbours(place: Value, size: Value) -> list[tuple[Value, Value]]:
-    """The index and the weight of the element on each side."""
+    """Return the index and the weight of the element on each side of `place`."""
     b = place.builder
     low = b.Floor(place)
     pairs = (low.to(np.int64), 1 - (place - low)), (low.to(np.int64) + 1, place - low)
@@ -72,7 +72,7 @@ def _deform_conv(b: Builder) -> Outcome:
 
 
 def _undeformed(b: Builder, moves: Sequence[Slide], index: int) -> Value:
-    """[*kernel, *output]: where along one axis each tap would read with no offset."""
+    """Return where each tap reads along one axis before its offset, as [*kernel, *output]."""
     move, rank = moves[index], len(moves)
     shape: list[Value | int] = [1] * (2 * rank)
     shape[index], shape[rank + index] = move.kernel, move.count

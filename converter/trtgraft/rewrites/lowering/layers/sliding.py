@@ -11,7 +11,7 @@ _MOST_TAPS = 2**28
 
 @dataclass(frozen=True)
 class Slide:
-    """Along one axis. Each Value is a vector of one."""
+    """How a window moves along one axis. Each Value is a vector with one element."""
 
     axis: int
     size: Value
@@ -23,7 +23,7 @@ class Slide:
     count: Value  # of windows
 
     def taps(self, b: Builder) -> Value:
-        """[count, kernel]: the element that each window reads, which may lie in the padding."""
+        """Return the indices that the windows read, as [count, kernel]. Some may be padding."""
         count, kernel = known_size(self.count), known_size(b.vector([self.kernel]))
         if count and kernel and count * kernel > _MOST_TAPS:
             raise CannotLowerError(
@@ -34,7 +34,7 @@ class Slide:
 
 
 def steps(b: Builder, name: str, count: int) -> list[int]:
-    """`strides` or `dilations`."""
+    """Return the `strides` or `dilations` attribute, which defaults to ones."""
     return list(b.attribute(name) or [1] * count)
 
 

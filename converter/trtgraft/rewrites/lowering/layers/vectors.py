@@ -1,4 +1,4 @@
-"""The softmax layer takes no vector.
+"""Softmax of a vector, for which TensorRT's layer needs a second axis.
 
 Softmax(x[n])  ->  Squeeze(Softmax(Unsqueeze(x)))
 """

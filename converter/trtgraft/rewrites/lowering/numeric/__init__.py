@@ -13,14 +13,5 @@ from trtgraft.rewrites.lowering.numeric import (
 )
 from trtgraft.rewrites.rule import Rule
 
-RULES: tuple[Rule, ...] = (
-    *integers.RULES,
-    *bits.RULES,
-    *products.RULES,
-    *experts.RULES,
-    *pointwise.RULES,
-    *quantised.RULES,
-    *fused.RULES,
-    *recent.RULES,
-    *functions.RULES,
-)
+_MODULES = (integers, bits, products, experts, pointwise, quantised, fused, recent, functions)
+RULES: tuple[Rule, ...] = tuple(rule for module in _MODULES for rule in module.RULES)

@@ -1,4 +1,4 @@
-"""Bit operations in integer arithmetic, which is all that TensorRT has.
+"""Bit operations as integer arithmetic, since TensorRT has no bitwise layers.
 
 BitwiseAnd(x, 15)     ->  x % 16
 BitwiseAnd(x, y)      ->  a look-up for each pair of hexadecimal digits
@@ -29,7 +29,7 @@ def floor_div(x: Value, divisor: Operand) -> Value:
 
 
 def without_sign_bit(x: Value) -> Value:
-    """Of a negative `x`. The GPU's compiler takes `x - least` to overflow, and keeps the bit."""
+    """Clear a negative value's sign bit. It takes two steps: the GPU miscompiles `x - min`."""
     return x + int(np.iinfo(x.dtype).max) + 1
 
 
@@ -38,7 +38,7 @@ def flip_sign_bit(x: Value) -> Value:
 
 
 def digits(x: Value, base: int, count: int) -> list[Value]:
-    """Of the two's complement, lowest first."""
+    """Return `count` digits of the two's complement of `x`, lowest first."""
     result = [x % base]
     for _ in range(count - 1):
         x = (x - result[-1]) / base
@@ -69,7 +69,7 @@ def _bitwise(b: Builder) -> Outcome:
 
 
 def _masked(b: Builder, x: Value, mask: Value, width: int) -> Value | None:
-    """Each run of ones in a constant mask is the difference of two remainders."""
+    """Compute `x & mask` for a simple constant mask, from two remainders for each run of ones."""
     value = mask.fact.value
     if value is None or value.size != 1:
         return None
@@ -124,7 +124,7 @@ def _bit_cast(b: Builder) -> Outcome:
 
 
 def _bits_of(b: Builder, x: Value) -> Value:
-    """Every NaN becomes the quiet one."""
+    """Return a float's bit pattern as an int64. Every NaN gives that of the quiet NaN."""
     info, wide = finfo(x.dtype), x.to(np.float32)
     unit, size = 1 << info.nmant, b.Abs(wide)
     exponent, power = binade_of(b, b.at_least(size, 2.0**info.minexp))

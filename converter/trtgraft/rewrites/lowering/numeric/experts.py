@@ -16,7 +16,7 @@ def _lower(b: Builder) -> Outcome:
     x, weights, chosen = b.input(0), b.input(1), b.input(2).to(np.int64)
     tokens, groups = b.size(x, 0), b.size(weights, 0)
     if known_size(product(b, chosen, range(2)) > groups) == 0:
-        return None, ""  # so few matrices are quicker to gather
+        return None, ""  # With so few tokens, gathering their matrices is quicker.
     every = b.MatMul(b.unsqueeze(x, 0), transposed(b, weights, b.attribute("transB")))
     if bias := b.optional(3):
         every = every + b.unsqueeze(bias, 1)

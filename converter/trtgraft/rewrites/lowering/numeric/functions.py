@@ -19,12 +19,12 @@ from trtgraft.graph.surgery import walk
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
 
-# Every TensorRT has a layer for these, so a refusal is about a type, which a body would not mend.
+# TensorRT has a layer for each of these. It refuses one only for its type, as it would the body.
 _LAYERS = {
     *("CastLike", "Clip", "Elu", "GreaterOrEqual", "HardSigmoid", "LeakyRelu", "LessOrEqual"),
     *("LogSoftmax", "PRelu", "Relu", "Selu", "Softmax", "Softplus", "Softsign", "ThresholdedRelu"),
 }
-_UNFIT_BODIES = {"Bernoulli", "Range", "SequenceMap"}  # the first is inverted; the others loop
+_UNFIT_BODIES = {"Bernoulli", "Range", "SequenceMap"}  # Bernoulli's is inverted; the others loop.
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64}
 
 Scope = MutableMapping[str, Value | None]

@@ -1,4 +1,4 @@
-"""Which tensors of the types that TensorRT lacks are carried, and which it takes as they are."""
+"""Decide which tensors need a wider storage type, and which TensorRT can take as they are."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ from trtgraft.rewrites.lowering.numeric.quantised.linear import ACTIVATION_TYPES
 
 
 def tensors_of(node: Node) -> Iterator[Tensor]:
-    """With those at the boundaries of its subgraphs, whose types must agree with its own."""
+    """Yield a node's inputs and outputs, and those of its subgraphs, whose types must agree."""
     inner = (tensor for body in node.subgraphs() for tensor in (*body.inputs, *body.outputs))
     return (tensor for tensor in (*node.inputs, *node.outputs, *inner) if tensor.name)
 
 
 def carried_tensors(surgery: Surgery) -> dict[str, Any]:
-    """Their types, by name. Tensors of one type that meet at a node move together.
+    """Return the original type of each tensor that needs a storage type, by name.
 
-    A constant is not among them, since each of its readers can have a copy of its own.
+    Tensors of one type that meet at a node change together. Constants are copied separately.
     """
     touching: dict[str, list[Node]] = defaultdict(list)
     waiting = {t.name: t for t in surgery.graph.inputs if surgery.fact(t).dtype in CARRIERS}
@@ -36,7 +36,7 @@ def carried_tensors(surgery: Surgery) -> dict[str, Any]:
     while waiting:
         group = [waiting.popitem()[1]]
         dtype = surgery.fact(group[0]).dtype
-        for tensor in group:  # grows as it goes
+        for tensor in group:  # The list grows during the loop.
             group += [
                 waiting.pop(other.name)
                 for node in touching[tensor.name]
@@ -58,7 +58,7 @@ def _is_weights(tensor: Tensor, surgery: Surgery) -> bool:
 def _stays(group: list[Tensor], users: list[Node], surgery: Surgery) -> bool:
     dtype = surgery.fact(group[0]).dtype
     if dtype != np.float64 and any(op_of(node) != node.op for node in users):
-        return True  # a plugin knows its own types
+        return True  # A plugin declares its own types.
     return _is_quantised(group, users, surgery) or _is_image_input(group, users, surgery)
 
 
@@ -78,7 +78,7 @@ def _is_quantised(group: list[Tensor], users: list[Node], surgery: Surgery) -> b
 
 
 def _is_image_input(group: list[Tensor], users: list[Node], surgery: Surgery) -> bool:
-    """TensorRT takes bytes that are cast straight to float, and a carrier is 4 times larger."""
+    """Is this an input of bytes that is only cast to float? TensorRT takes that unchanged."""
     return (
         len(group) == 1
         and any(group[0] is tensor for tensor in surgery.graph.inputs)

@@ -1,4 +1,4 @@
-"""Operators that TensorRT has, on integer and boolean operands that it refuses or rounds.
+"""Operators whose TensorRT layers refuse or round integer and boolean operands.
 
 ReduceMax(flags)   ->  ReduceMax(Cast<int32>(flags)) > 0
 Pow(n, 3)          ->  n * n * n
@@ -73,7 +73,7 @@ def _rectify(b: Builder) -> Outcome:
 
 
 def _is_integer_power(b: Builder) -> bool:
-    """TensorRT takes the power in FP32, which is wrong above 2^24."""
+    """Is this a whole power of an integer? TensorRT's FP32 layer rounds it above 2^24."""
     if not is_integer(b.input(0).dtype):
         return False
     exponent = b.input(1).fact.value
@@ -97,7 +97,7 @@ def _power(b: Builder) -> Outcome:
 
 
 def _flipped(x: Value) -> Value:
-    """With its top bit flipped, which turns the unsigned order into the signed one, and back."""
+    """Flip the top bit, which turns the unsigned order into the signed one, and back."""
     return flip_sign_bit(x.to(np.int64))
 
 
@@ -116,7 +116,7 @@ def _is_uint32(b: Builder) -> bool:
 
 
 def _extreme_of_uint32(b: Builder) -> Outcome:
-    """In its int64 carrier, ONNX Runtime 1.30 would misorder it and fail the graph's check."""
+    """Order uint32 as int32, since ONNX Runtime 1.30 misorders such values held in int64."""
     if not _is_uint32(b):
         return None, ""
     operands = [
@@ -131,7 +131,7 @@ def _divide_unsigned(b: Builder) -> Outcome:
         return None, ""
     x, y = b.input(0).to(np.int64), b.input(1).to(np.int64)
     half = b.Where(x < 0, without_sign_bit(floor_div(x, 2)), x / 2)
-    estimate = b.Where(y < 0, 0, half / y * 2)  # right, or one too few
+    estimate = b.Where(y < 0, 0, half / y * 2)  # This is the quotient, or one less.
     quotient = estimate + (_flipped(x - estimate * y) >= _flipped(y)).to(np.int64)
     result = quotient if b.node.op == "Div" else x - quotient * y
     return result.to(np.uint64), "divided as int64, by halves"

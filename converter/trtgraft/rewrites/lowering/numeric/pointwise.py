@@ -16,13 +16,13 @@ from trtgraft.graph.surgery import Node, op_of
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
 
-_SERIES_RANGE = 0.25  # within it, these series are exact to FP32
+_SERIES_RANGE = 0.25  # Closer to zero than this, the series are accurate to FP32.
 _ONE_AXIS_SOFTMAX_OPSET = 13
 _LONGEST_AXIS_BITS = 31
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
-    """Lowest power first."""
+    """Evaluate a polynomial by Horner's rule. The lowest power's coefficient comes first."""
     total = x * coefficients[-1] + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
         total = total * x + coefficient
@@ -62,7 +62,7 @@ def _half_sum(b: Builder) -> Node | None:
 
 
 def _log_of_sum(b: Builder) -> Outcome:
-    """In a half type the sum overflows, or rounds to 1 and loses a small logarithm."""
+    """Redo a half-precision sum in FP32: it may overflow, or round away a small logarithm."""
     if (source := _half_sum(b)) is None:
         return None, ""
     terms, *axes = (b.value(tensor) for tensor in source.inputs if tensor.name)
@@ -93,7 +93,7 @@ def _has_floats(b: Builder) -> bool:
 
 
 def _remainder(b: Builder) -> Outcome:
-    """The layer computes x - trunc(x / y) * y, which is NaN where y is infinite."""
+    """Correct TensorRT's float Mod, which is x - trunc(x / y) * y and so NaN for infinite y."""
     if not _has_floats(b):
         return None, ""
     x, y = widened(b.input(0)), widened(b.input(1))

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.axes import sizes_of
 from trtgraft.graph.formulas.storage_types import carried, is_integer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.numeric.bits import digits, wrapped
 from trtgraft.rewrites.rule import Rule
 
-EXACT_TERMS = 256  # products of two bytes whose sum stays below 2^24
+EXACT_TERMS = 256  # This many products of two bytes sum to less than 2^24.
 _SMALL_BROADCAST = 1 << 16
 
 
 def exact_product(b: Builder, x: Value, y: Value) -> Value:
-    """x @ y as int32, for FP32 operands that hold whole numbers from -255 to 255."""
+    """Return x @ y as int32, for FP32 operands that hold whole numbers from -255 to 255."""
     terms = (x.fact.shape or (None,))[-1]
     if terms is not None and terms <= EXACT_TERMS:
         return b.MatMul(x, y).to(np.int32)
@@ -42,13 +43,13 @@ def _without_unit_axes(b: Builder, product: Value, x: Value, y: Value) -> Value:
 
 
 def _in_blocks(b: Builder, x: Value, axis: int) -> Value:
-    """One axis as two, padded with zeros."""
+    """Split one axis into blocks of EXACT_TERMS elements, padding the last with zeros."""
     rank = b.rank(x)
     axis, length = axis % rank, b.size(x, axis % rank)
     count = (length + (EXACT_TERMS - 1)) / EXACT_TERMS
     pads: list[Value | int]
     pads = [*[0] * (rank + axis), count * EXACT_TERMS - length, *[0] * (rank - axis - 1)]
-    sizes = [b.size(x, index) for index in range(rank)]
+    sizes = sizes_of(b, x)
     parts: list[Value | int] = [*sizes[:axis], count, EXACT_TERMS, *sizes[axis + 1 :]]
     return b.reshape(b.Pad(x, b.vector(pads)), parts)
 
@@ -80,7 +81,7 @@ def _integer_product(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _wrapping_sum(b: Builder, terms: Value) -> Value:
-    """By halves, since ONNX Runtime's ReduceSum neither wraps nor keeps all 64 bits."""
+    """Sum high and low halves apart, since ONNX Runtime's ReduceSum loses bits of an int64."""
     unit = 1 << (4 * terms.dtype.itemsize)
     low = terms % unit
     high = (terms - low) / unit

@@ -14,7 +14,7 @@ _NEWEST_PARSED_OPSET = 24
 
 @cache
 def _recent_attributes() -> dict[str, dict[str, onnx.AttributeProto]]:
-    """By operator, the defaults of the attributes that it gained after the parser was written."""
+    """Return, by operator, the defaults of the attributes that are newer than the parser."""
     recent = {}
     for schema in onnx.defs.get_all_schemas():
         if not schema.domain and onnx.defs.has(schema.name, _NEWEST_PARSED_OPSET):

@@ -15,17 +15,17 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.storage_types import finfo
 
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
-_SATURATES_INFINITY_FROM = 24  # before, the types with no negative zero took it to NaN
+_SATURATES_INFINITY_FROM = 24  # Before this opset, the `fnuz` types turned infinity into NaN.
 
 
 def rounded(b: Builder, x: Value, dtype: Any) -> Value:
-    """Reads `saturate` and `round_mode` from the builder's node."""
+    """Round `x` to the values of `dtype`, as the node's `saturate` and `round_mode` ask."""
     saturate = b.attribute("saturate", 1)
     if dtype == _POWERS_OF_TWO:
         return _to_power_of_two(b, x, b.attribute("round_mode", "up"), saturate)
     info = finfo(dtype)
     most = float(info.max)
-    # One binade out is harmless: there x is next to a power of two, and rounds to it either way.
+    # The exponent is off by one only next to a power of two, to which x rounds either way.
     binade = _rough_binade(b, b.Abs(x), info.minexp, info.maxexp)
     steps = 2.0 ** (np.arange(info.minexp, info.maxexp + 1) - info.nmant)
     y = b.Round(x * _look_up(b, 1 / steps, binade)) * _look_up(b, steps, binade)
@@ -38,7 +38,7 @@ def rounded(b: Builder, x: Value, dtype: Any) -> Value:
 
 
 def binade_of(b: Builder, magnitude: Value) -> tuple[Value, Value]:
-    """floor(log2) as an int32, and 2 to that power; held to FP32's normal range."""
+    """Return floor(log2) as an int32, and 2 to that power, both within FP32's normal range."""
     powers = 2.0 ** np.arange(-126, 128)
     index = _rough_binade(b, magnitude, -126, 127)
     power = _look_up(b, powers, index)
@@ -48,7 +48,7 @@ def binade_of(b: Builder, magnitude: Value) -> tuple[Value, Value]:
 
 
 def _rough_binade(b: Builder, magnitude: Value, least: int, most: int) -> Value:
-    """Counted from `least`, where NaN goes too."""
+    """Return floor(log2) - `least`, which may be off by one. NaN gives 0."""
     exponent = b.Floor(b.Log(magnitude) * (1 / math.log(2)))
     return (b.Where(exponent > least, b.at_most(exponent, most), least) - least).to(np.int32)
 

@@ -1,10 +1,10 @@
-"""Carry the types that TensorRT lacks in ones that it has.
+"""Hold each type that TensorRT lacks in a storage type that it has.
 
     Cast<uint8>(x) + 200  ->  (Cast<int32>(x) % 256 + 200) % 256
     Cast<float8e5m2>(x)   ->  x rounded to that type's values, in float32
     float64               ->  float32, which the parser would do without a word
 
-The rules in `numeric` have by now replaced the operators that would give other values in a carrier.
+This runs last. Earlier rules replace the operators that give other values in a storage type.
 """
 
 from itertools import pairwise
@@ -38,7 +38,7 @@ _WRAPPING_OPS = {
 }
 _NEEDS_UINT64_VALUES = {"Div", "Mod", "Pow", "ReduceMean", "Shrink", "Unique"}
 _SCALING_OPS = {"Mul", "Div", "Pow", "MatMul", "Gemm", "Log", "Sqrt"}
-_SENTINEL = 1e300  # such as the float64 minimum in a mask
+_SENTINEL = 1e300  # A larger constant is taken for a mask value, not for a factor.
 _4_BIT_TYPES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.float4_e2m1fn))
 
 _FLOAT64_WARNING = (
@@ -47,7 +47,7 @@ _FLOAT64_WARNING = (
 
 
 def carry_missing_types(context: Context) -> None:
-    """Carries the types that TensorRT lacks in ones that it has."""
+    """Holds each type that TensorRT lacks in a storage type that it has."""
     surgery = context.surgery
     tensors = [*surgery.graph.inputs, *(t for n in walk(surgery.graph) for t in tensors_of(n))]
     count = sum(decision.why.endswith(IN_FLOAT) for decision in context.decisions)
@@ -65,8 +65,8 @@ def carry_missing_types(context: Context) -> None:
 
 
 def _leave_quantised_layers(context: Context) -> int:
-    """For codes that other operators read, and layers that this TensorRT has no kernel for.
-    Returns how many."""
+    """Turn Q/DQ nodes into float arithmetic where other operators read their codes, or where this
+    TensorRT has no kernel for them. Return how many were changed."""
     target, left = context.settings.target, []
 
     def leave(b: Builder) -> Outcome:
@@ -112,7 +112,7 @@ def _carry_all(context: Context) -> None:
 
 
 def _byte_input(surgery: Surgery, carried: Tensor) -> Tensor:
-    """An image stays a quarter of the size to upload: TensorRT can cast bytes, if only to float."""
+    """Keep a uint8 input as bytes, for a smaller upload. TensorRT casts them only to float."""
     name, fact = carried.name, surgery.fact(carried)
     carried.name = surgery.names.fresh(name)
     surgery.facts[carried.name] = fact
@@ -152,7 +152,7 @@ def _reads_as_it_is(node: Node, dtype: Any) -> bool:
 
 
 def _check_range(context: Context, tensor: Tensor, values: Array) -> None:
-    """A bound or a mask may be clipped to float32's range, but a factor may not."""
+    """Refuse a float64 factor that float32 cannot hold. A bound or a mask is just clipped."""
     if values.dtype != np.float64:
         return
     sizes, info = np.abs(values[np.isfinite(values) & (values != 0)]), np.finfo(np.float32)
@@ -191,7 +191,7 @@ def _carry(b: Builder, was: dict[str, Any], context: Context) -> Outcome:
         return None, ""
     if op in _WRAPPING_OPS and not is_float(result):
         return _wrap(b.repeat(*b.inputs()), result), why
-    if op in ("ReduceMax", "ReduceMin") and not is_float(result):  # of nothing, the type's limit
+    if op in ("ReduceMax", "ReduceMin") and not is_float(result):  # Empty input gives a limit.
         least, most = limits(result)
         return b.at_most(b.at_least(b.repeat(*b.inputs()), least), most), why
     if retyped := _retyped(b, result):
@@ -200,7 +200,7 @@ def _carry(b: Builder, was: dict[str, Any], context: Context) -> Outcome:
 
 
 def _retyped(b: Builder, dtype: Any) -> onnx.NodeProto | None:
-    """The node, if it has attributes that name its type."""
+    """Return a copy of the node whose attributes name the storage type, or None if none do."""
     original, node = b.surgery.proto_of(b.node), b.surgery.current_proto(b.node)
     for attribute in node.attribute:
         if attribute.name == "value" and attribute.HasField("t"):
@@ -236,7 +236,7 @@ def _cast(b: Builder, source: Any, result: Any) -> Value:
 
 
 def _wrap(x: Value, dtype: Any) -> Value:
-    """What `x` would be after overflowing `dtype`, in that type's carrier."""
+    """Wrap `x` around as an overflow of `dtype` would, and return it in the storage type."""
     if dtype == np.uint64:
         return x.to(np.int64)
     x = x.to(np.int64) if dtype == np.uint32 else x

@@ -1,4 +1,4 @@
-"""Steer round graphs that the parser takes and the builder then fails on.
+"""Rewrite graphs that TensorRT's parser accepts and its builder then fails on.
 
 Add(x, ConstantOfShape<0>(Shape(x)))  ->  x          after a Conv it fails with `nbdims_bias`
 Resize(... LSTM(x)), dynamic          ->  Gathers    it fails with `insert_point is not in bb`

@@ -37,7 +37,7 @@ def refuse_impostors(context: Context) -> None:
 def with_types(
     model: onnx.ModelProto, lowered: Collection[str], settings: Settings
 ) -> onnx.ModelProto:
-    """Only a run shows the type and rank of what a foreign node returns, if no rule knows it."""
+    """Declare the output types of unknown foreign nodes, which only running the model reveals."""
     declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
     names = [
         name

@@ -1,4 +1,4 @@
-"""The phase of a spectrum, as exporters spell atan2.
+"""Guard the division in the phase of a spectrum, which is how exporters write atan2.
 
     Atan(im / re)  ->  Atan(im / Where(im == 0 and re == 0, 1, re))
 

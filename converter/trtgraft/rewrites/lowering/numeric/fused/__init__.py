@@ -1,4 +1,4 @@
-"""The operators into which ONNX Runtime's optimisers fuse a graph, taken apart again."""
+"""Rules that split ONNX Runtime's fused operators back into standard ones."""
 
 from trtgraft.rewrites.lowering.numeric.fused import activations, attention, grouped, norms, rotary
 

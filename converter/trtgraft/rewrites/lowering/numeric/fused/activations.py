@@ -71,7 +71,7 @@ def _matmul(b: Builder) -> Outcome:
 
 
 def _as_standard(b: Builder) -> Outcome:
-    """These entered the standard as they were."""
+    """Drop the domain of an operator that later entered the standard unchanged."""
     node = b.surgery.current_proto(b.node)
     node.ClearField("domain")
     return b.repeat(*b.inputs(), like=node), "the standard operator, which is the same"

@@ -17,7 +17,7 @@ UNFUSED = "convert the model as it was before ONNX Runtime's optimiser"
 
 
 def split_heads(b: Builder, x: Value, heads: Value | int) -> Value:
-    """[batch, length, heads * size] as [batch, heads, length, size]."""
+    """Rearrange [batch, length, heads * size] into [batch, heads, length, size]."""
     parts = [b.size(x, 0), b.size(x, 1), heads, b.size(x, 2) / heads]
     return b.Transpose(b.reshape(x, parts), perm=[0, 2, 1, 3])
 
@@ -33,14 +33,14 @@ def scaled_scores(b: Builder, q: Value, k: Value) -> Value:
 
 
 def _allowed(b: Builder, mask: Value, q: Value, k: Value) -> Value:
-    """Which keys each query may see, shaped to broadcast over the scores."""
+    """Return which keys each query may see, shaped to broadcast over the scores."""
     rank, batch = b.rank(mask), b.size(q, 0)
     if rank == 4:
         raise CannotLowerError(f"ONNX Runtime has no CPU form of its 4-D mask; {UNFUSED}")
     if rank > 1:
         allowed = b.unsqueeze(mask > 0, 1)
         return b.unsqueeze(allowed, 1) if rank == 2 else allowed
-    # Each row's end. Its start follows if the mask is twice as long as the batch.
+    # The mask holds each row's end, and then its start if it is twice as long as the batch.
     padded = b.Concat(mask, mask * 0, axis=0).to(np.int64)
     starts = b.slice(padded, 0, batch, batch * 2) * b.Equal(b.size(mask, 0), batch * 2).to(np.int64)
     start, stop = (b.reshape(x, [-1, 1, 1, 1]) for x in (starts, b.slice(padded, 0, 0, batch)))
@@ -51,7 +51,7 @@ def _allowed(b: Builder, mask: Value, q: Value, k: Value) -> Value:
 def _attend(
     b: Builder, qkv: list[Value], past: Value | int, mask: Value | None, bias: Value | None
 ) -> Value:
-    """`past` is the number of keys that came from the cache."""
+    """Compute masked attention, where the first `past` keys came from the cache."""
     q, k, v = qkv
     scores = scaled_scores(b, q, k)
     scores = scores + bias if bias else scores
@@ -101,7 +101,7 @@ def _quantised_attention(b: Builder) -> Outcome:
 
 
 def _unpacked(b: Builder) -> list[Value]:
-    """Q, K and V, each either with its heads joined, or as a cache has them."""
+    """Return Q, K and V as separate tensors, unpacking them if they share one input."""
     k = b.optional(1)
     packed = k or b.input(0)
     if b.rank(packed) < 5:

@@ -31,7 +31,7 @@ def _projections(b: Builder, heads: int, groups: int) -> list[Value]:
 
 
 def _appended(b: Builder, past: Value | None, new: Value, cached: Value) -> Value:
-    """Each row's `cached` entries, then the new ones, then zeros."""
+    """Return the new cache: each row's `cached` entries, then the new ones, then zeros."""
     if past is None:
         return new
     both = b.Concat(past, new, axis=2)

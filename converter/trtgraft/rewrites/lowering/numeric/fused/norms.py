@@ -40,7 +40,7 @@ def _skip(b: Builder) -> Outcome:
 
 
 def _embedded(b: Builder, parts: list[Value | None], positions: Value | None) -> list[Value]:
-    """`parts` are the three tables, gamma and beta."""
+    """Sum and normalise the embeddings. `parts` holds the three tables, gamma and beta."""
     words, places, segments, gamma, beta = parts
     ids = b.input(0)
     total = b.Gather(words, ids) + b.Gather(places, positions or b.arange(b.size(ids, 1)))

@@ -12,7 +12,7 @@ from trtgraft.rewrites.rule import Rule, always
 
 
 def rotated(b: Builder, x: Value, positions: Value, tables: list[Value], paired: bool) -> Value:
-    """`x` is [batch, heads, length, size]. The tables' width says how much of it turns."""
+    """Rotate [batch, heads, length, size]. Features beyond twice the tables' width are kept."""
     half = b.size(tables[0], 1)
     cos, sin = (b.unsqueeze(b.Gather(table, positions), -3) for table in tables)
     if paired:

@@ -20,7 +20,7 @@ _BLOCKS_OPSET = 21
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
-    """Along the last axis, lowest bits first."""
+    """Unpack bytes into codes of `bits` bits along the last axis, lowest bits first."""
     if bits not in (2, 4, 8):
         raise CannotLowerError(f"it has {bits}-bit weights; quantise to 2, 4 or 8 bits")
     codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)

@@ -9,7 +9,7 @@ from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.storage_types import exact_cast, is_exact_cast, limits
 
-IN_FLOAT = "computed in float"  # a decision that ends so is counted in a warning
+IN_FLOAT = "computed in float"  # A warning counts the decisions that end with these words.
 
 
 def code_type(x: Value) -> Any:
@@ -19,18 +19,18 @@ def code_type(x: Value) -> Any:
 
 
 def is_always(b: Builder, x: Value | None, number: int) -> bool:
-    """A zero point that is left out is 0."""
+    """Is `x` a constant that holds only this number? A missing zero point counts as 0."""
     values = np.zeros(1) if x is None else b.known(x)
     return values is not None and bool(np.all(values.astype(np.float32) == number))
 
 
 def is_symmetric(b: Builder, dtype: Any, zero: Value | None) -> bool:
-    """Do the codes, less their zero point, span just what int8 does?"""
+    """Do the codes, less their zero point, have exactly the range of int8?"""
     return dtype in (np.int8, np.uint8) and is_always(b, zero, 128 if dtype == np.uint8 else 0)
 
 
 def along(b: Builder, parameter: Value, axis: int, x: Value) -> Value:
-    """A scale or zero point in FP32, shaped to broadcast along one axis of `x`."""
+    """Return a scale or zero point in FP32, shaped to broadcast along one axis of `x`."""
     parameter = as_float(b, parameter)
     if parameter.fact.shape in ((), (1,)):
         return b.scalar(parameter)
@@ -49,7 +49,7 @@ def as_float(b: Builder, x: Value) -> Value:
 
 
 def centred(b: Builder, codes: Value, zero: Value | None) -> Value:
-    """Codes less their zero point, in FP32. Weights stay one constant."""
+    """Return the codes less their zero point, in FP32. Constant codes give one constant."""
     if zero is None or is_always(b, zero, 0):
         return as_float(b, codes)
     if (offset := b.known(zero)) is not None and (values := b.known(codes)) is not None:
@@ -58,19 +58,19 @@ def centred(b: Builder, codes: Value, zero: Value | None) -> Value:
 
 
 def dequantised(b: Builder, first: int) -> Value:
-    """The node's operands from `first` on are codes, one scale and one zero point."""
+    """Dequantise the node's input `first` by the scale and zero point that follow it."""
     scale, zero = b.input(first + 1), b.optional(first + 2)
     return centred(b, b.input(first), zero and b.scalar(zero)) * b.scalar(scale)
 
 
 def in_steps(b: Builder, x: Value, scale: Value) -> Value:
-    """x / scale. TensorRT multiplies by the reciprocal of a scale that a reduction gave, which
-    puts a value near a tie on the wrong side, unless each value has a divisor of its own."""
+    """Return x / scale. A computed scale is spread over all elements, since TensorRT would else
+    multiply by its reciprocal, and so round a value near a tie the wrong way."""
     return x / (b.Where(b.Equal(x, 0), 1, scale) if b.known(scale) is None else scale)
 
 
 def to_codes(b: Builder, steps: Value, zero: Value | None, dtype: Any) -> Value:
-    """From FP32 multiples of the scale. Ties go to even before the zero point is added."""
+    """Turn FP32 multiples of the scale into codes. Ties go to even before `zero` is added."""
     if not is_float(dtype):
         steps = b.Round(steps)
     if zero is not None and not is_always(b, zero, 0):
@@ -81,6 +81,6 @@ def to_codes(b: Builder, steps: Value, zero: Value | None, dtype: Any) -> Value:
 
 
 def quantised(b: Builder, x: Value, first: int, dtype: Any) -> Value:
-    """The node's operands from `first` on are one scale and one zero point."""
+    """Quantise `x` by the scale in the node's input `first` and the zero point after it."""
     zero = b.optional(first + 1)
     return to_codes(b, in_steps(b, x, b.scalar(b.input(first))), zero and b.scalar(zero), dtype)

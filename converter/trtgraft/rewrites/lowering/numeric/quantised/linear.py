@@ -1,4 +1,4 @@
-"""QuantizeLinear and DequantizeLinear, where TensorRT's own layers will not do.
+"""QuantizeLinear and DequantizeLinear in forms that TensorRT's own layers lack or get wrong.
 
 uint8 with zero point 128  ->  the same pair in int8, with zero point 0
 QuantizeLinear(x, s, z)    ->  Cast(Clip(Round(x / s) + z, 0, 255))
@@ -57,14 +57,17 @@ def _is_mishandled(b: Builder) -> bool:
 def _lower(b: Builder) -> Outcome:
     if _type_of_codes(b) == np.uint8 and _is_symmetric_pair(b):
         if b.node.op == "QuantizeLinear":
-            return None, ""  # its readers make their own; if any other is left, see carriers.py
+            return (
+                None,
+                "",
+            )  # Each DequantizeLinear emits its own int8 pair; storage.py does the rest.
         if codes := _signed_codes(b):
             return b.repeat(codes, b.input(1), _signed_zero(b, b.input(2))), "moved to int8"
     return (None, "") if _suits_every_parser(b) else in_float(b)
 
 
 def _suits_every_parser(b: Builder) -> bool:
-    """It stays even where the parser could not be asked, as when a rank is unknown."""
+    """Is this a form that every TensorRT takes? It then stays even if its rank is unknown."""
     scale = b.input(1)
     floats = b.input(0).dtype if b.node.op == "QuantizeLinear" else scale.dtype
     return (
@@ -121,7 +124,7 @@ def in_float(b: Builder) -> Outcome:
             return weights(b, np.asarray(values * factor).astype(result)), why
         return (codes * scale).to(result), f"{dtype} codes, {IN_FLOAT}"
     steps = in_steps(b, x.to(np.float32), scale)
-    if asked := b.attribute("precision"):  # else FP32, as in ONNX Runtime
+    if asked := b.attribute("precision"):  # The default is FP32, as in ONNX Runtime.
         steps = steps.to(numpy_type(asked)).to(np.float32)
     codes = to_codes(b, steps, zero, dtype)
     if is_float(dtype):
@@ -137,7 +140,7 @@ def feeds_convolution(b: Builder) -> bool:
 
 
 def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Value, Value]:
-    """uint8 codes, their scale, and their zero point in FP32."""
+    """Quantise `x` by its own range. Return uint8 codes, their scale and an FP32 zero point."""
     least, most = (
         b.reduce(op, x, [-1], keep=True) if by_row else b.emit(op, x, keepdims=0)
         for op in ("ReduceMin", "ReduceMax")

@@ -45,7 +45,7 @@ def _unary(formula: Callable[[Builder, Value], Value], b: Builder) -> Outcome:
 
 
 def _global_average(b: Builder) -> Outcome:
-    """The codes are summed first, and exactly."""
+    """Average over the image by summing the codes first, which is exact."""
     x = channels_first(b, centred(b, b.input(0), b.scalar(b.input(2))))
     axes = list(range(2, b.rank(x)))
     count = as_float(b, b.ReduceProd(b.shape(x, axes), keepdims=0))

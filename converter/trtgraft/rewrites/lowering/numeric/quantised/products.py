@@ -32,7 +32,7 @@ from trtgraft.rewrites.rule import Rule, always
 _CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 _EXACT_SUM = 1 << 24
 
-Codes = tuple[Value, Value | None]  # and their zero point, shaped to broadcast
+Codes = tuple[Value, Value | None]  # the codes, and their zero point shaped to broadcast
 
 
 def _codes(b: Builder, index: int, zero_index: int, axis: int) -> Codes:
@@ -53,7 +53,7 @@ def _operands(b: Builder, x: Codes, w: Codes) -> tuple[Value, Value, str]:
 
 
 def _is_only_cast_to_float(b: Builder) -> bool:
-    """Then sums above 2^24 are rounded in any case."""
+    """Is the result only cast to float? Sums above 2^24 then need not be exact."""
     return not b.is_returned(0) and all(
         op_of(node) == "Cast" and numpy_type(node.attrs["to"]).kind == "f"
         for node in b.node.outputs[0].outputs

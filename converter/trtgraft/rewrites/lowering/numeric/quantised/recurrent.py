@@ -11,7 +11,7 @@ import onnx
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.constants import weights
-from trtgraft.graph.formulas.control_flow import subgraph, with_graphs
+from trtgraft.graph.formulas.control_flow import LOOP_INPUTS, subgraph, with_graphs
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.numeric.quantised.codes import IN_FLOAT, centred
 from trtgraft.rewrites.lowering.numeric.quantised.linear import dynamic_codes
@@ -24,7 +24,7 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 
 
 def _matrix(b: Builder, index: int, side: int) -> tuple[Value, Value]:
-    """One direction's centred codes, and their scale."""
+    """Return one direction's weights as codes less their zero point, and their scale."""
     codes, scale, zero = (
         weights(b, np.asarray(b.needs_constant(b.input(n), "weights")[side]))
         for n in (index, 6 + 2 * index, 7 + 2 * index)
@@ -56,15 +56,12 @@ def _one_way(b: Builder, side: int, backwards: bool) -> list[Value]:
 
     steps, batch, _ = x.fact.shape or (None,) * 3
     states = [Fact(x.dtype, (batch, size))] * 2
-    body = subgraph(b, [Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ()), *states], step)
+    body = subgraph(b, [*LOOP_INPUTS, *states], step)
     operands = [b.scalar(b.size(x, 0)), None, *initial]
     results = [*states, Fact(x.dtype, (steps, batch, size))]
     h, c, y = with_graphs(b, onnx.NodeProto(op_type="Loop"), operands, {"body": body}, results)
-    return [
-        b.unsqueeze(_reversed(b, y) if backwards else y, 1),
-        b.unsqueeze(h, 0),
-        b.unsqueeze(c, 0),
-    ]
+    y = _reversed(b, y) if backwards else y
+    return [b.unsqueeze(y, 1), b.unsqueeze(h, 0), b.unsqueeze(c, 0)]
 
 
 def _reversed(b: Builder, x: Value) -> Value:
