@@ -76,6 +76,7 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(kernel, tmp_path):
     assert kernel.compile(90).startswith(b"\x7fELF")
 
 
+@pytest.mark.gpu  # cuda.core asks the driver which PTX it can load
 def test_a_gpu_newer_than_the_compiler_gets_ptx(kernel):
     assert b".entry set" in kernel.compile(990)
 

@@ -1,15 +1,14 @@
 """CUDA C++ to machine code, by NVRTC. Needs no GPU."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from cuda import pathfinder
 from cuda.bindings import nvrtc
+from cuda.core import Program, ProgramOptions
 
 from trtgraft_plugins.runtime import cache as disk
 from trtgraft_plugins.runtime.errors import PluginError
@@ -22,9 +21,9 @@ _LIBRARIES = {
 
 
 def compile_source(source: Path, defines: Mapping[str, object], architecture: int) -> bytes:
-    """A cubin for `architecture` (90 is compute capability 9.0), from the cache if it is there."""
-    options = ["--std=c++17", "-default-device", _target(architecture)]
-    options += [f"-D{name}={value}" for name, value in sorted(defines.items())]
+    """Return a cubin for `architecture` (90 is compute capability 9.0), from the cache if it can."""
+    target = _target(architecture)
+    macros = [(name, str(value)) for name, value in sorted(defines.items())]
     folders = [source.parent, Path(__file__).parent]
     headers = [header for folder in folders for header in sorted(folder.glob("*.cuh"))]
     headers += [_include_folder(name) / files[1] for name, files in _LIBRARIES.items()]
@@ -32,47 +31,36 @@ def compile_source(source: Path, defines: Mapping[str, object], architecture: in
         texts = [file.read_bytes() for file in (source, *headers)]
     except OSError as problem:
         raise PluginError(f"Cannot read {problem.filename}: {problem.strerror}.") from None
-    key = hashlib.sha256(repr((_call(nvrtc.nvrtcVersion()), options, texts)).encode()).hexdigest()
+    key = hashlib.sha256(repr((nvrtc.nvrtcVersion(), target, macros, texts)).encode()).hexdigest()
     if (image := disk.read(key)) is None:
-        options += [f"-I{folder}" for folder in (*folders, *map(_include_folder, _LIBRARIES))]
-        image = _compile(source.name, texts[0], options)
+        options = ProgramOptions(
+            name=source.name,
+            arch=target,
+            std="c++17",
+            device_as_default_execution_space=True,
+            define_macro=macros or None,
+            include_path=[str(path) for path in (*folders, *map(_include_folder, _LIBRARIES))],
+        )
+        try:
+            program = Program(texts[0].decode(errors="replace"), "c++", options)
+            image = bytes(program.compile("cubin" if target.startswith("sm_") else "ptx").code)
+        except Exception as problem:  # cuda.core does not export its error class.
+            raise PluginError(f"{source.name} does not compile: {problem}") from None
         disk.write(key, image)
     return image
 
 
 def _target(architecture: int) -> str:
-    """For a GPU newer than NVRTC, PTX, which the driver finishes."""
+    """Name what to compile for. A GPU newer than NVRTC gets PTX, which its driver finishes."""
     try:
-        (supported,) = _call(nvrtc.nvrtcGetSupportedArchs())
+        _, supported = nvrtc.nvrtcGetSupportedArchs()
     except RuntimeError as problem:
         raise PluginError("Cannot load NVRTC. Run: pip install nvidia-cuda-nvrtc") from problem
     if architecture in supported:
-        return f"-arch=sm_{architecture}"
+        return f"sm_{architecture}"
     if older := [each for each in supported if each < architecture]:
-        return f"-arch=compute_{max(older)}"
+        return f"compute_{max(older)}"
     raise PluginError(f"NVRTC cannot compile for compute capability {architecture / 10}.")
-
-
-def _compile(name: str, text: bytes, options: list[str]) -> bytes:
-    (program,) = _call(nvrtc.nvrtcCreateProgram(text, name.encode(), 0, [], []))
-
-    def fetch(size_of: Any, copy: Any) -> bytes:
-        buffer = bytearray(*_call(size_of(program)))
-        if buffer:
-            _call(copy(program, buffer))
-        return bytes(buffer)
-
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(
-            program, len(options), list(map(os.fsencode, options))
-        )
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0")
-            raise PluginError(f"{name} does not compile:\n{log.decode(errors='replace')}")
-        cubin = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        return cubin or fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
 
 
 @cache
@@ -89,10 +77,3 @@ def _include_folder(library: str) -> Path:
         if (folder / header).is_file():
             return folder
     raise PluginError(f"Cannot find the CUDA header {header}. Run: pip install {wheel}")
-
-
-def _call(result: tuple[Any, ...]) -> list[Any]:
-    status, *values = result
-    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise PluginError(f"NVRTC failed with {status.name}.")
-    return values
