@@ -1,4 +1,4 @@
-"""Checking a caller's arrays against a model's inputs."""
+"""Check a caller's arrays against a model's inputs, and convert them to the inputs' types."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def check_shape(shape: Sequence[int], spec: TensorSpec) -> None:
 def as_array(data: Any, name: str) -> Array:
     try:
         array = np.asarray(data)
-    except (TypeError, ValueError, RuntimeError) as problem:  # PyTorch raises the last
+    except (TypeError, ValueError, RuntimeError) as problem:  # PyTorch raises the last one.
         raise InputError(f"Input {name!r} is not an array of numbers: {problem}") from None
     if array.dtype.hasobject:
         raise InputError(f"Input {name!r} holds Python objects. Give an array of numbers.")
@@ -52,13 +52,13 @@ def as_array(data: Any, name: str) -> Array:
 
 
 def conform(data: Any, spec: TensorSpec) -> Array:
-    """`data` in the input's own type. Floats may be rounded; anything else must be exact."""
+    """Return `data` in the input's type. Floats may be rounded; other values must stay exact."""
     array, dtype = as_array(data, spec.name), np.dtype(spec.dtype)
     check_shape(array.shape, spec)
     if array.dtype == dtype:
         return array
     if array.dtype.name == f"void{8 * dtype.itemsize}" and dtype.kind == "V":
-        return array.view(dtype)  # .npy files forget that raw bytes were bfloat16
+        return array.view(dtype)  # An .npy file stores bfloat16 as untyped bytes.
     if array.dtype.kind in "biu" or is_float(array.dtype):
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)

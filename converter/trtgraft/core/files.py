@@ -1,4 +1,4 @@
-"""Hashing files, and writing them so that a reader never sees half of one."""
+"""Hash files, and write them atomically, so that a reader never sees half of one."""
 
 import hashlib
 import os
@@ -19,16 +19,16 @@ def sha256_of(path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to, which takes the place of `path` if the block succeeds."""
+    """Yield a temporary path to write to, which replaces `path` if the block succeeds."""
     token = secrets.token_hex(6)
-    draft = path.with_name(f".{path.name[:40]}.{token}.tmp")  # a name has at most 255 bytes
+    draft = path.with_name(f".{path.name[:40]}.{token}.tmp")  # Names are limited to 255 bytes.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if _ledger:
             (_ledger / f"{token}.draft").symlink_to(draft.absolute())
         yield draft
         with draft.open("rb") as file:
-            os.fsync(file.fileno())  # some file systems own up to a full disk only now
+            os.fsync(file.fileno())  # Some file systems report a full disk only now.
         draft.replace(path)
     except OSError as problem:
         raise InputError(
@@ -40,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def note_drafts_in(folder: Path) -> None:
-    """For a process that may be killed as it writes, so that `remove_drafts` can tidy up."""
+    """Record each temporary file in `folder`, so that `remove_drafts` can tidy up after a kill."""
     global _ledger
     _ledger = folder
 

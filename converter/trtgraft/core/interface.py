@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, and how its engine's may differ."""
+"""A model's inputs and outputs, and the ways in which its engine's may differ from them."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ OVERFLOW_OUTPUT = "trtgraft_overflow"
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output. A dimension is a size, a name, or None where it has neither."""
+    """The name, type and shape of an input or output. A dimension is a size, a name or None."""
 
     name: str
     dtype: str
@@ -32,9 +32,8 @@ class TensorSpec:
 
     @property
     def type_text(self) -> str:
-        return (
-            f"{self.dtype} {'of unknown rank' if self.shape is None else format_shape(self.shape)}"
-        )
+        shape = "of unknown rank" if self.shape is None else format_shape(self.shape)
+        return f"{self.dtype} {shape}"
 
 
 @dataclass(frozen=True)

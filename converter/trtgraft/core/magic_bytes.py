@@ -1,4 +1,4 @@
-"""Tell from a file's first bytes that it is not what it was given as."""
+"""Recognise, by its first bytes, a file that is not the model or engine that it was given as."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def check_model_start(path: Path, start: bytes) -> None:
 
 
 def check_plan_start(path: Path) -> None:
-    """As far as can be told with no GPU, which TensorRT needs to read a plan."""
+    """Refuse a file that is plainly not an engine. A full check would need a GPU."""
     with path.open("rb") as file:
         start = file.read(START_BYTES)
     if start[1:4] != b"trt" and not start.startswith(_ZIP):  # the first byte varies by release

@@ -1,4 +1,4 @@
-"""Write named arrays."""
+"""Write named arrays to an .npz file."""
 
 import zipfile
 from pathlib import Path
@@ -10,7 +10,7 @@ from trtgraft.core.files import replacing
 
 
 def save_arrays(arrays: Feeds, path: Path) -> None:
-    """As numpy.savez does, but an array may be called `file`."""
+    """Write what numpy.savez would. Unlike that function, this takes an array named `file`."""
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -1,4 +1,4 @@
-"""What a user may demand of one output, in place of the default limit."""
+"""Accuracy limits that a user sets on an output, in place of the default tolerance."""
 
 import math
 import sys
@@ -20,7 +20,7 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Limits:
-    """Every limit that is given must hold."""
+    """The accuracy limits of one output. All that are given must hold."""
 
     atol: float | None = None
     rtol: float | None = None
@@ -38,7 +38,7 @@ class Limits:
         return self != Limits()
 
     def over(self, general: "Limits") -> "Limits":
-        """These, and `general` where these are silent. atol and rtol make one limit together."""
+        """Fill the gaps in these limits from `general`. atol and rtol count as one limit."""
         own = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
         pair = {"atol": self.atol, "rtol": self.rtol} if self.bound_the_error else {}
         return Limits(**{**vars(general), **own, **pair})
@@ -50,7 +50,7 @@ def is_finite_number(value: Any) -> bool:
 
 
 def parse_limits(given: Any) -> dict[str, Limits]:
-    """From {output: {limit: value}}, or from entries `[OUTPUT:]LIMIT=VALUE`. `*` is any output."""
+    """Read {output: {limit: value}} or entries `[OUTPUT:]LIMIT=VALUE`. `*` means any output."""
     if isinstance(given, str | list | tuple):
         given = _tables([given] if isinstance(given, str) else given)
     if not isinstance(given, Mapping):

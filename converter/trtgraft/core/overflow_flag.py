@@ -1,14 +1,15 @@
-"""The alarm that an engine raises when a size computed from data passes its bound."""
+"""The overflow flag: an engine output that says which data-dependent size passed its bound."""
 
 import shlex
 from collections.abc import Sequence
 
 from trtgraft.core.errors import BoundError
 
-Bounds = Sequence[tuple[str, int]]  # each size's name and bound, as the alarm numbers them
+Bounds = Sequence[tuple[str, int]]  # Each size's name and bound. The flag counts them from 1.
 
 
 def check_alarm(alarm: int, bounds: Bounds) -> None:
+    """Raise BoundError unless the flag's value is 0."""
     if 0 < alarm <= len(bounds):
         name, bound = bounds[alarm - 1]
         flag = shlex.quote(f"{name}={4 * bound}")

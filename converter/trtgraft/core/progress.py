@@ -1,4 +1,4 @@
-"""Long jobs say what they are doing here; whoever started them may listen."""
+"""Progress messages. A long job announces each step, and whoever started it may listen."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,10 +19,10 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def current_listener() -> Listener:
-    """For code that reports from threads of its own, which do not inherit the listener."""
+    """Return the listener, for use in other threads, which do not inherit it."""
     return _listener.get() or (lambda step, detail: None)
 
 
 def announce(step: str, detail: str = "") -> None:
-    """`step` continues the sentence "trtgraft is ...", as in "building the engine"."""
+    """Report progress. `step` completes "trtgraft is ...", as in "building the engine"."""
     current_listener()(step, detail)

@@ -1,4 +1,4 @@
-"""Shapes, ranges of shapes, and the ways in which people write them."""
+"""Shapes, ranges of shapes, and the parsers of the flags that give them."""
 
 import math
 import operator
@@ -24,7 +24,7 @@ _DIM = re.compile(r"\s*(.+?)\s*=\s*([^=,\s]*)\s*(?:,|\s|$)")
 
 @dataclass(frozen=True)
 class ShapeRange:
-    """The shapes that one input may take or, for an input that is a shape, its values."""
+    """The min, opt and max shapes of one input, or its values if `of_values` (a shape tensor)."""
 
     min: Shape
     opt: Shape
@@ -101,12 +101,9 @@ def _shape(given: Any, flag: str) -> Shape:
 
 
 def _span(name: str, given: Any) -> Shape:
-    if not isinstance(given, str):
-        sizes = _integers(given)
-    elif re.fullmatch(rf"{_NUMBER}(:{_NUMBER})*", given.strip()):
+    sizes = None if isinstance(given, str) else _integers(given)
+    if isinstance(given, str) and re.fullmatch(rf"{_NUMBER}(:{_NUMBER})*", given.strip()):
         sizes = tuple(int(number) for number in given.split(":"))
-    else:
-        sizes = None
     if sizes is None or len(sizes) not in (1, 3):
         raise InputError(f"--dim {name}: cannot read {given!r}. Write MIN:OPT:MAX or one size.")
     low, usual, high = sizes * (3 // len(sizes))

@@ -1,4 +1,4 @@
-"""What the rewrites may know about the TensorRT that will build the engine."""
+"""The TensorRT that will build the engine, and its known faults, as the rewrites see it."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
 NO_4_BIT_PRODUCTS = "no-4-bit-products"
 
-# Faults that no probe of one node shows: (fault, flavour, first release, first fixed).
+# A probe of one node cannot find these. Each is (fault, flavour, first release, first fixed).
 _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], ...] = (
     # github.com/NVIDIA/TensorRT/issues/4513 and /4551. Seen up to 10.11; neither names a fix.
     (MERGES_CUMSUMS, STANDARD, (10, 8), None),
@@ -27,9 +27,11 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
 
 @dataclass(frozen=True)
 class Target:
+    """One flavour and version of TensorRT."""
+
     flavour: str
     version: str
-    imports_plugins: bool = False  # probed, and only where a plugin might be used
+    imports_plugins: bool = False  # This is probed only if the model might use a plugin.
 
     @property
     def release(self) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ def write_reports(report: Report, files: Mapping[str, Path]) -> None:
 
 
 def append_step_summary(report: Report) -> None:
-    """In GitHub Actions. A summary that cannot be written is no reason to fail a check."""
+    """Add the report to GitHub Actions' step summary. Failing to do so is only a warning."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(path).open("a", encoding="utf-8") as summary:

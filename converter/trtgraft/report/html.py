@@ -1,4 +1,4 @@
-"""The report as one web page, with no script and nothing to fetch."""
+"""Write a report as one web page, with no script and nothing to fetch."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class _Bar:
     label: str
     count: int
     height: float  # from 0 to 1
-    over: bool  # it holds an error past the limit
+    over: bool  # whether it holds an error past the limit
 
 
 def to_html(report: Report) -> str:
@@ -40,7 +40,7 @@ def _inert(value: Any) -> Any:
 
 
 def _bars(result: Comparison) -> list[_Bar]:
-    """Heights are logarithmic, so that one wrong value in a million shows."""
+    """Lay out an error histogram, on a log scale so that one wrong value in a million shows."""
     counts = result.histogram
     tallest = math.log1p(max(counts, default=0)) or 1
     limit = math.inf if result.limit is None else result.limit

@@ -1,4 +1,4 @@
-"""The report as JSON, written and read back by way of its data classes."""
+"""Write a report as JSON, and read it back."""
 
 import json
 import math
@@ -20,7 +20,7 @@ def to_json(report: Report) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Replace NaN and infinity, which JSON lacks, with None."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

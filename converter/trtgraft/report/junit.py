@@ -1,4 +1,4 @@
-"""The report as JUnit XML: a suite for each model, a case for each level, shape and output."""
+"""Write a report as JUnit XML: a suite for each model, a case for each level, shape and output."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _suite(report: Report) -> Element:
         SubElement(properties, "property", name=printable(name), value=printable(value))
     seen: Counter[str] = Counter()
     for name, fate, message in _cases(report):
-        seen[name] += 1  # readers merge cases of one name
+        seen[name] += 1  # JUnit readers would merge cases that share a name.
         unique = name if seen[name] == 1 else f"{name} #{seen[name]}"
         case = SubElement(suite, "testcase", classname=label, name=printable(unique))
         headline = {"message": printable(message.partition("\n")[0])} if fate else {}

@@ -1,4 +1,4 @@
-"""The report as GitHub's Markdown. All text from a model or a user goes in code spans."""
+"""Write a report as GitHub's Markdown. All text from a model or a user goes in code spans."""
 
 import re
 from collections.abc import Iterator

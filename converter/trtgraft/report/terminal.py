@@ -1,4 +1,4 @@
-"""The report and progress at a terminal, and as plain lines anywhere else."""
+"""Print reports and progress: in colour at a terminal, and as plain lines anywhere else."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _STATUS_COLOURS = {0: "bold green", 5: "bold yellow"}
 
 
 def _text(words: str, style: str = "") -> Text:
-    """Names come from models: they must not be markup, or steer the terminal or a CI runner."""
+    """Escape text from a model, so that it cannot steer a terminal or a CI runner."""
     inert = re.sub(r"^(\s*):(?=:)", r"\1\\x3a", printable(words))
     return Text(re.sub(r"##(?=(vso)?\[)", r"#\\x23", inert), style)
 
@@ -85,7 +85,7 @@ def print_progress(line: str) -> None:
 
 
 def print_suite(suite: Report) -> None:
-    """What went wrong, in full; then a line for each model."""
+    """Print each failure in full, and then one line for each model."""
     console = Console(soft_wrap=True)
     for report in suite.models:
         if not report.passed:

@@ -1,4 +1,4 @@
-"""One node that runs on the CPU, in ONNX Runtime, between engines."""
+"""The CPU fallback: one node that ONNX Runtime runs between two engines."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # it imports CUDA, which a build does not need
 def cpu_model(
     node: onnx.NodeProto, whole: onnx.ModelProto, types: dict[str, onnx.TypeProto], folder: Path
 ) -> CpuModel:
-    """The node with its weights. `types` has those of the outer tensors that it reads."""
+    """Make a model of the node and its weights. `types` describes the tensors that it reads."""
     reads = dict.fromkeys(reads_of(node))
     model = onnx.ModelProto(ir_version=ORT_IR_VERSION, opset_import=whole.opset_import)
     model.graph.name = "fallback"
@@ -32,11 +32,13 @@ def cpu_model(
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
     weights.bring_back(model, folder)
     serialised = model.SerializeToString()
-    CpuStage(serialised)  # fails now, and not when the engine is loaded
+    CpuStage(serialised)  # It is better to fail now than when the engine is loaded.
     return CpuModel(serialised)
 
 
 class CpuStage:
+    """A stage that runs one node in ONNX Runtime."""
+
     def __init__(self, serialised: bytes) -> None:
         model = onnx.ModelProto.FromString(serialised)
         self._node = model.graph.node[0]
@@ -50,10 +52,8 @@ class CpuStage:
             raise self._failure(problem, "Export the model without it.") from None
 
     def _failure(self, problem: Exception, fix: str) -> ConversionError:
-        node = f"{self._node.op_type} {self._node.name!r}"
-        return ConversionError(
-            f"ONNX Runtime cannot run {node} either: {first_line(problem)}. {fix}"
-        )
+        node, cause = f"{self._node.op_type} {self._node.name!r}", first_line(problem)
+        return ConversionError(f"ONNX Runtime cannot run {node} either: {cause}. {fix}")
 
     def bind(self, tensors: "Tensors") -> bool:
         return False

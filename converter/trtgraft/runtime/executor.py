@@ -31,6 +31,8 @@ def _plugin_errors() -> Iterator[None]:
 
 
 class Executor:
+    """The stages of one engine, with the GPU memory and the stream that they share."""
+
     @_plugin_errors()
     def __init__(self, trt: TensorRT, plan: Path, for_timing: bool = False) -> None:
         self._memory = memory = Memory()
@@ -59,7 +61,7 @@ class Executor:
             self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Outputs are DLPack tensors on the GPU if any input is one, else NumPy arrays."""
+        """Run once. The outputs are DLPack tensors on the GPU if any input is one, else arrays."""
         self.bind(feeds)
         self.enqueue()
         return self.collect(on_gpu=any(map(is_on_gpu, feeds.values())))
@@ -74,7 +76,7 @@ class Executor:
         for stage in self._stages:
             self._bound += 1
             if not stage.bind(self._tensors):
-                break  # the later ones must wait for its outputs' shapes
+                break  # The later stages must wait for the shapes of this one's outputs.
 
     @_plugin_errors()
     def enqueue(self) -> None:
@@ -84,7 +86,7 @@ class Executor:
             stage.enqueue(self._tensors)
 
     def collect(self, on_gpu: bool) -> dict[str, Any]:
-        """The outputs. The run's tensors, the caller's among them, are then let go."""
+        """Wait for the run, return its outputs, and release its tensors."""
         self._memory.wait()
         tensors, self._tensors = self._tensors, Tensors(self._memory)
         return {
@@ -93,7 +95,7 @@ class Executor:
 
     @contextmanager
     def stopwatch(self, as_graph: bool = False) -> Iterator[Stopwatch]:
-        """For runs on the inputs that are bound. Raises CaptureError if they can be no graph."""
+        """Time runs on the bound inputs. Raises CaptureError if `as_graph` is not possible."""
         if not as_graph:
             yield Stopwatch(self._memory, self.enqueue)
             return
@@ -110,7 +112,7 @@ class Executor:
     def rerun(
         self, feeds: Mapping[str, Any], outputs: Mapping[str, Any], alias: Callable[[str], str]
     ) -> Rerun | None:
-        """A quicker way to repeat the run that has just turned `feeds` into `outputs`."""
+        """Return a fast path for more runs like the last, or None if there can be none."""
         stage, given = self._plain, {name: x for name, x in feeds.items() if name != RNG_INPUT}
         if stage is None or not stage.depends_only_on_shapes or OVERFLOW_OUTPUT in outputs:
             return None

@@ -1,7 +1,7 @@
-"""Run a plain engine again on GPU tensors of the same form as the last, with little Python.
+"""The fast path: run a plain engine again on GPU tensors like those of the last run.
 
-A small engine runs in microseconds, which the general path's checks would outweigh. They all
-depend only on the tensors' form, so tensors of a form that has passed them need none.
+A small engine runs in microseconds, less than the general path's checks take. Those checks depend
+only on a tensor's form (shape, strides, type and device), so they need not be repeated.
 """
 
 import math
@@ -20,8 +20,7 @@ _form = attrgetter("shape", "strides", "dtype", "device_id")
 
 
 class _Outputs:
-    """One run's. They serve again once the caller has let them go, since a new address costs
-    TensorRT more than all the rest of a small run."""
+    """One set of output buffers. It is reused, because binding a new address is slow."""
 
     def __init__(self, memory: Memory, forms: Sequence[tuple[str, str, Shape, Any]]) -> None:
         self.views: dict[str, Any] = {}
@@ -38,12 +37,12 @@ class _Outputs:
         self._owners += [buffer, self.views[key]]
 
     def are_free(self) -> bool:
-        """Whatever is made from a view, a DLPack capsule too, refers to it or to its buffer."""
+        """Say whether the caller is done: any tensor made from a view holds a reference."""
         return list(map(getrefcount, self._owners)) == self._unshared
 
 
 class Rerun:
-    """Of the run that `stage` has just made. Binding the stage in any other way outdates it."""
+    """Repeats the run that `stage` has just made, until the stage is bound in another way."""
 
     def __init__(
         self,
@@ -52,7 +51,7 @@ class Rerun:
         inputs: Mapping[str, tuple[str, Any]],
         outputs: Mapping[str, tuple[str, Any]],
     ) -> None:
-        """Both map the plan's names to the caller's name and that run's view."""
+        """`inputs` and `outputs` map a plan's name to the caller's name and that run's view."""
         self._stage, self._memory = stage, memory
         self._inputs = [(name, key, _form(view)) for name, (key, view) in inputs.items()]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
@@ -60,7 +59,7 @@ class Rerun:
         self._sets: list[_Outputs] = []  # the first is bound
 
     def bind(self, feeds: Mapping[str, Any]) -> list[Any] | None:
-        """Views that must last until the run ends; None for feeds that need the general path."""
+        """Return views to keep until the run ends, or None if the general path is needed."""
         if len(feeds) != len(self._inputs):
             return None
         memory, addresses, views = self._memory, self._addresses, []
@@ -68,7 +67,7 @@ class Rerun:
         for name, key, form in self._inputs:
             try:
                 view = view_of(feeds[key], memory.handle)
-            except Exception:  # whatever it is, the general path takes it or names the fault
+            except Exception:  # The general path will accept the tensor or name its fault.
                 return None
             if _form(view) != form:
                 return None
@@ -91,13 +90,10 @@ class Rerun:
         return results
 
     def _change_sets(self) -> _Outputs:
-        """Two serve a caller that holds one run's outputs while it makes the next."""
+        """Bind another set. Two suffice for a caller that keeps outputs during the next run."""
         sets = self._sets
-        outputs = (
-            sets[1]
-            if len(sets) > 1 and sets[1].are_free()
-            else _Outputs(self._memory, self._outputs)
-        )
+        reusable = len(sets) > 1 and sets[1].are_free()
+        outputs = sets[1] if reusable else _Outputs(self._memory, self._outputs)
         self._sets = []  # none is bound if this fails half way
         for name, address in outputs.addresses.items():
             self._stage.point(name, address)

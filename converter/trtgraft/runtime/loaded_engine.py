@@ -1,4 +1,4 @@
-"""Run an engine in the model's own names and types, with fresh noise each time."""
+"""The public `Engine`, which runs a plan in the model's own names and types."""
 
 import operator
 import os
@@ -35,7 +35,7 @@ from trtgraft.trt.gpu import require_gpu
 
 
 class Engine:
-    """A loaded engine. Get one from `trtgraft.load`."""
+    """An engine that is loaded on a GPU and ready to run. Get one from `trtgraft.load`."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Engine:
 
     @property
     def profile(self) -> Profile:
-        """The manifest adds the dimensions of one size, which TensorRT reports as fixed."""
+        """The range of each input, including ranges of one size, which TensorRT omits."""
         return self._ranges | {self._alias(n): span for n, span in self._executor.profile.items()}
 
     def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class Engine:
 
 
 def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
-    """A manifest is data, so the modules that it names are never imported on its word."""
+    """Register the engine's plugins. A manifest is never trusted to name code to import."""
     if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
         raise InputError(
             f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "

@@ -1,4 +1,4 @@
-"""GPU memory on one stream, and tensors that other libraries own."""
+"""GPU memory, and views of tensors that other libraries own."""
 
 import math
 from typing import Any
@@ -29,6 +29,8 @@ def is_on_gpu(tensor: Any) -> bool:
 
 
 class Memory:
+    """One CUDA stream on the current GPU, with named buffers that are reused between runs."""
+
     def __init__(self) -> None:
         self.device = Device()
         self.device.set_current()
@@ -48,14 +50,14 @@ class Memory:
             ) from None
 
     def reserve(self, name: str, size: int) -> int:
-        """The address of at least `size` bytes, reused from one run to the next."""
+        """Return the address of the buffer `name`, grown to at least `size` bytes."""
         buffer = self._buffers.get(name)
         if buffer is None or buffer.size < size:
             buffer = self._buffers[name] = self.allocate(name, size)
         return int(buffer.handle)
 
     def upload(self, name: str, array: Array) -> int:
-        """`array` must be contiguous, and must live until the stream has been waited for."""
+        """Start to copy a contiguous array to the GPU. It must live until the next `wait`."""
         address = self.reserve(name, array.nbytes)
         if array.nbytes:
             call(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream))
@@ -69,7 +71,7 @@ class Memory:
         return array
 
     def borrow(self, name: str, tensor: Any) -> Any:
-        """A view of a caller's GPU tensor, ordered after the work that produces it."""
+        """View a caller's GPU tensor, and make our stream wait for the work that produces it."""
         view = view_of(tensor, self.handle)
         if view.device_id != self.device.device_id:
             raise InputError(f"Input {name!r} is on another GPU than the engine. Move it.")
@@ -81,7 +83,7 @@ class Memory:
         return view
 
     def aligned(self, name: str, view: Any) -> int:
-        """The view's own address or, for one that TensorRT would reject, that of a copy."""
+        """Return the view's address, or that of a copy if TensorRT would reject its own."""
         if view.ptr and view.ptr % ALIGNMENT == 0:
             return int(view.ptr)
         size = view.size * view.dtype.itemsize
@@ -91,7 +93,7 @@ class Memory:
         return address
 
     def give_away(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        """The named buffer as a DLPack tensor that the caller now owns."""
+        """Hand the buffer `name` over to the caller, as a DLPack tensor."""
         return view_over(self._buffers.pop(name), shape, dense_strides(shape), dtype=dtype)
 
     def wait(self) -> None:

@@ -1,4 +1,4 @@
-"""The steps of a run. Each binds its tensors by name, and then puts its work on the one stream."""
+"""The stages of a run: TensorRT engines, and plugins that are called between them."""
 
 from typing import Any, Protocol
 
@@ -26,17 +26,19 @@ _DTYPES = {
 
 
 class Stage(Protocol):
+    """One step of a run. It binds its tensors by name, and then puts its work on the stream."""
+
     def bind(self, tensors: Tensors) -> bool:
-        """Find the inputs, and make room for the outputs. Are all their shapes known yet?"""
+        """Find the inputs and allocate the outputs. Return whether all their shapes are known."""
 
     def enqueue(self, tensors: Tensors) -> None: ...
 
     def can_be_captured(self) -> bool:
-        """False if it is known to wait for the GPU. Otherwise only a capture shows."""
+        """Return False if the stage waits for the GPU, which rules out a CUDA graph."""
 
 
 class PluginStage:
-    """Calls the same `enqueue` that TensorRT calls when the plugin is inside an engine."""
+    """A stage that calls a plugin's `enqueue`, as TensorRT would inside an engine."""
 
     def __init__(self, call: PluginCall) -> None:
         spec = trtgraft_plugins.find(call.op_type)
@@ -74,6 +76,8 @@ class PluginStage:
 
 
 class EngineStage:
+    """A stage that runs one TensorRT plan in an execution context of its own."""
+
     def __init__(self, trt: TensorRT, plan: bytes, memory: Memory, for_timing: bool) -> None:
         memory.device.set_current()
         self._trt = trt
@@ -142,7 +146,7 @@ class EngineStage:
 
     @property
     def depends_only_on_shapes(self) -> bool:
-        """As it is bound: do its inputs' shapes decide all that the host has to do?"""
+        """Whether a run on inputs of the bound shapes needs nothing more from the host."""
         return self._sizes_known and not self._on_host
 
     def point(self, name: str, address: int) -> None:

@@ -16,16 +16,18 @@ Work = Callable[[], None]  # puts one run on the stream
 
 
 class CaptureError(Exception):
-    """The work cannot be a CUDA graph."""
+    """The work cannot be captured as a CUDA graph."""
 
 
 @dataclass(frozen=True)
 class Stopwatch:
+    """Times repeated runs of `work` on the stream of `memory`."""
+
     memory: Memory
     work: Work
 
     def times(self, runs: int) -> list[float]:
-        """Milliseconds of GPU time for each run, with the stream idle before it."""
+        """Return the GPU time of each run in milliseconds, with the stream idle before it."""
         device, stream = self.memory.device, self.memory.stream
         start, stop = (device.create_event({"timing_enabled": True}) for _ in range(2))
         times = []
@@ -38,7 +40,7 @@ class Stopwatch:
         return times
 
     def runs_per_second(self, runs: int) -> float:
-        """By the wall clock, with each run queued behind the last."""
+        """Measure throughput by the wall clock, with each run queued behind the last."""
         self.memory.wait()
         started = time.perf_counter()
         for _ in range(runs):
@@ -49,7 +51,7 @@ class Stopwatch:
 
 @contextmanager
 def captured(memory: Memory, work: Work) -> Iterator[Work]:
-    """The work must have run once, since a first run allocates and compiles."""
+    """Capture `work` as a CUDA graph. It must have run once, to allocate and compile."""
     stream, mode = memory.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
     try:
         with _no_collection():
@@ -70,7 +72,7 @@ def captured(memory: Memory, work: Work) -> Iterator[Work]:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Garbage may own GPU memory, and freeing that ends a capture."""
+    """Pause the garbage collector, because freeing GPU memory would end a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

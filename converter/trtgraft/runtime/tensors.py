@@ -1,4 +1,4 @@
-"""Where each tensor of one run is: on the host, on the GPU, or both."""
+"""The tensors of one run."""
 
 import math
 from typing import Any
@@ -11,6 +11,8 @@ from trtgraft.runtime.memory import Memory
 
 
 class Tensors:
+    """A run's tensors by name. Each is copied between the host and the GPU only on demand."""
+
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self.shapes: dict[str, Shape] = {}
@@ -21,7 +23,7 @@ class Tensors:
         self._addresses: dict[str, int] = {}
 
     def feed(self, name: str, tensor: Any) -> None:
-        """`tensor` is a contiguous array, or a view from `Memory.borrow`."""
+        """Add a contiguous array, or a view from `Memory.borrow`."""
         self.shapes[name], self.dtypes[name] = tuple(tensor.shape), tensor.dtype
         self._addresses.pop(name, None)
         (self._arrays if isinstance(tensor, np.ndarray) else self._views)[name] = tensor
@@ -53,7 +55,7 @@ class Tensors:
         return self._arrays[name]
 
     def on_host(self, name: str) -> Any:
-        """As it is now: a stage may have run again since it was last fetched."""
+        """Return a fresh host copy, since a stage may have run again since the last one."""
         if name in self.objects:
             return self.objects[name]
         if name in self._addresses:

@@ -19,6 +19,8 @@ _PLUGIN_FILE = re.compile(r".*\.(py|dll|so(\.\d+)*)")
 
 @dataclass(frozen=True)
 class Entry:
+    """One [[model]] table of a suite, merged with the defaults."""
+
     name: str
     model: Path
     output: Path | None  # where to write its engine, if anywhere
@@ -26,7 +28,7 @@ class Entry:
 
 
 def read_suite(path: Path, overrides: Mapping[str, Any]) -> list[Entry]:
-    """`overrides` are options from the command line, which come before the file's."""
+    """Read the suite's entries. `overrides`, from the command line, win over the file."""
     defaults, models = _tables(_parse(path), path)
     _check_keys(defaults, f"{path}, [defaults]")
     entries, uses = [], Counter[str]()
@@ -45,7 +47,7 @@ def read_suite(path: Path, overrides: Mapping[str, Any]) -> list[Entry]:
 
 
 def _tables(document: dict[str, Any], path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """[defaults], and each [[model]]."""
+    """Return the [defaults] table and the [[model]] tables."""
     for key in document.keys() - {"defaults", "model"}:
         advice = "Put it under [defaults] or [[model]]." if key in _KEYS else None
         raise InputError(
@@ -92,7 +94,7 @@ def _check_keys(table: Mapping[str, Any], place: str) -> None:
 
 
 def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge, name by name. An empty one clears the default."""
+    """Merge a model's table over the defaults, name by name. An empty table clears a default."""
     merged = {**defaults, **own}
     for key, value in own.items():
         if value and isinstance(value, dict) and isinstance(defaults.get(key), dict):
@@ -101,7 +103,7 @@ def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 
 def _with_optional_dims(merged: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """A default dimension is for the models that have it."""
+    """Mark default dimensions as optional, since not every model has them."""
     dims, named = merged.get("dims"), own.get("dims", {})
     if not isinstance(dims, dict) or not isinstance(named, dict):
         return merged
@@ -111,7 +113,7 @@ def _with_optional_dims(merged: dict[str, Any], own: Mapping[str, Any]) -> dict[
 def _entry(
     table: dict[str, Any], folder: Path, overrides: Mapping[str, Any], uses: Counter[str]
 ) -> Entry:
-    """`uses` counts the unnamed entries of each path so far."""
+    """Make an entry of a merged table. `uses` counts each path's unnamed entries so far."""
 
     def located(value: Any) -> Any:
         if isinstance(value, list):

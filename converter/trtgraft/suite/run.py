@@ -53,13 +53,13 @@ def run_models(entries: Sequence[Entry], jobs: int, say: Callable[[str], None]) 
 
 
 def _quiet(job: Job) -> Job:
-    """The suite times its engines and writes their reports itself, once all are known."""
+    """Turn off a job's timing and reports, which the suite does after all conversions."""
     silence: dict[str, None] = dict.fromkeys(REPORT_OPTIONS)
     return replace(job, options=replace(job.options, latency=False, **silence))  # type: ignore[arg-type]
 
 
 def _time(converted: Sequence[tuple[Job, Report]], gpus: Sequence[str | None]) -> None:
-    """After all conversions, and one to a GPU, so that nothing of ours disturbs a timing."""
+    """Time the engines, one to a GPU at a time, so that no job of ours disturbs another."""
     jobs = [
         Job("latency", replace(job.options, save_onnx=None), job.model, engine=job.output)
         for job, _ in converted
@@ -75,7 +75,7 @@ def _run_all(
     slots: Sequence[str | None],
     finished: Callable[[int, Report], None] = lambda index, report: None,
 ) -> list[Report]:
-    """A slot runs one job at a time, on the GPU that it names."""
+    """Run the jobs in parallel. Each slot runs one at a time, on the GPU that it names."""
     free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     for slot in slots:
         free.put(slot)
@@ -108,7 +108,7 @@ def _run_one(job: Job, stop: threading.Event) -> Report:
 
 
 def visible_gpus() -> list[str | None]:
-    """Values for CUDA_VISIBLE_DEVICES, or one None where there is nothing to choose."""
+    """Return a CUDA_VISIBLE_DEVICES value for each GPU, or [None] if there is no choice."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in (_installed_gpus() if listed is None else listed.split(","))]
     usable = names[: next((i for i, n in enumerate(names) if n in ("", "-1")), len(names))]

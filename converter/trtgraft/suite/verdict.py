@@ -1,4 +1,4 @@
-"""One verdict from many models' reports, whether they come from one run or from its shards."""
+"""Combine the reports of a suite's models, from one run or from its shards, into one verdict."""
 
 import re
 from collections import Counter
@@ -38,7 +38,7 @@ def conclude(suite: Report) -> None:
 
 
 def shard_slice(text: str | None) -> slice:
-    """`2/4` is the second of every four models."""
+    """Parse `--shard`, where `2/4` means the second of every four models."""
     if text is None:
         return slice(None)
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
@@ -48,7 +48,7 @@ def shard_slice(text: str | None) -> slice:
 
 
 def merge_shards(paths: Sequence[Path]) -> Report:
-    """A model that no shard reports is an error, so a job that died cannot leave the run green."""
+    """Merge shards' reports. A missing model is an error, so a dead job cannot give a pass."""
     shards = [read_json(path) for path in paths]
     found: dict[str, Report] = {}
     for path, shard in zip(paths, shards, strict=True):

@@ -1,4 +1,4 @@
-"""Choose a backend, and write config.pbtxt."""
+"""Choose the Triton backend for an engine, and write its config.pbtxt."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,7 @@ from trtgraft.core.manifest import Manifest
 from trtgraft.core.target import STANDARD
 
 _TYPES = {
-    **{
-        f"{kind}{bits}": f"{kind.upper()}{bits}"
-        for kind in ("int", "uint")
-        for bits in (8, 16, 32, 64)
-    },
+    **{f"{u}int{bits}": f"{u.upper()}INT{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
     "bfloat16": "BF16",
     "bool": "BOOL",
@@ -29,7 +25,7 @@ _ADDED = {
 
 
 def why_python(manifest: Manifest) -> str | None:
-    """Why Triton's TensorRT backend cannot serve this engine, or None if it can."""
+    """Say why Triton's TensorRT backend cannot serve this engine, or return None if it can."""
     if manifest.target.flavour != STANDARD:
         return f"it was built by {manifest.target}"
     if manifest.staged:
@@ -47,8 +43,7 @@ def why_python(manifest: Manifest) -> str | None:
 
 
 def tensorrt_config(name: str, manifest: Manifest) -> str:
-    """It sets no `is_shape_tensor`. Only the plan knows that, Triton reads it from there, and
-    refuses a config that claims it wrongly: a range of values can also be for plain data."""
+    """Configure the TensorRT backend, which finds `is_shape_tensor` in the plan by itself."""
     lines = [*_header(name), 'platform: "tensorrt_plan"']
     for role, specs in zip(("input", "output"), _plan_interface(manifest), strict=True):
         for spec in specs:
@@ -57,7 +52,7 @@ def tensorrt_config(name: str, manifest: Manifest) -> str:
 
 
 def python_config(name: str, manifest: Manifest, plugins: Sequence[str]) -> str:
-    """In the model's own names and types, as `trtgraft.load` has them."""
+    """Configure the Python backend, in the model's own names and types."""
     lines = [*_header(name), 'backend: "python"']
     for role, specs in zip(("input", "output"), _interface(manifest), strict=True):
         for spec in specs:
@@ -78,7 +73,7 @@ def _header(name: str) -> list[str]:
 
 
 def _plan_interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """In the plan's own names and types, with the tensors that we added."""
+    """Return the inputs and outputs in the plan's names and types, with those that we added."""
     changes = {(change.tensor, change.kind): change.to for change in manifest.interface_changes}
     inputs, outputs = (
         [replace(spec, dtype=changes.get((spec.name, "retyped"), spec.dtype)) for spec in specs]
@@ -92,7 +87,7 @@ def _plan_interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSp
 
 
 def _interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """The inputs and outputs, with each dimension that the profile pins as a number."""
+    """Return the inputs and outputs, with a number for each dimension that the profile pins."""
     inputs = []
     pinned: dict[str, int | None] = {}
     for spec in manifest.inputs:

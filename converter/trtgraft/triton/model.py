@@ -18,6 +18,8 @@ TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 
 class TritonPythonModel:
+    """One instance of the model. Triton looks for a class of this name."""
+
     def initialize(self, args: dict[str, str]) -> None:
         # Each instance has a process of its own, so this reaches no other model.
         needed = json.loads(Path(f"{PLAN}.json").read_bytes())["environment"]
@@ -52,5 +54,5 @@ class TritonPythonModel:
 
 
 def _for_triton(array: Any) -> Any:
-    """At least one dimension, and FP32 for the short floats that NumPy lacks."""
+    """Give an array at least one dimension, and FP32 in place of a float type that NumPy lacks."""
     return np.ascontiguousarray(array, np.float32 if array.dtype.isbuiltin == 2 else None)

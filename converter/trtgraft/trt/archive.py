@@ -1,4 +1,4 @@
-"""A staged engine on disk: one zip, with `stages.json` and a file for each engine or CPU stage."""
+"""The file format of a staged engine: a zip of `stages.json` and each stage's plan or model."""
 
 import json
 import zipfile
@@ -9,7 +9,7 @@ from typing import Any
 
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.interface import TensorSpec
-from trtgraft.core.manifest import profile_from_json, spec_from_json
+from trtgraft.core.records import from_json
 from trtgraft.core.shapes import Profile
 
 SCHEMA = 1
@@ -18,7 +18,7 @@ _INDEX = "stages.json"
 
 @dataclass(frozen=True)
 class PluginCall:
-    """A shape input is an empty tensor here, whose dimensions past the first are the values."""
+    """A stage that runs one plugin. A shape input arrives as an empty tensor of [0, *values]."""
 
     op_type: str
     attributes: dict[str, Any]
@@ -28,7 +28,7 @@ class PluginCall:
 
 @dataclass(frozen=True)
 class CpuModel:
-    """An ONNX model for ONNX Runtime."""
+    """A stage that runs on the CPU, as a serialised model for ONNX Runtime."""
 
     serialised: bytes
 
@@ -38,6 +38,8 @@ StoredStage = bytes | PluginCall | CpuModel  # bytes are an engine's plan
 
 @dataclass(frozen=True)
 class Archive:
+    """A staged engine: its interface, its shape ranges, and its stages in running order."""
+
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
     profile: Profile
@@ -73,7 +75,7 @@ def _read_stage(file: zipfile.ZipFile, kind: str, **fields: Any) -> StoredStage:
 
 
 def read_archive(path: Path) -> Archive | None:
-    """None for a plain plan."""
+    """Read a staged engine. Return None if the file is a plain plan."""
     with path.open("rb") as raw:
         if raw.read(4) != b"PK\x03\x04":
             return None
@@ -83,8 +85,8 @@ def read_archive(path: Path) -> Archive | None:
             if index["schema"] > SCHEMA:
                 raise InputError(f"{path} was written by a newer trtgraft. Upgrade to run it.")
             stages = [_read_stage(file, **entry) for entry in index["stages"]]
-        inputs, outputs = (list(map(spec_from_json, index[key])) for key in ("inputs", "outputs"))
-        return Archive(inputs, outputs, profile_from_json(index["profile"]), stages)
+        inputs, outputs = (from_json(list[TensorSpec], index[key]) for key in ("inputs", "outputs"))
+        return Archive(inputs, outputs, from_json(Profile, index["profile"]), stages)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as problem:
         raise InputError(
             f"{path} is not a whole staged engine ({first_line(problem)}). Convert the model again."

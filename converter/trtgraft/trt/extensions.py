@@ -16,7 +16,7 @@ from trtgraft.trt.flavour import TensorRT, load_plugin_library
 
 
 def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
-    """Returns the modules' rewrites, by operator."""
+    """Load each source, and return the rewrites that the modules define, by operator."""
     rewrites: dict[str, Callable[..., Any]] = {}
     for source in sources:
         try:
@@ -39,7 +39,7 @@ def _load(trt: TensorRT, source: str) -> Any:
         return importlib.import_module(source)
     if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
         return sys.modules[path.stem]
-    # Under a name of its own, so that a file called onnx.py hides nothing.
+    # The module gets a unique name, so that a file called onnx.py does not hide the real one.
     name = f"trtgraft_extension_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -50,7 +50,7 @@ def _load(trt: TensorRT, source: str) -> Any:
 
 
 def parser_imports_plugins(trt: TensorRT) -> bool:
-    """Also registers them."""
+    """Register our plugins, and say whether this TensorRT's ONNX parser can use them."""
     imports = trtgraft_plugins.parser_imports_plugins(trt.api, trt.logger)
     trt.take_errors()
     return imports

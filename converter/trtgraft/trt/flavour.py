@@ -1,4 +1,4 @@
-"""All that differs between TensorRT-RTX and TensorRT 10 or 11."""
+"""Everything that differs between the two flavours: TensorRT-RTX, and TensorRT 10 or 11."""
 
 import ctypes
 import importlib
@@ -22,21 +22,19 @@ _LIBRARY_ENTRY_POINTS = ("getCreators", "getPluginCreators")  # the second is de
 
 @dataclass(frozen=True)
 class TensorRT:
-    """One imported flavour. TensorRT keeps the first logger it is given, so there is just one."""
+    """One imported flavour, with its only logger: TensorRT keeps the first that it is given."""
 
     api: Any
     target: Target
     logger: Any
 
     def take_errors(self) -> str:
-        """What TensorRT has complained of since the last call."""
+        """Return the errors that TensorRT has logged since the last call, as one line."""
         errors, self.logger.errors = self.logger.errors, []
         # With no GPU, RTX adds a complaint about the driver to unrelated errors.
         relevant = [error for error in errors if find_gpu() or "driver" not in error.lower()]
-        gist = [first_line(" ".join(error.split())) for error in dict.fromkeys(relevant or errors)][
-            :3
-        ]
-        return "; ".join(gist) or "it gave no reason"
+        gist = [first_line(" ".join(error.split())) for error in dict.fromkeys(relevant or errors)]
+        return "; ".join(gist[:3]) or "it gave no reason"
 
 
 def installed_flavours() -> list[str]:
@@ -44,7 +42,7 @@ def installed_flavours() -> list[str]:
 
 
 def choose_flavour(choice: str) -> str:
-    """TensorRT is preferred, but only RTX builds without a GPU."""
+    """Resolve `--tensorrt`. `auto` prefers TensorRT, but only RTX builds without a GPU."""
     if choice != "auto":
         return RTX if choice == "rtx" else STANDARD
     installed = installed_flavours()
@@ -80,12 +78,12 @@ def import_tensorrt(flavour: str) -> TensorRT:
 
 
 def required_environment(flavour: str, precision: str) -> dict[str, str]:
-    """RTX ignores the TF32 builder flag. The variable must be the same at build and at run."""
+    """Return the variables needed at build and at run. RTX ignores the TF32 builder flag."""
     return {TF32_VARIABLE: "0"} if flavour == RTX and precision == "fp32" else {}
 
 
 def polygraphy_for(trt: TensorRT) -> Any:
-    """Polygraphy's TensorRT backend. It binds to one flavour for the life of the process."""
+    """Return Polygraphy's TensorRT backend, which keeps to one flavour in a process."""
     from polygraphy import config
     from polygraphy.logger import G_LOGGER
 
@@ -106,7 +104,7 @@ def check_can_build(trt: TensorRT) -> None:
 
 
 def create_builder(trt: TensorRT) -> Any:
-    """TensorRT's builder starts CUDA, and so fails on a driver older than its own CUDA."""
+    """Create a builder. TensorRT's starts CUDA, so it needs a GPU and a recent driver."""
     if not can_build(trt):
         raise MachineError(f"{trt.target} builds only on a GPU. Use `--tensorrt rtx` here.")
     return _start(trt, "Builder")
@@ -128,27 +126,28 @@ def _start(trt: TensorRT, part: str) -> Any:
 
 
 def parse_file(trt: TensorRT, parser: Any, path: Path) -> bool:
-    """To log an error, TensorRT 10's `parse_from_file` looks up the node's index in the main graph,
-    even for a node of a subgraph, and so can read out of bounds. Its `parse` does not."""
+    """Parse an ONNX file. TensorRT 10 gets the bytes, because its `parse_from_file` can read out of
+    bounds when it logs an error in a subgraph.
+    """
     if trt.target.flavour == RTX:
         return bool(parser.parse_from_file(str(path)))
     return bool(parser.parse(path.read_bytes(), str(path)))
 
 
 def load_plugin_library(trt: TensorRT, path: Path) -> None:
-    """A library registers its creators either as it loads, or when TensorRT's registry asks."""
+    """Load a plugin library, which registers its creators as it loads or when TensorRT asks."""
     library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     if trt.target.flavour != RTX and any(hasattr(library, n) for n in _LIBRARY_ENTRY_POINTS):
         trt.api.get_plugin_registry().load_library(str(path))
 
 
 def compiles_at_load(trt: TensorRT) -> bool:
-    """RTX does, and so has a runtime cache. TensorRT times kernels as it builds instead."""
+    """Say whether kernels are compiled at load, as on RTX, and not chosen at build."""
     return trt.target.flavour == RTX
 
 
 def adapt_config(trt: TensorRT, config: Any) -> None:
-    """RTX builds for Ampere and later unless it is told of an older GPU."""
+    """Tell RTX about a Turing GPU, since it builds for Ampere and later by default."""
     gpu = find_gpu()
     if trt.target.flavour == RTX and gpu and gpu.capability == (7, 5):
         config.num_compute_capabilities = 1
@@ -158,20 +157,18 @@ def adapt_config(trt: TensorRT, config: Any) -> None:
 def create_context(
     trt: TensorRT, engine: Any, for_timing: bool, config: Any = None
 ) -> tuple[Any, Any]:
-    """The context, and its configuration, which the bindings do not keep alive.
-
-    RTX tunes kernels to each new shape in the background; a timing waits for them."""
+    """Return an execution context, and the configuration that must outlive it."""
     if trt.target.flavour != RTX or (config is None and not for_timing):
         return engine.create_execution_context(), None
     config = engine.create_runtime_config() if config is None else config
-    if for_timing:
+    if for_timing:  # RTX tunes kernels to each shape in the background; a timing must wait.
         strategies = trt.api.DynamicShapesKernelSpecializationStrategy
         config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
     return engine.create_execution_context(config), config
 
 
 def import_as_built(built_by: Target) -> TensorRT:
-    """The TensorRT that can load an engine: the same flavour and release."""
+    """Import the flavour and release of TensorRT that built an engine. No other can load it."""
     trt = import_tensorrt(built_by.flavour) if built_by.flavour in installed_flavours() else None
     if trt is None or trt.target.release != built_by.release:
         here = f"and this is {trt.target}" if trt else "which is not installed"
@@ -184,7 +181,7 @@ def import_as_built(built_by: Target) -> TensorRT:
 
 
 def advice_for(target: Target, gpu: Gpu) -> str:
-    """How to mend a machine on which `target` cannot run an engine."""
+    """Say how to fix a machine on which `target` cannot run an engine."""
     if gpu.cuda_version < (13, 0):
         return "Install NVIDIA driver 580 or later, which CUDA 13 needs."
     if target.flavour == RTX and gpu.capability == (9, 0) and target.release != (1, 6):

@@ -1,4 +1,4 @@
-"""Is there a GPU, and which?"""
+"""Find the GPU through the CUDA driver."""
 
 import os
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ _SUCCESS = driver.CUresult.CUDA_SUCCESS
 
 @dataclass(frozen=True)
 class Gpu:
+    """The first visible GPU."""
+
     name: str
     capability: tuple[int, int]
     cuda_version: tuple[int, int]  # the newest that the driver serves
 
     def __str__(self) -> str:
-        capability, cuda = (
-            ".".join(map(str, pair)) for pair in (self.capability, self.cuda_version)
-        )
+        capability, cuda = (".".join(map(str, v)) for v in (self.capability, self.cuda_version))
         return f"{self.name}, compute capability {capability}, CUDA {cuda}"
 
 
 def call(result: tuple[Any, ...]) -> Any:
-    """The value of a CUDA driver call, which returns its status first."""
+    """Unpack the (status, value) of a CUDA driver call, and raise MachineError on failure."""
     if result[0] != _SUCCESS:
         raise MachineError(f"CUDA failed with {result[0].name}. `trtgraft doctor` may say why.")
     return result[1] if len(result) > 1 else None
@@ -35,7 +35,7 @@ def call(result: tuple[Any, ...]) -> Any:
 
 @cache
 def _start_driver() -> str | None:
-    """None on success, else what went wrong."""
+    """Start the driver. Return None on success, and otherwise what went wrong."""
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
@@ -61,14 +61,11 @@ def find_gpu() -> Gpu | None:
 
 
 def driver_problem() -> str | None:
-    """Why a GPU that the machine does have is out of reach."""
+    """Explain why a GPU that the machine has cannot be used, or return None."""
     failure = _start_driver()
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if (
-        failure in (None, "CUDA_ERROR_NO_DEVICE")
-        or hidden
-        or not any(Path("/dev").glob("nvidia[0-9]*"))
-    ):
+    present = any(Path("/dev").glob("nvidia[0-9]*"))
+    if failure in (None, "CUDA_ERROR_NO_DEVICE") or hidden or not present:
         return None
     return (
         f"This machine has an NVIDIA GPU, but its driver does not start ({failure}). "

@@ -1,7 +1,7 @@
 """TensorRT's timing cache and TensorRT-RTX's runtime cache, kept in a folder between runs.
 
 Both only save time, and TensorRT rejects one that does not suit it, so a file that cannot be read
-or written is passed over. Of two concurrent writers the last wins, whole.
+or written is passed over. If two processes write at once, the later one's file stays.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from trtgraft.core.files import replacing
 from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
 from trtgraft.trt.gpu import find_gpu
 
-_folders: list[Path] = []  # not a context variable: stages load in threads of their own
+_folders: list[Path] = []  # A context variable would not reach the threads that load stages.
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def keeping_caches(folder: Path | None) -> Iterator[None]:
 
 @contextmanager
 def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
-    """Around one build. Timings hold only under the same builder flags, such as TF32."""
+    """Use the timing cache for one build. Each set of builder flags has a cache of its own."""
     if not _folders or compiles_at_load(trt):
         yield
         return
@@ -41,14 +41,14 @@ def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
         config.set_timing_cache(cache, ignore_mismatch=False)
     trt.take_errors()
     yield
-    if (latest := config.create_timing_cache(_read(path))) is not None:  # another build's, perhaps
-        cache.combine(latest, ignore_mismatch=False)
+    if (latest := config.create_timing_cache(_read(path))) is not None:
+        cache.combine(latest, ignore_mismatch=False)  # Another build may have added to it.
     trt.take_errors()
     _write(path, cache.serialize())
 
 
 def start_context(trt: TensorRT, engine: Any, plan: bytes, for_timing: bool) -> tuple[Any, Any]:
-    """An execution context, and what must outlive it."""
+    """Return an execution context that uses the runtime cache, and what must outlive it."""
     if not _folders or not compiles_at_load(trt):
         return create_context(trt, engine, for_timing)
     config, path = engine.create_runtime_config(), _path("runtime", trt, plan)
@@ -69,12 +69,12 @@ def _path(kind: str, trt: TensorRT, subject: bytes) -> Path:
 
 
 def _read(path: Path) -> bytes:
-    """A file starts with its own hash, so that TensorRT never reads a damaged one."""
+    """Read a cache file, or nothing if the checksum at its start shows damage."""
     with suppress(OSError):
         data = path.read_bytes()
         if hashlib.sha256(data[32:]).digest() == data[:32]:
             with suppress(OSError):
-                path.touch()  # in use, so not the next to be evicted
+                path.touch()  # The least recently used files are evicted first.
             return data[32:]
     return b""
 

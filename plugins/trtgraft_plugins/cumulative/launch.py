@@ -16,6 +16,8 @@ _SHORT = 32  # the longest scan that one thread does alone
 
 
 class Mode(NamedTuple):
+    """What a scan computes, and in which direction."""
+
     operation: str
     exclusive: bool
     reverse: bool

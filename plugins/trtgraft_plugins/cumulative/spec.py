@@ -1,4 +1,4 @@
-"""A running sum, product, maximum or minimum along one axis."""
+"""The Cumulative plugin."""
 
 import math
 from collections.abc import Sequence
@@ -25,6 +25,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 @add
 @dataclass(frozen=True)
 class Cumulative(Plugin):
+    """A running sum, product, maximum or minimum along one axis."""
+
     op_type = "TrtgraftCumulative"
 
     axis: int = 0
@@ -56,7 +58,7 @@ class Cumulative(Plugin):
         launch.scan(x, outputs[0], axis, mode, workspace, stream)
 
     def reference(self, *arrays: Array) -> list[Array]:
-        """Floats accumulate in float64, so this is nearer the truth than any FP32 order."""
+        """Scan with NumPy, in float64 for floats, which is more accurate than any FP32 order."""
         (dtype,) = self.output_dtypes([array.dtype for array in arrays])
         axis, direction = self._axis_of(arrays[0].shape), -1 if self.reverse else 1
         wide = np.dtype(np.float64) if dtype in FLOATS else dtype

@@ -19,7 +19,7 @@ _SECTOR_BYTES = 32
 
 
 class Tiling(ctypes.Structure):
-    """Mirrors the struct in tiling.cuh, which explains the fields."""
+    """The tiling of one scan. It mirrors the struct in tiling.cuh, which explains the fields."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("rows", "columns", "length")),
@@ -29,7 +29,7 @@ class Tiling(ctypes.Structure):
 
 
 def run_length(itemsize: int) -> int:
-    """Odd, to spread the threads of a warp over the banks of shared memory."""
+    """Return the elements per thread. An odd count avoids shared-memory bank conflicts."""
     return RUN_BYTES // itemsize + 1
 
 
@@ -72,7 +72,7 @@ def workspace_used(tiling: Tiling, itemsize: int) -> int:
 
 
 def workspace_bound(size: int, itemsize: int) -> int:
-    """Enough for any shape of at most `size` elements."""
+    """Return a workspace size that suffices for any shape of at most `size` elements."""
     least_height = THREADS // (2 * STRIP) * run_length(itemsize) - PACK_BYTES // itemsize
     # Rounding up at most doubles the tiles, and the upper levels add less than a half.
     return 3 * ceil_div(size, least_height) * _slot_bytes(itemsize)

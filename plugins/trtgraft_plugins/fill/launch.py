@@ -35,7 +35,7 @@ def constant(y: Tensor, value: float, stream: int) -> None:
 def linspace(
     y: Tensor, start: float, steps: Sequence[float], inputs: Sequence[Tensor], stream: int
 ) -> None:
-    """If there are `inputs`, the kernel reads the start and the steps from them instead."""
+    """Launch the kernel. If there are `inputs`, it reads the start and the steps from them."""
     if y.size == 0:
         return
     sizes = y.shape[::-1]

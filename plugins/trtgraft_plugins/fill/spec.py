@@ -1,4 +1,4 @@
-"""A tensor from nothing: a constant, evenly spaced values, or noise."""
+"""The Fill plugin."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,9 @@ _FP32_MAX = float(np.finfo(np.float32).max)
 @add
 @dataclass(frozen=True)
 class Fill(Plugin):
-    """The node's inputs are those of the operation and then, if `dims` is None, the dimensions.
+    """Fills a new tensor with a constant, evenly spaced values or noise.
+
+    The node's inputs are those of the operation and then, if `dims` is None, the dimensions.
 
     operation  alpha  beta                  inputs
     constant   value

@@ -23,7 +23,7 @@ QUANTILE = (
 
 
 class Scaling(NamedTuple):
-    """From a standard draw to an output, in FP32."""
+    """The FP32 scale, shift and clamp that turn a standard draw into an output."""
 
     scale: float
     shift: float
@@ -38,7 +38,7 @@ class Scaling(NamedTuple):
 
 @lru_cache(maxsize=256)
 def uniform_scaling(low: float, high: float, dtype: DType) -> Scaling:
-    """Clamped, because rounding could reach `high` or fall below `low`."""
+    """Map [0, 1) to [low, high), with a clamp, because rounding could leave that range."""
     if not low < high:
         return Scaling(high - low, low)
     with np.errstate(over="ignore"):
@@ -49,13 +49,13 @@ def uniform_scaling(low: float, high: float, dtype: DType) -> Scaling:
 
 
 def rounded(numbers: Array | float, dtype: DType) -> Array:
-    """Half precision is reached by way of FP32, as in the kernels."""
+    """Round to `dtype`. Half precision is reached by way of FP32, as in the kernels."""
     with np.errstate(over="ignore"):
         return np.asarray(numbers, np.float32 if dtype in FLOATS else None).astype(dtype)
 
 
 def linspace(shape: Shape, dtype: DType, start: float, steps: Sequence[float]) -> Array:
-    """In float64 or int64, and in the kernel's order: the last axis is added last."""
+    """Compute in float64 or int64, and in the kernel's order: the last axis is added last."""
     wide: Any = np.float64 if dtype in FLOATS else np.int64
     indices = np.indices(shape, wide, sparse=True)
     total = np.full(shape, start, wide)
@@ -66,7 +66,7 @@ def linspace(shape: Shape, dtype: DType, start: float, steps: Sequence[float]) -
 
 
 def random_bits(shape: Shape, state: Array, stream: int) -> Array:
-    """A flat uint32 array, by the Squares generator (Widynski, 2020)."""
+    """Return a flat uint32 array from the Squares generator (Widynski, 2020)."""
     seed, offset = state.ravel().tolist()
     key = _squares(_word(seed + stream), _word(KEY_OF_KEYS)) * 2 + 1
     counters = np.arange(math.prod(shape), dtype=np.uint64) + _word(offset * STRIDE)

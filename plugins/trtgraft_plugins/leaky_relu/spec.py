@@ -1,4 +1,4 @@
-"""y = x if x >= 0, else alpha * x."""
+"""The LeakyRelu plugin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from trtgraft_plugins.runtime.tensor import FLOATS, Array, DType, Shape, Tensor
 @add
 @dataclass(frozen=True)
 class LeakyRelu(Plugin):
+    """Computes y = x where x >= 0, and alpha * x elsewhere."""
+
     op_type = "TrtgraftLeakyRelu"
 
     alpha: float = 0.01

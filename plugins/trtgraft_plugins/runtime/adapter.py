@@ -1,4 +1,4 @@
-"""The one IPluginV3, and its creator. They hand every question on to a `Plugin`."""
+"""The adapter from TensorRT's IPluginV3 and creator interfaces to our `Plugin` class."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -42,7 +42,7 @@ def make_creator(trt: Any, spec: type[Plugin]) -> Any:
 
 @cache
 def _adapter_class(trt: Any) -> Any:
-    """Its bases belong to a flavour of TensorRT, so it cannot be defined before one is chosen."""
+    """Define the IPluginV3 class. Its bases come from `trt`, so it cannot be defined sooner."""
 
     capabilities = trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
 

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. A cache that is damaged or read-only costs time and nothing else."""
+"""The disk cache of compiled kernels. If it is damaged or read-only, they are compiled again."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    """By renaming, so that readers and other writers never meet half a file."""
+    """Store an entry by renaming a temporary file, so that no reader sees half of it."""
     with contextlib.suppress(OSError, RuntimeError):
         folder = _folder()
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""CUDA C++ to machine code, by NVRTC. Needs no GPU."""
+"""Compile CUDA C++ to machine code with NVRTC, which needs no GPU."""
 
 import hashlib
 import shutil
@@ -13,7 +13,7 @@ from cuda.core import Program, ProgramOptions
 from trtgraft_plugins.runtime import cache as disk
 from trtgraft_plugins.runtime.errors import PluginError
 
-# By pathfinder's name: a header to know the folder by, one that gives its version, and its wheel.
+# For each library: a header that identifies its folder, one that holds its version, and its wheel.
 _LIBRARIES = {
     "cudart": ("cuda_fp16.h", "cuda_runtime_api.h", "nvidia-cuda-runtime"),
     "cccl": ("cub/block/block_scan.cuh", "cub/version.cuh", "nvidia-cuda-cccl"),
@@ -21,7 +21,7 @@ _LIBRARIES = {
 
 
 def compile_source(source: Path, defines: Mapping[str, object], architecture: int) -> bytes:
-    """Return a cubin for `architecture` (90 is compute capability 9.0), from the cache if it can."""
+    """Compile for `architecture` (90 is compute capability 9.0), or read the cached result."""
     target = _target(architecture)
     macros = [(name, str(value)) for name, value in sorted(defines.items())]
     folders = [source.parent, Path(__file__).parent]
@@ -65,7 +65,7 @@ def _target(architecture: int) -> str:
 
 @cache
 def _include_folder(library: str) -> Path:
-    """From a wheel if there is one, else from a CUDA toolkit."""
+    """Find a library's headers: in its wheel if that is installed, else in a CUDA toolkit."""
     header, _, wheel = _LIBRARIES[library]
     toolkits = [Path("/usr/local/cuda")]
     if nvcc := shutil.which("nvcc"):

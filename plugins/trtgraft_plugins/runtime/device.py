@@ -10,14 +10,14 @@ from trtgraft_plugins.runtime.errors import PluginError
 
 
 def call(result: tuple[Any, ...]) -> Any:
-    """The value of a driver call, which returns its status first."""
+    """Unpack the (status, value) of a CUDA driver call, and raise PluginError on failure."""
     if result[0]:
         raise PluginError(f"CUDA failed with {result[0].name}.")
     return result[1] if len(result) > 1 else None
 
 
 def context_id() -> int:
-    """Unique for the life of the process, unlike a context's address."""
+    """Return the current CUDA context's id, which unlike its address is never reused."""
     try:
         status, identity = driver.cuCtxGetId(0)
     except RuntimeError as problem:

@@ -1,4 +1,4 @@
-"""Sizes that are unknown until an engine runs, so that one shape rule serves both times."""
+"""Symbolic sizes, which let one shape rule serve both while building and while running."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ def _operator(name: str, swapped: bool = False) -> Callable[["Symbol", Any], "Sy
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
+    """A size that is unknown until the engine runs. It supports +, -, * and //."""
+
     algebra: "Algebra"
     expression: Any
 
@@ -26,7 +28,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Algebra:
-    """Between TensorRT's dimension expressions and tuples of ints and symbols."""
+    """Converts between TensorRT's dimension expressions and tuples of ints and symbols."""
 
     trt: Any
     builder: Any

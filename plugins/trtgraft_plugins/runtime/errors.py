@@ -1,8 +1,8 @@
-"""What goes wrong."""
+"""The errors that plugins raise."""
 
 
 class PluginError(Exception):
-    """The base of every refusal."""
+    """A plugin cannot be created, compiled or run."""
 
 
 class FieldError(PluginError):

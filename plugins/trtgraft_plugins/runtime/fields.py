@@ -28,7 +28,7 @@ def to_text(value: Any) -> str:
 
 
 def from_text(value: Any, kind: Any) -> Any:
-    """The inverse of `to_text`. What is not text, or not JSON, is left for `checked` to judge."""
+    """Undo `to_text`. A value that is not JSON text is left for `checked` to judge."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if not isinstance(value, str) or kind is str or get_origin(kind) is Literal:
@@ -40,7 +40,7 @@ def from_text(value: Any, kind: Any) -> Any:
 
 
 def checked(value: Any, kind: Any, label: str) -> Any:
-    """`value` as plain Python of the annotated type."""
+    """Return `value` as a plain Python value of the type `kind`, or raise FieldError."""
     try:
         return _convert(value, kind)
     except (ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""One function of a .cu file: compile it, load it, launch it."""
+"""Compile, load and launch CUDA kernels."""
 
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,17 @@ _functions: dict[tuple[int, object], Any] = {}
 
 
 class Kernel:
-    """`defines` become macros, and a NumPy dtype among them becomes its C++ type."""
+    """One `extern "C"` kernel in a .cu file.
+
+    The keywords in `defines` become macros, and a NumPy dtype among them becomes its C++ type.
+    """
 
     def __init__(self, source: Path, name: str, **defines: object) -> None:
         self.source, self.name, self._defines = source, name, defines
         self._key = (source, name, *defines.items())
 
     def compile(self, architecture: int) -> bytes:
-        """Machine code for a compute capability, 90 being 9.0. Needs no GPU."""
+        """Return machine code for a compute capability, where 90 is 9.0. This needs no GPU."""
         from trtgraft_plugins.runtime.compiler import compile_source
 
         defines = {
@@ -48,7 +51,7 @@ class Kernel:
             _functions.setdefault(key, device.load(self.compile(device.architecture()), self.name))
 
     def launch(self, blocks: int, threads: int, stream: int, *arguments: Any) -> None:
-        """The arguments are ctypes values. With no blocks, as for an empty tensor, do nothing."""
+        """Launch with ctypes values as arguments. Do nothing if there are no blocks."""
         from trtgraft_plugins.runtime import device
 
         function = _functions.get((device.context_id(), self._key))

@@ -1,4 +1,4 @@
-"""What a plugin is, with no word of TensorRT."""
+"""The base class of all plugins. It does not depend on TensorRT."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ _SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
 
 @dataclasses.dataclass(frozen=True)
 class Plugin(ABC):
-    """Subclass this as a frozen dataclass: its fields are the plugin's.
+    """A TensorRT plugin. Subclass it as a frozen dataclass, whose fields become the plugin's.
 
     An instance holds nothing but its fields, so any number of contexts and threads can share it.
     "Inputs" are the node's inputs on the device, in order, without its shape inputs.
@@ -35,26 +35,26 @@ class Plugin(ABC):
 
     @property
     def shape_inputs(self) -> tuple[int, ...]:
-        """The places, among the node's inputs, of those whose values decide an output's shape."""
+        """The indices of the node's inputs whose values decide an output's shape."""
         return ()
 
     @abstractmethod
     def output_dtypes(self, dtypes: Sequence[DType]) -> list[DType]:
-        """Raises PluginError for inputs that the plugin does not take."""
+        """Return the outputs' types, or raise PluginError for unsupported input types."""
 
     @abstractmethod
     def output_shapes(
         self, shapes: Sequence[Shape], shape_values: Sequence[Shape] = ()
     ) -> list[Shape]:
-        """While an engine is built, a dynamic size is a symbol that has only + - * and //."""
+        """Return the outputs' shapes. During a build, a dynamic size is a `Symbol`."""
 
     def workspace_size(self, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> int:
-        """Bytes enough for these input shapes and for all smaller ones."""
+        """Return the bytes of scratch memory that these shapes, and all smaller ones, need."""
         return 0
 
     @abstractmethod
     def kernels(self, dtypes: Sequence[DType]) -> list[Kernel]:
-        """All that `enqueue` may launch for these input types, whatever the shapes."""
+        """Return every kernel that `enqueue` may launch for these input types."""
 
     @abstractmethod
     def enqueue(
@@ -64,7 +64,7 @@ class Plugin(ABC):
 
     @abstractmethod
     def reference(self, *arrays: Array) -> list[Array]:
-        """The outputs by NumPy, from all of the node's inputs, shape inputs included."""
+        """Compute the outputs with NumPy, from all of the node's inputs, shape inputs included."""
 
     def prepare(self, dtypes: Sequence[DType]) -> None:
         """Compile the kernels and load them into the current CUDA context, if not yet done."""
@@ -73,19 +73,19 @@ class Plugin(ABC):
             kernel.load()
 
     def serialize(self) -> dict[str, str]:
-        """What an engine stores."""
+        """Return the fields as the strings that an engine stores."""
         texts = {name: fields.to_text(getattr(self, name)) for name in fields.types_of(type(self))}
         return {FORMAT_FIELD: str(FORMAT_VERSION), **texts}
 
     def attributes(self) -> dict[str, str | list[int]]:
-        """The attributes of an ONNX node that TensorRT's parser turns into this plugin."""
+        """Return the attributes of an ONNX node that TensorRT parses into this plugin."""
         identity = {"plugin_version": self.version, "plugin_namespace": self.namespace}
         shape_inputs = {_SHAPE_INPUTS: list(self.shape_inputs)} if self.shape_inputs else {}
         return {**self.serialize(), **identity, **shape_inputs}
 
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Any]) -> Self:
-        """The inverse of `attributes` and of `serialize`. Plain numbers and lists serve too."""
+        """Make a plugin from `attributes()` or `serialize()`, or from plain numbers and lists."""
         given, kinds = dict(attributes), fields.types_of(cls)
         given.pop(_SHAPE_INPUTS, None)
         for name, ours in (

@@ -1,4 +1,4 @@
-"""Tell TensorRT of the plugins."""
+"""Register the plugins with TensorRT."""
 
 import threading
 from typing import Any
@@ -15,7 +15,7 @@ _creators: dict[tuple[str, str], Any] = {}
 
 
 def register(trt: Any) -> None:
-    """Call before parsing a model or loading an engine; calling again adds only what is new.
+    """Register each new plugin. Call this before parsing a model or loading an engine.
 
     `trt` is the module `tensorrt` or `tensorrt_rtx`.
     """
@@ -34,7 +34,7 @@ def register(trt: Any) -> None:
 
 
 def parser_imports_plugins(trt: Any, logger: Any) -> bool:
-    """Register, then try a model of one plugin node. A parser that cannot tells `logger` so."""
+    """Register the plugins, and say whether the ONNX parser accepts a node that uses one."""
     from onnx import TensorProto, helper
 
     register(trt)

@@ -11,7 +11,7 @@ _specs: dict[str, type[Plugin]] = {}
 
 
 def add(spec: Spec) -> Spec:
-    """A class decorator. TensorRT learns of the plugin at the next `register`."""
+    """Class decorator that makes a plugin known. TensorRT learns of it at the next `register`."""
     holder = _specs.setdefault(spec.op_type, spec)
     if holder is not spec:
         raise PluginError(

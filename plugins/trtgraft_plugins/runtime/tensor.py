@@ -17,7 +17,7 @@ PACK_BYTES = 16  # the widest access of one thread; see elements.cuh
 
 
 class Tensor(NamedTuple):
-    """Contiguous GPU memory. The address need only be a multiple of the element's size."""
+    """A contiguous tensor in GPU memory. Its address need only be aligned to one element."""
 
     address: int
     shape: Shape
