@@ -30,7 +30,9 @@ class CannotLowerError(Exception):
 
 
 class Builder:
-    """Collects the nodes that will stand in for `node`."""
+    """Collects the nodes that will replace `node`. Every ONNX operator is a method: `b.Abs(x)`."""
+
+    may_raise_opset = True  # Turn it off for formulas that are valid in every opset.
 
     def __init__(self, surgery: Surgery, node: Node, enclosing: Sequence[Node]) -> None:
         self.surgery = surgery
@@ -57,7 +59,7 @@ class Builder:
         return [self.optional(index) for index in range(len(self.node.inputs))]
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """The node's attribute: text as `str`, a tensor as an array."""
+        """Return the node's attribute, with text as `str` and a tensor as an array."""
         for attribute in self.surgery.proto_of(self.node).attribute:
             if attribute.name == name:
                 if attribute.HasField("t"):
@@ -80,7 +82,7 @@ class Builder:
         return any(t is self.node.outputs[index] for graph in graphs for t in graph.outputs)
 
     def known(self, x: Value) -> Array | None:
-        """The values of a constant of any size, or None for a tensor that is computed."""
+        """Return the values of a constant of any size, or None for a tensor that is computed."""
         return self.surgery.values_of(x.tensor)
 
     def needs_constant(self, x: Value, role: str) -> Array:
@@ -102,19 +104,19 @@ class Builder:
         return Value(self, gs.Constant(name, array))
 
     def emit(self, op: str, *operands: Any, **attributes: Any) -> Value:
-        """Operands are Values, numbers, or lists of int64. Any None is left out."""
+        """Add a node. Operands are Values, numbers or lists of int64, and any None is left out."""
         return self.emit_all(op, 1, *operands, **attributes)[0]
 
     def emit_all(self, op: str, count: int, *operands: Any, **attributes: Any) -> list[Value]:
-        """A node with `count` outputs."""
+        """Add a node with `count` outputs."""
         return self.emit_like(onnx.helper.make_node(op, [], [], **attributes), operands, count)
 
     def repeat(self, *operands: Value | None, like: onnx.NodeProto | None = None) -> Value:
-        """The node that is being replaced, or one `like` this, on these operands."""
+        """Add a copy of the node that is being replaced, or of `like`, with these operands."""
         return self.emit_like(like or self.surgery.proto_of(self.node), operands, 1)[0]
 
     def emit_like(self, like: onnx.NodeProto, operands: Sequence[Any], count: int) -> list[Value]:
-        """A node with the operator and attributes of `like`, which has no subgraphs."""
+        """Add a node with the operator and attributes of `like`, which has no subgraphs."""
         surgery = self.surgery
         proto = onnx.NodeProto(op_type=like.op_type, attribute=like.attribute)
         if like.domain:
@@ -133,7 +135,8 @@ class Builder:
         facts = infer_node(proto, surgery.facts, surgery.opset)
         if all(fact.value is not None for fact in facts):
             return [self.constant(fact.value) for fact in facts]
-        require_opset_for(proto, [surgery.fact(tensor).dtype for tensor in inputs], surgery.opset)
+        if self.may_raise_opset:
+            require_opset_for(proto, [surgery.fact(t).dtype for t in inputs], surgery.opset)
         outputs = list(map(surgery.new_variable, proto.output, facts))
         self.nodes.append(surgery.new_node(proto, inputs, outputs))
         return [Value(self, output) for output in outputs]
@@ -150,39 +153,40 @@ class Builder:
         return self.constant(operand, np.int64 if isinstance(operand, list) else dtype)
 
     def vector(self, parts: Iterable[Value | int]) -> Value:
-        """An int64 vector, from numbers and shorter vectors."""
+        """Join numbers and shorter vectors into an int64 vector."""
         return self.Concat(*(p if isinstance(p, Value) else [p] for p in parts), axis=0)
 
     def size(self, x: Value, axis: int) -> Value:
-        """The length of one axis, as a vector of one."""
+        """Return the length of one axis, as a vector of one element."""
         known = x.fact.shape and x.fact.shape[axis]
         if isinstance(known, int):
             return self.constant([known], np.int64)
         return self.Gather(self.Shape(x), [axis])
 
     def shape(self, x: Value, axes: Iterable[int] | None = None) -> Value:
-        """The lengths of some axes, or of all, as a vector. Known ones are constants."""
+        """Return the lengths of some axes, or of all, as a vector. Known ones are constants."""
         if axes is None and x.fact.shape is None:
             return self.Shape(x)
         sizes = [self.size(x, a) for a in (range(self.rank(x)) if axes is None else axes)]
         return self.vector(sizes) if sizes else self.constant([], np.int64)
 
     def reshape(self, x: Value, parts: Iterable[Value | int]) -> Value:
-        """Unlike a plain Reshape, a size of 0 means 0, where the opset can say so."""
+        """Reshape to these sizes. From opset 14, a size of 0 means 0 and not the input's size."""
         parts = list(parts)
         shape = self.vector(parts) if parts else self.constant([], np.int64)
         inferred = any(isinstance(part, int) and part == -1 for part in parts)
         literal = self.surgery.opset >= 14 and not inferred
         result = self.Reshape(x, shape, allowzero=1 if literal else None)
         if result.fact.static_shape is None and (sizes := _sizes_in(parts)) is not None:
-            self.surgery.facts[result.tensor.name] = Fact(x.dtype, sizes)
+            symbols = result.fact.symbols if len(result.fact.dims) == len(sizes) else ()
+            self.surgery.facts[result.tensor.name] = Fact(x.dtype, sizes, None, symbols)
         return result
 
     def scalar(self, x: Value) -> Value:
         return x if x.fact.shape == () else self.reshape(x, [])
 
     def arange(self, count: Value | int) -> Value:
-        """0 to `count` - 1, in int64."""
+        """Return the int64 numbers from 0 to `count` - 1."""
         stop = self.scalar(count) if isinstance(count, Value) else count
         return self.Range(self.constant(0, np.int64), stop, 1)
 
@@ -213,7 +217,7 @@ class Builder:
 
 
 def _sizes_in(parts: Sequence[Value | int]) -> tuple[int | None, ...] | None:
-    """What is known of the shape that these parts spell."""
+    """Return what is known of the shape that these parts spell."""
     sizes: list[int | None] = []
     for part in parts:
         if isinstance(part, int):

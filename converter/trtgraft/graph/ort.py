@@ -1,4 +1,4 @@
-"""Run one node in ONNX Runtime, so that a folded constant is the reference's own value."""
+"""Open ONNX Runtime sessions, and run single nodes so that folded constants match the reference."""
 
 import os
 import tempfile
@@ -33,7 +33,7 @@ def session_options(optimise: bool = False) -> Any:
 
 
 def open_session(model: onnx.ModelProto, folder: Path, options: Any) -> Any:
-    """For a model whose weights were set aside in `folder`."""
+    """Open a CPU session for a model whose weights were set aside in `folder`."""
     if files := linked_files(model, folder):  # ONNX Runtime follows no link out of a folder
         options.add_session_config_entry(_USE_BUFFERS_IN_PLACE, "1")
         sizes = [len(file) for file in files.values()]
@@ -47,7 +47,7 @@ def open_session(model: onnx.ModelProto, folder: Path, options: Any) -> Any:
 
 
 def evaluate(node: onnx.NodeProto, inputs: Sequence[Array], opset: int) -> list[Array] | None:
-    """The node's outputs, or None where ONNX Runtime cannot compute them."""
+    """Return the node's outputs, or None where ONNX Runtime cannot compute them."""
     dtypes = [array.dtype for array in inputs]
     session = _session_for(node, dtypes, opset)
     # What a later opset adds, such as a type or an attribute, the earlier one refuses.

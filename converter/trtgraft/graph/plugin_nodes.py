@@ -25,7 +25,7 @@ def plugin_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def plugin_outputs(plugin: Plugin, inputs: Sequence[Fact]) -> list[Fact]:
-    """By the plugin's own rules. Shapes are known only where all of its inputs' are."""
+    """Infer a plugin's outputs by its own rules. Shapes are known only if all its inputs' are."""
     data = [fact for index, fact in enumerate(inputs) if index not in plugin.shape_inputs]
     dtypes = [fact.dtype for fact in data if fact.dtype is not None]
     if len(dtypes) < len(data):
@@ -39,14 +39,14 @@ def plugin_outputs(plugin: Plugin, inputs: Sequence[Fact]) -> list[Fact]:
 
 
 def _shape_value(fact: Fact) -> Shape | None:
-    """Between stages, a shape travels as an empty float tensor: its dimensions past the first."""
+    """Read a shape input. Between stages, it travels as the dimensions of an empty float tensor."""
     if fact.dtype == np.float32:
         return fact.static_shape and fact.static_shape[1:]
     return None if fact.value is None else tuple(fact.value.ravel().tolist())
 
 
 def without_references(model: onnx.ModelProto) -> onnx.ModelProto:
-    """For the parser, which would silently build the function if it lacked the plugin."""
+    """Drop the plugins' ONNX functions, which the parser would silently build if it lacked one."""
     bare = onnx.ModelProto()
     bare.CopyFrom(model)
     bare.ClearField("functions")

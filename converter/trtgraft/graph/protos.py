@@ -1,4 +1,4 @@
-"""Small questions about ONNX protos."""
+"""Helpers that walk and read ONNX protos."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -33,7 +33,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Nodes in order, each followed by those of its subgraphs."""
+    """Yield the nodes in order, each followed by those of its subgraphs."""
     for node in nodes:
         yield node
         for subgraph in subgraphs_of(node):
@@ -41,7 +41,7 @@ def with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def reads_of(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and those of the nodes in its subgraphs."""
+    """Return the names of the node's inputs, and of all inputs inside its subgraphs."""
     inner = (name for body in subgraphs_of(node) for n in all_nodes(body) for name in n.input)
     return [name for name in (*node.input, *inner) if name]
 
@@ -57,7 +57,7 @@ def _own_tensors(scope: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.T
 
 
 def model_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Wherever they are, in functions and sparse tensors too."""
+    """Yield every stored tensor of the model, including those in functions."""
     for scope in _scopes(model):
         yield from _own_tensors(scope)
     defaults = (a for function in model.functions for a in function.attribute_proto)
@@ -108,7 +108,7 @@ def spec_of(info: onnx.ValueInfoProto) -> TensorSpec:
 def with_attributes_bound(
     template: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]
 ) -> onnx.NodeProto:
-    """A function's node, with the caller's attributes in the place of references to them."""
+    """Copy a function's node, replacing references to attributes with the caller's values."""
     node = onnx.NodeProto(
         op_type=template.op_type,
         domain=template.domain,

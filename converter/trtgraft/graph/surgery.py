@@ -12,6 +12,7 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx.external_data_helper import uses_external_data
 from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
+from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from trtgraft.core.arrays import Array
 from trtgraft.graph.analysis.facts import Fact
@@ -32,12 +33,12 @@ gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.ERROR
 
 
 def op_of(node: Node) -> str:
-    """The operator's name, qualified if foreign so that it never passes for a standard one."""
+    """Return the operator's name, with its domain in front unless that is the standard one."""
     return str(node.op) if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op}"
 
 
 def operand(node: Node, index: int) -> Tensor | None:
-    """An optional input, or None where it is left out."""
+    """Return an optional input, or None where it is left out."""
     return node.inputs[index] if index < len(node.inputs) and node.inputs[index].name else None
 
 
@@ -57,13 +58,13 @@ def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def producer(tensor: Tensor, *ops: str) -> Node | None:
-    """The node that computes the tensor, past any Identity, if it is one of `ops`."""
+    """Return the node that computes the tensor, past any Identity, if it is one of `ops`."""
     tensor = past_identities(tensor)
     return tensor.inputs[0] if tensor.inputs and op_of(tensor.inputs[0]) in ops else None
 
 
 def past(tensor: Tensor, *ops: str) -> Tensor:
-    """Back along first inputs, through Identity and these operators."""
+    """Follow first inputs back through Identity and these operators, and return the source."""
     while node := producer(tensor, *ops):
         tensor = node.inputs[0]
     return past_identities(tensor)
@@ -76,14 +77,18 @@ def past_identities(tensor: Tensor) -> Tensor:
 
 
 def tensor_proto(constant: Tensor) -> onnx.TensorProto:
-    """Reading `.values` instead would change how graphsurgeon exports a low-bit tensor."""
+    """Return a constant's proto. Reading `.values` instead would corrupt a low-bit tensor."""
     proto: onnx.TensorProto = OnnxExporter.export_tensor_proto(constant)
     return proto
 
 
 class Surgery:
+    """The graph editor: an editable copy of a model, with a `Fact` for each of its tensors.
+
+    The model must be tidy, and is not changed. Its large weights are in `folder`.
+    """
+
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        """`model` must be tidy, and is left as it is."""
         self.folder = folder
         self.opset = opset_of(model)
         self.graph = import_graph(model.graph)
@@ -141,7 +146,7 @@ class Surgery:
         return None
 
     def current_proto(self, node: Node) -> onnx.NodeProto:
-        """A copy of the node's proto, with the names of the tensors that it now has."""
+        """Return a copy of the node's proto, with the names of the tensors that it now has."""
         proto = onnx.NodeProto()
         self._export_node(node, proto)
         return proto
@@ -155,12 +160,24 @@ class Surgery:
         return LeanNode(proto.op_type, proto.name, attributes, inputs, outputs, proto.domain)
 
     def new_variable(self, name: str, fact: Fact) -> Tensor:
-        self.facts[name] = fact
+        self.facts[name] = fact.named(name)
         return gs.Variable(name)
+
+    def new_constant(self, name: str, values: onnx.TensorProto) -> Tensor:
+        self.facts[name] = Fact.of_tensor(values)
+        return gs.Constant(name, LazyValues(values))
+
+    def redefine(self, node: Node, op: str, **attributes: Any) -> None:
+        """Give a node another operator and other attributes. It keeps its name and its tensors."""
+        self._protos[node.name] = proto = self.current_proto(node)
+        proto.ClearField("attribute")
+        proto.attribute.extend(onnx.helper.make_attribute(*item) for item in attributes.items())
+        proto.op_type, node.op, node.attrs = op, op, attributes
 
     def retype(self, name: str, dtype: Any) -> None:
         """Record that a tensor now has another type, wherever it is declared."""
-        self.facts[name] = Fact(dtype, self.facts.get(name, Fact()).shape)
+        old = self.facts.get(name, Fact())
+        self.facts[name] = Fact(dtype, old.shape, None, old.symbols)
         if name in self._declared:
             info = onnx.ValueInfoProto()
             info.CopyFrom(self._declared[name])
@@ -242,7 +259,7 @@ def _prune(graph: Graph, needed: set[str], dropped: list[Node]) -> None:
 
 
 def _disconnect(nodes: list[Node]) -> None:
-    """So that they no longer count as readers. One by one, each would search a tensor's readers."""
+    """Remove nodes from their inputs' readers, all at once, since one by one is quadratic."""
     gone = set(map(id, nodes))
     for tensor in {id(t): t for node in nodes for t in node.inputs}.values():
         readers = [reader for reader in tensor.outputs if id(reader) not in gone]

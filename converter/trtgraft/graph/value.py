@@ -1,4 +1,4 @@
-"""A tensor in a formula, with Python's operators."""
+"""Python's arithmetic and comparison operators for the tensors of a `Builder`."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A Python number beside it takes its type."""
+    """A tensor in a formula. Its operators add nodes, and a Python number takes its type."""
 
     builder: "Builder"
     tensor: Tensor
@@ -58,7 +58,7 @@ class Value:
         return self.builder.Div(other, self)
 
     def __truediv__(self, other: "Operand") -> "Value":
-        """ONNX's Div: integers round towards zero."""
+        """Divide as ONNX does, so that integers round towards zero."""
         return self.builder.Div(self, other)
 
     def __mod__(self, other: "Operand") -> "Value":

@@ -1,4 +1,4 @@
-"""Inputs for a rule to infer the graph with."""
+"""Example inputs, with which a rule can infer the graph's shapes as numbers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from trtgraft.rewrites.context import Context
 
 
 def examples_of(context: Context) -> Sequence[Mapping[str, Fact]]:
-    """The profile's corners or, for an `inspect` that has no ranges, some small sizes."""
+    """Return the profile's corners or, for an `inspect` that has no ranges, some small sizes."""
     surgery = context.surgery
     shapes = {tensor.name: surgery.fact(tensor).shape for tensor in surgery.graph.inputs}
     some = {n: Fact(None, tuple(d or 2 for d in s)) for n, s in shapes.items() if s is not None}
@@ -22,10 +22,10 @@ def estimates_of(context: Context) -> list[Facts]:
 
 
 def estimate_apart(context: Context) -> Facts:
-    """With a size of its own for each dynamic dimension of the inputs that has a name of its own.
+    """Infer the graph with a different size for each differently named dynamic dimension.
 
-    Two that have one range are equal at every corner, and need not be. Where the model does need
-    them equal, the shapes that depend on both are unknown.
+    This shows which shapes can differ, whereas the symbols in a `Fact` show which cannot. Where
+    the model needs two dimensions to be equal, the shapes that depend on both are unknown.
     """
     model, examples = context.surgery.export(), examples_of(context)
     example = dict(examples[-1])

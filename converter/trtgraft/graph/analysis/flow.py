@@ -31,7 +31,7 @@ SHAPE_OPERANDS = {
 
 
 def uses(tensor: Tensor, through: Collection[str] = ()) -> Iterator[tuple[Node, int]]:
-    """Each node and operand that reads the tensor's values, after movers and `through`."""
+    """Yield each node and operand index that reads the values, following movers and `through`."""
     pending, seen = [tensor], {tensor.name}
     while pending:
         current = pending.pop()
@@ -44,7 +44,7 @@ def uses(tensor: Tensor, through: Collection[str] = ()) -> Iterator[tuple[Node, 
 
 
 def ancestors(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
-    """The tensors, and all that their values are computed from."""
+    """Yield the tensors, and all that their values are computed from."""
     pending, seen = list(tensors), {""}
     while pending:
         tensor = pending.pop()
@@ -59,7 +59,7 @@ def ancestors(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
 
 
 def shape_ingredients(graph: Graph) -> set[str]:
-    """The tensors from whose values some shape is computed."""
+    """Return the tensors from whose values some shape is computed."""
     operands = (
         tensor
         for node in walk(graph)
@@ -70,7 +70,7 @@ def shape_ingredients(graph: Graph) -> set[str]:
 
 
 def shape_inputs(model: Model) -> set[str]:
-    """The inputs that are themselves shapes, for which TensorRT needs a range of values."""
+    """Return the inputs that are themselves shapes, for which TensorRT needs a range of values."""
     if not any(spec.could_be_a_shape for spec in model.inputs):
         return set()
     return shape_inputs_of(Surgery(model.proto, model.folder))

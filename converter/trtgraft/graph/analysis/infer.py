@@ -13,7 +13,8 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.facts import Dim, Fact
+from trtgraft.graph.analysis.shape_vectors import VECTOR_OPS, through_vectors
 from trtgraft.graph.ort import evaluate
 from trtgraft.graph.plugin_nodes import plugin_of, plugin_outputs
 from trtgraft.graph.protos import RANDOM_OPS, STANDARD_DOMAINS, opset_of
@@ -34,7 +35,7 @@ _remembered: dict[object, list[Fact]] = {}
 
 
 def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> Facts:
-    """Facts that hold for every input or, given an `example` of the inputs, for that one.
+    """Return the facts that hold for all inputs or, given an `example` of them, for that one.
 
     The example may also assume the values of other tensors.
     """
@@ -48,7 +49,7 @@ def infer(model: onnx.ModelProto, example: Mapping[str, Fact] | None = None) -> 
 
 
 def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> list[Fact]:
-    """A fact for each output of a node that has no subgraphs."""
+    """Return a fact for each output of a node that has no subgraphs."""
     inputs = [facts.get(name, Fact()) for name in node.input if name]
     if plugin := plugin_of(node):
         return plugin_outputs(plugin, inputs)
@@ -59,12 +60,21 @@ def infer_node(node: onnx.NodeProto, facts: Mapping[str, Fact], opset: int) -> l
     # Real graphs repeat themselves, and a pass infers them again at each corner of the profile.
     attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
     form = (tuple(map(bool, node.input)), tuple(map(bool, node.output)))
-    key = (node.op_type, opset, attributes, form, tuple(fact.key for fact in inputs))
+    # Symbols are numbered in order of appearance, so that like nodes share one result.
+    local: dict[Dim, Dim] = {}
+    places = tuple(
+        s and local.setdefault(s, f"s{len(local)}") for fact in inputs for s in fact.symbols
+    )
+    key = (node.op_type, opset, attributes, form, places, *((f.key, not f.symbols) for f in inputs))
     if key not in _remembered:
         if len(_remembered) >= _MOST_REMEMBERED:
             _remembered.clear()
-        _remembered[key] = _infer_standard(node, inputs, opset)
-    return list(_remembered[key])
+        _remembered[key] = _infer_standard(node, [fact.renamed(local) for fact in inputs], opset)
+    actual = {place: symbol for symbol, place in local.items()}
+    outputs = [f.renamed(actual) if any(f.symbols) else f for f in _remembered[key]]
+    if node.op_type in VECTOR_OPS and inputs and outputs and outputs[0].value is None:
+        outputs[0] = through_vectors(node, inputs, outputs[0])
+    return outputs
 
 
 def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) -> list[Fact]:
@@ -83,7 +93,8 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
         opset = max(opset, _POOLS_AS_RUN)
     outputs = _apply_shape_rule(node, inputs, opset)
     if node.op_type == "Resize" and outputs[0].shape and (sizes := _scaled_sizes(node, inputs)):
-        outputs = [Fact(outputs[0].dtype, sizes)]
+        kept = outputs[0].symbols if len(sizes) == len(outputs[0].shape) else ()
+        outputs = [Fact(outputs[0].dtype, sizes, None, kept)]
     if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)) is not None:
         vague = Fact(inputs[0].dtype, (None,) * rank)
         outputs = [vague if fact.shape is None else fact for fact in outputs]
@@ -99,7 +110,7 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
 
 
 def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | None, ...] | None:
-    """ONNX Runtime multiplies in FP32, where 10 * 0.7 is 7; ONNX's rule gets 6."""
+    """Size a Resize as ONNX Runtime does, in FP32, where 10 * 0.7 is 7. ONNX's rule gets 6."""
     named = dict(zip(filter(None, node.input), inputs, strict=True))
     place = 1 if len(node.input) == 2 else 2
     scales = named.get(node.input[place], Fact()).value if len(node.input) > place else None
@@ -112,7 +123,7 @@ def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | N
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:
-    """Where ONNX's own rule gives up on computed sizes or axes or, in onnx 1.23, on a scalar."""
+    """Find the rank where ONNX's rule gives up: on computed sizes or axes, or on a scalar."""
     if node.op_type in _KEEP_RANK and inputs and inputs[0].shape:
         return len(inputs[0].shape)
     if node.op_type == "Reshape" and len(inputs) == 2 and inputs[1].static_shape:
@@ -138,7 +149,7 @@ def _measure(node: onnx.NodeProto, fact: Fact) -> Fact | None:
 
 
 def _integer_range(inputs: Sequence[Fact]) -> Fact | None:
-    """ONNX and some ONNX Runtime releases count in doubles, which is wrong above 2^53."""
+    """Compute a Range exactly. ONNX and some ONNX Runtime releases are wrong above 2^53."""
     values = [fact.value for fact in inputs if fact.value is not None and fact.value.size == 1]
     if len(values) != 3 or values[0].dtype.kind != "i" or not values[2]:
         return None
@@ -156,7 +167,7 @@ def _apply_shape_rule(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) 
             types = onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(_SHAPED_LIKE.get(node.op_type, node.op_type), opset),
                 node,
-                {name: fact.type_proto() for name, fact in named.items()},
+                {name: fact.type_proto(symbolic=True) for name, fact in named.items()},
                 {
                     name: onnx.numpy_helper.from_array(fact.value)
                     for name, fact in named.items()
@@ -193,7 +204,7 @@ class _Inference:
             if fact.shape is None:
                 fact = Fact(hint.dtype if fact.dtype is None else fact.dtype, hint.shape)
             if name:
-                self.facts[name] = fact
+                self.facts[name] = fact.named(name)
 
     def _outputs(self, node: onnx.NodeProto) -> list[Fact]:
         bodies = {a.name: a.g for a in node.attribute if a.HasField("g")}
@@ -211,7 +222,7 @@ class _Inference:
         return list(map(_either, *results)) if node.op_type == "If" and len(results) == 2 else []
 
     def _state(self, initial: Fact) -> Fact:
-        """Loop state may change its size. An example keeps the first, as a fair estimate."""
+        """Describe a loop's state, whose size may change. An example keeps its first size."""
         return Fact(initial.dtype, initial.shape) if self._is_example else initial.rank_only()
 
     def _loop(self, body: onnx.GraphProto, initial: Sequence[Fact]) -> list[Fact]:
@@ -238,8 +249,9 @@ class _Inference:
 def _either(one: Fact, other: Fact) -> Fact:
     if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
         return Fact(one.dtype)
-    pairs = zip(one.shape, other.shape, strict=True)
-    return Fact(one.dtype, tuple(a if a == b else None for a, b in pairs))
+    shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
+    symbols = tuple(a if a == b else None for a, b in zip(one.dims, other.dims, strict=True))
+    return Fact(one.dtype, shape, None, symbols)
 
 
 def _sliced(fact: Fact, axis: int) -> Fact:

@@ -1,4 +1,4 @@
-"""The range of shapes of tensors inside a graph: inferred, or else seen in sample runs."""
+"""Find the range of shapes of tensors inside a graph, by inference or else by sample runs."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -15,8 +15,8 @@ from trtgraft.graph.protos import reads_of
 
 Observe = Callable[[onnx.ModelProto], list[Feeds] | None]
 
-HEADROOM = 4  # of a size computed from data, over the largest seen
-# With CumSum, which is how a lowered one keeps its size on the GPU.
+HEADROOM = 4  # A size computed from data may be this many times the largest seen.
+# CumSum is listed because the lowered forms of these operators compute their sizes with it.
 _MAY_VARY = SIZED_BY_DATA | {"CumSum", "Loop"}
 _RANK_VARIES = (
     "The rank of {!r} depends on the input, and an engine's tensor has one rank. "
@@ -32,7 +32,7 @@ def measure(
     names: Sequence[str],
     most: int = 0,
 ) -> list[Facts]:
-    """Facts at the least, usual and greatest shapes. `runnable` has the same tensors as `model`.
+    """Return the facts at the min, opt and max shapes. `runnable` has the tensors of `model`.
 
     A size that is computed from data has room for at least `most`.
     """

@@ -1,4 +1,4 @@
-"""The most that an integer tensor can hold, where the graph itself says so."""
+"""Find an upper limit on an integer tensor's values, where the graph itself implies one."""
 
 from trtgraft.graph.analysis.flow import MOVERS
 from trtgraft.graph.surgery import Surgery, Tensor, op_of

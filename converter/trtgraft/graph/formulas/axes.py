@@ -13,12 +13,12 @@ def known_size(size: Value) -> int | None:
 
 
 def as_size(b: Builder, count: Value) -> Value:
-    """A scalar of any integer type, as an int64 vector of one."""
+    """Turn a scalar of any integer type into an int64 vector of one element."""
     return b.reshape(count.to(np.int64), [1])
 
 
 def element(b: Builder, vector: Value, index: int) -> Value:
-    """One entry, as a vector of one."""
+    """Return one entry of a vector, as a vector of one element."""
     return b.Gather(vector, [index])
 
 
@@ -55,7 +55,7 @@ def take_or(b: Builder, x: Value, axis: int, index: Value, valid: Value, fill: A
 
 
 def from_start(index: Value, size: Value | int) -> Value:
-    """A negative index counts from the end."""
+    """Resolve negative indices, which count from the end."""
     return index.builder.Where(index < 0, index + size, index)
 
 
@@ -66,7 +66,7 @@ def within(index: Value, size: Value | int) -> Value:
 def move_axis(
     b: Builder, x: Value, source: int, destination: int, rank: int | None = None
 ) -> Value:
-    """`rank` is for a caller that knows it where inference does not."""
+    """Move one axis to another place. Pass `rank` where inference does not know it."""
     rank = rank or b.rank(x)
     order = [axis for axis in range(rank) if axis != source % rank]
     order.insert(destination % rank, source % rank)
@@ -89,7 +89,7 @@ def flatten(b: Builder, x: Value) -> Value:
 
 
 def product(b: Builder, x: Value, axes: range) -> Value:
-    """The number of elements that these axes span, as a vector of one."""
+    """Return the number of elements that these axes span, as a vector of one element."""
     return volume(b, [b.size(x, axis) for axis in axes])
 
 

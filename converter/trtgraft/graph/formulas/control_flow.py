@@ -19,7 +19,7 @@ LOOP_INPUTS = Fact(np.dtype(np.int64), ()), Fact(np.dtype(bool), ())  # iteratio
 
 
 def subgraph(b: Builder, inputs: Sequence[Fact], body: Body) -> Graph:
-    """A graph of the nodes that `body` emits. It may read any outer value."""
+    """Return a graph of the nodes that `body` emits. It may read any outer value."""
     surgery, outer = b.surgery, b.nodes
     parameters = [surgery.new_variable(surgery.names.fresh("state"), fact) for fact in inputs]
     b.nodes = []
@@ -31,7 +31,7 @@ def subgraph(b: Builder, inputs: Sequence[Fact], body: Body) -> Graph:
 
 
 def identity(b: Builder, x: Value) -> Value:
-    """A real node, even for a constant: a graph must compute its own outputs."""
+    """Add an Identity, even of a constant, since a graph must compute its own outputs."""
     name = b.surgery.names.fresh("result")
     proto = onnx.NodeProto(op_type="Identity", name=b.surgery.names.fresh(f"{name}/Identity"))
     output = b.surgery.new_variable(name, x.fact)
@@ -46,7 +46,7 @@ def with_graphs(
     graphs: Mapping[str, Graph],
     results: Sequence[Fact],
 ) -> list[Value]:
-    """A node with these subgraphs, and the other attributes of `like`."""
+    """Add a node with these subgraphs, and with the other attributes of `like`."""
     surgery = b.surgery
     proto = onnx.NodeProto(op_type=like.op_type, name=surgery.names.fresh(like.op_type))
     proto.attribute.extend(a for a in like.attribute if a.name not in graphs)
@@ -64,7 +64,7 @@ def with_graphs(
 
 
 def repeat_counted(b: Builder, count: Value, states: Sequence[Value], step: Body) -> list[Value]:
-    """`step(iteration, *states)` gives the next states, whose shapes must stay the same."""
+    """Loop `count` times. `step(iteration, *states)` gives the next states, of the same shapes."""
     if count.fact.value is not None and count.fact.value.item() <= _MOST_UNROLLED_STEPS:
         for iteration in range(count.fact.value.item()):
             states = step(b.constant(iteration, np.int64), *states)
@@ -77,7 +77,7 @@ def repeat_counted(b: Builder, count: Value, states: Sequence[Value], step: Body
 
 
 def repeat_until_done(b: Builder, most: Value, states: Sequence[Value], step: Body) -> list[Value]:
-    """`step(*states)` gives whether to go on, and the next states."""
+    """Loop at most `most` times. `step(*states)` gives whether to go on, and the next states."""
     return _loop(b, [b.scalar(most), b.constant(True)], states, lambda _, __, *now: step(*now))
 
 
@@ -105,7 +105,7 @@ def call(
 
 
 def copy_nodes(b: Builder, nodes: Iterable[Node], values: dict[str, Value]) -> None:
-    """`values` stands in for tensors by name, and gains the copies' outputs."""
+    """Emit copies of nodes. `values` stands in for tensors by name, and gains the new outputs."""
     surgery = b.surgery
     for node in nodes:
         proto = surgery.proto_of(node)
@@ -116,7 +116,9 @@ def copy_nodes(b: Builder, nodes: Iterable[Node], values: dict[str, Value]) -> N
                 for name, g in node.attrs.items()
                 if isinstance(g, gs.Graph)
             }
-            results = with_graphs(b, proto, operands, graphs, list(map(surgery.fact, node.outputs)))
+            # Each copy may have sizes of its own, so it must not share the original's symbols.
+            facts = [surgery.fact(tensor).renamed({}) for tensor in node.outputs]
+            results = with_graphs(b, proto, operands, graphs, facts)
         else:
             results = b.emit_like(proto, operands, len(node.outputs))
         values.update((t.name, x) for t, x in zip(node.outputs, results, strict=True) if t.name)

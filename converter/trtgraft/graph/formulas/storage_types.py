@@ -1,4 +1,4 @@
-"""The types that TensorRT lacks, and the ones that stand in for them."""
+"""The types that TensorRT lacks, and the storage types that hold their values."""
 
 from typing import Any
 
@@ -52,12 +52,12 @@ def carried(x: Value) -> Value:
 
 
 def widened(x: Value) -> Value:
-    """A half tensor in FP32, and any other as it is."""
+    """Cast a half tensor to FP32, and leave any other as it is."""
     return x.to(np.float32) if is_half(x.dtype) else x
 
 
 def exact_cast(x: Value, dtype: Any) -> Value:
-    """A cast that is known to change no value, so that carrying it costs nothing."""
+    """Cast, and mark the node as changing no value, so that its storage type needs no wrapping."""
     result = x.to(dtype)
     if result is not x and result.tensor.inputs:
         x.builder.surgery.proto_of(result.tensor.inputs[0]).doc_string = _EXACT

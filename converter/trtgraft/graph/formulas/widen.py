@@ -8,6 +8,8 @@ from trtgraft.graph.surgery import Tensor
 
 
 class Widener:
+    """Widens nodes one by one, and hands each wide result straight to the next wide node."""
+
     def __init__(self, dtype: Any) -> None:
         self._dtype = dtype
         self._twins: dict[str, Tensor] = {}
@@ -16,7 +18,7 @@ class Widener:
         return tensor.name in self._twins
 
     def recompute(self, b: Builder) -> list[Value]:
-        """The builder's node on wide operands, cast back for the nodes that stay narrow."""
+        """Repeat the builder's node on wide operands, and cast back for the narrow readers."""
         operands, outputs = [self._wide(b, tensor) for tensor in b.node.inputs], b.node.outputs
         results = b.emit_like(b.surgery.proto_of(b.node), operands, len(outputs))
         return list(map(self._narrowed, results, outputs))

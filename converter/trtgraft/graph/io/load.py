@@ -34,7 +34,7 @@ class Model:
 
     @cached_property
     def sha256(self) -> str:
-        """Of the file and its external data, which is not read for this until someone asks."""
+        """The hash of the file and its external data. That data is read only on first use."""
         if not self.external:
             return self.file_digest.hex()
         digests = (extent.digest() for extent in self.external)
@@ -42,7 +42,7 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        """What a caller supplies. A model that was rewritten before has the noise state too."""
+        """The inputs that a caller supplies, without the noise state of a rewritten model."""
         return tuple(spec_of(info) for info in self.proto.graph.input if info.name != RNG_INPUT)
 
     @property
@@ -65,7 +65,7 @@ def load_model(path: Path, folder: Path) -> Model:
 
 
 def data_files(path: Path) -> set[Path]:
-    """The files that hold a model's external data."""
+    """Return the files that hold a model's external data."""
     with suppress(OSError):
         if (
             path.is_file()
@@ -77,7 +77,7 @@ def data_files(path: Path) -> set[Path]:
 
 
 def _read(path: Path) -> tuple[onnx.ModelProto, bytes]:
-    """The model, and the hash of its file."""
+    """Return the model and the hash of its file."""
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a folder or a device. Give the .onnx file itself.")
@@ -109,7 +109,7 @@ def _parse(data: bytes, path: Path) -> onnx.ModelProto:
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """And tidy. Each call then has nodes of its own, with its own shapes and its own noise."""
+    """Inline local functions and tidy the result, so each call has its own shapes and noise."""
     proto = _inlined(proto)
     tidy(proto)
     return proto
@@ -128,7 +128,7 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _type_the_outputs(proto: onnx.ModelProto) -> None:
-    """ONNX Runtime infers an output's type where it is left out, and the parser does not."""
+    """Fill in missing output types, which ONNX Runtime infers and the parser does not."""
     if untyped := [info for info in proto.graph.output if not info.type.tensor_type.elem_type]:
         facts = infer(proto)
         for info in (info for info in untyped if facts[info.name].dtype is not None):

@@ -13,12 +13,12 @@ _PROTOBUF_LIMIT = 2**31 - 2**20
 
 
 def data_path(model: Path) -> Path:
-    """Where the weights go if the model does not fit in one file."""
+    """Return the path of the weights file that a model needs if it does not fit in one file."""
     return model.with_name(f"{model.name}.data")
 
 
 def save_model(skeleton: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
-    """One file where it fits; otherwise the weights go beside it. Returns what was written."""
+    """Write the model, with its weights beside it if they pass 2 GB. Return the files written."""
     model = onnx.ModelProto()
     model.CopyFrom(skeleton)
     stored = filter(uses_external_data, model_tensors(model))

@@ -40,14 +40,14 @@ _PACKED_BITS = {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}
 
 
 def check_file(model: onnx.ModelProto, source: Path) -> None:
-    """As it was read, with its functions and its external data."""
+    """Check a model as it was read, with its functions and its external data."""
     _check_expansion(model)
     for tensor in model_tensors(model):
         _check_tensor(tensor, source)
 
 
 def check_graph(model: onnx.ModelProto) -> None:
-    """Once its functions are inlined."""
+    """Check a model whose functions have been inlined."""
     if _depth(model.graph) > DEEPEST_NESTING:
         raise InputError(f"The model {TOO_DEEP}.")
     opset = opset_of(model)
@@ -66,7 +66,7 @@ def _depth(graph: onnx.GraphProto) -> int:
 
 
 def _check_expansion(model: onnx.ModelProto) -> None:
-    """A few functions that each call the next twice would inline to billions of nodes."""
+    """Limit the inlined size: functions that each call the next twice give billions of nodes."""
 
     def calls(nodes: Iterable[onnx.NodeProto]) -> Counter[Any]:
         return Counter((n.domain, n.op_type, n.overload) for n in with_subgraphs(nodes))
@@ -146,7 +146,7 @@ def check_input_size(info: onnx.ValueInfoProto) -> None:
 
 
 def _check_text(names: Iterable[str | bytes]) -> None:
-    """Protobuf hands back bytes for text that is not UTF-8."""
+    """Refuse names that hold a NUL or are not UTF-8, which protobuf returns as bytes."""
     for name in names:
         if isinstance(name, bytes) or "\0" in name:
             raise InputError(f"The name {name!r} is not UTF-8 text, or holds a NUL. {_AGAIN}")
@@ -177,7 +177,7 @@ def _damaged_attribute(node: onnx.NodeProto) -> str | None:
 
 @cache
 def _schema(op: str, opset: int) -> tuple[int, dict[str, int], set[str]] | None:
-    """The inputs that it needs, its attributes' types, and which of those it needs."""
+    """Return an operator's required input count, attribute types and required attributes."""
     if not onnx.defs.has(op, min(opset, onnx.defs.onnx_opset_version())):
         return None  # for the parser to judge
     schema: Any = onnx.defs.get_schema(op, min(opset, onnx.defs.onnx_opset_version()))

@@ -100,7 +100,7 @@ def _sort(graph: onnx.GraphProto) -> set[str]:
 def _rename_shadows(
     graph: onnx.GraphProto, outer: ChainMap[str, str], seen: set[str], names: Names
 ) -> None:
-    """Subgraphs may reuse names. Afterwards one name means one tensor in the whole model."""
+    """Rename the tensors whose names subgraphs reuse, so that one name means one tensor."""
     local = {name: names.fresh(name) if name in seen else name for name in _defined_in(graph)}
     is_nested = len(outer.maps) > 1
     seen.update(local)

@@ -1,4 +1,4 @@
-"""Large tensors wait in files in the work folder, so that graphs are cheap to copy."""
+"""Keep large tensors in files in the work folder, so that graphs are cheap to copy."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.arrays import Array
 from trtgraft.core.errors import InputError
-from trtgraft.graph.protos import model_tensors, onnx_type, sparse_parts
+from trtgraft.graph.protos import model_tensors, sparse_parts
 
 WEIGHTS_FILE = "weights.bin"
 
@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Extent:
-    """Where a tensor's bytes are."""
+    """The range of a file that holds one tensor's bytes."""
 
     path: Path
     offset: int
@@ -49,7 +49,7 @@ class Extent:
 
 
 def external_extents(model: onnx.ModelProto, source: Path) -> list[Extent]:
-    """Of the model that was read from `source`."""
+    """Locate the external data of a model that was read from `source`."""
     return [extent_of(t, source) for t in model_tensors(model) if uses_external_data(t)]
 
 
@@ -71,17 +71,17 @@ def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
 
 
 def store(values: Array, folder: Path) -> onnx.TensorProto:
-    """A new tensor, which is set aside if it is large."""
-    if values.nbytes <= _LARGEST_INLINE_BYTES:
-        return onnx.numpy_helper.from_array(np.asarray(values))
-    tensor = onnx.TensorProto(dims=values.shape, data_type=onnx_type(values.dtype))
-    with (folder / WEIGHTS_FILE).open("ab") as file:
-        _append(tensor, [values.tobytes()], file, WEIGHTS_FILE)
+    """Return a new tensor. If it is large, its data goes to the weights file in `folder`."""
+    tensor = onnx.numpy_helper.from_array(np.asarray(values))
+    if len(data := tensor.raw_data) > _LARGEST_INLINE_BYTES:
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
+        with (folder / WEIGHTS_FILE).open("ab") as file:
+            _append(tensor, [data], file, WEIGHTS_FILE)
     return tensor
 
 
 def _link_in_place(model: onnx.ModelProto, source: Path, folder: Path) -> list[onnx.TensorProto]:
-    """The main graph's external weights stay where they are, behind a link. Returns those."""
+    """Link to the files of the main graph's large external weights, and return those tensors."""
     links: dict[Path, Path] = {}
     linked = []
     for tensor in filter(uses_external_data, model.graph.initializer):
@@ -97,7 +97,7 @@ def _link_in_place(model: onnx.ModelProto, source: Path, folder: Path) -> list[o
 
 
 def linked_files(model: onnx.ModelProto, folder: Path) -> dict[str, NDArray[np.uint8]]:
-    """If any weights are behind a link, each of the model's files, mapped into memory."""
+    """Map each of the model's weight files into memory, if any of them is a link."""
     tensors = filter(uses_external_data, model.graph.initializer)
     names = {_entries(tensor)["location"] for tensor in tensors}
     if names <= {WEIGHTS_FILE}:
@@ -106,7 +106,7 @@ def linked_files(model: onnx.ModelProto, folder: Path) -> dict[str, NDArray[np.u
 
 
 def stored_extent(tensor: onnx.TensorProto, folder: Path) -> Extent:
-    """Of a tensor that was set aside."""
+    """Locate the data of a tensor that was set aside in `folder`."""
     entries = _entries(tensor)
     return Extent(folder / entries["location"], int(entries["offset"]), int(entries["length"]))
 
@@ -153,7 +153,7 @@ def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 
 def extent_of(tensor: onnx.TensorProto, model: Path) -> Extent:
-    """Of an external tensor in the user's own file, whose word is checked."""
+    """Locate an external tensor of the user's model, and check that its file holds all of it."""
     entries = _entries(tensor)
     path = _external_file(tensor.name, entries.get("location", ""), model)
     size = path.stat().st_size

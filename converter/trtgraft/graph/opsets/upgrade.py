@@ -43,8 +43,10 @@ def upgraded(model: onnx.ModelProto, folder: Path, opset: int) -> onnx.ModelProt
 
 
 def may_round_up(b: Builder, scales: Value) -> bool:
-    """Of a Resize of opset 10, which leaves rounding open. Where a nearest one shrinks, ONNX
-    Runtime rounds up, and both TensorRT and ONNX's converter round down."""
+    """Return whether ONNX Runtime may round up in a Resize of opset 10.
+
+    It does where a nearest one shrinks, while TensorRT and ONNX's converter round down.
+    """
     known = scales.fact.value
     return b.attribute("mode", "nearest") == "nearest" and (
         known is None or any(0 < scale < 1 and 1 / scale % 1 for scale in known.tolist())
@@ -64,7 +66,7 @@ def _round_as_before(b: Builder) -> Value | None:
 
 
 def _over_trailing_axes(b: Builder) -> Value | None:
-    """The converter of onnx 1.23 leaves it to work on the first of them alone."""
+    """Keep an old Hardmax on all trailing axes, which the converter of onnx 1.23 does not."""
     x, axis = b.input(0), b.attribute("axis", 1)
     if axis == -1:
         return None
@@ -72,7 +74,7 @@ def _over_trailing_axes(b: Builder) -> Value | None:
 
 
 def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """ONNX Runtime adds operators to the standard domain, which ONNX's converter must not see."""
+    """Run ONNX's converter, hiding the operators that ONNX Runtime adds to the standard domain."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     foreign = [o for o in original.opset_import if o.domain not in STANDARD_DOMAINS]
@@ -96,7 +98,7 @@ def _convert(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 
 def _keep_old_coordinates(resize: onnx.NodeProto) -> None:
-    """The converter of onnx 1.23 leaves the new defaults, which sample at other places."""
+    """Spell out an old Resize's sampling, where the converter of onnx 1.23 leaves new defaults."""
     old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     if resize.domain in STANDARD_DOMAINS and not any(a.name in old for a in resize.attribute):
         resize.attribute.extend(onnx.helper.make_attribute(*item) for item in old.items())

@@ -1,4 +1,4 @@
-"""Formulas are written for one opset. A model is raised to it only if a new node needs that."""
+"""Decide when a new node needs a later opset than the model has."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -17,7 +17,7 @@ _REDEFINED_AT = {"HammingWindow": 29}
 
 
 class OpsetTooOldError(Exception):
-    """`graph.edit` raises the model to `opset`, and starts again."""
+    """A new node needs a later opset. `retry.edit` raises the model to it, and starts again."""
 
     def __init__(self, opset: int = FORMULA_OPSET) -> None:
         self.opset = opset
@@ -53,7 +53,7 @@ def _fits(op: str, attributes: tuple[str, ...], dtypes: tuple[Any, ...], opset: 
 
 
 def unknown_part(node: onnx.NodeProto, opset: int) -> str | None:
-    """An attribute or input that the installed onnx does not know for a standard operator."""
+    """Name an attribute or input of a standard operator that the installed onnx does not know."""
     if node.domain not in STANDARD_DOMAINS or not (known := _signature(node.op_type, opset)):
         return None
     for attribute in node.attribute:
@@ -64,7 +64,7 @@ def unknown_part(node: onnx.NodeProto, opset: int) -> str | None:
 
 @cache
 def _signature(op: str, opset: int) -> tuple[set[str], int] | None:
-    """With the attributes of earlier versions, which ONNX's version converter may leave behind."""
+    """Return an operator's attributes in any version so far, and its greatest input count."""
     versions = range(1, min(opset, onnx.defs.onnx_opset_version()) + 1)
     schemas = [onnx.defs.get_schema(op, v) for v in versions if onnx.defs.has(op, v)]
     if not schemas:

@@ -8,7 +8,7 @@ from trtgraft.graph.protos import reads_of
 
 
 def computing(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
-    """A model with these outputs, whose types are left for the runtime to infer."""
+    """Return a model with these outputs, whose types are left for the runtime to infer."""
     part = onnx.ModelProto()
     part.CopyFrom(model)
     outputs = list(dict.fromkeys(names))

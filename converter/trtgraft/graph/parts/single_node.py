@@ -8,7 +8,7 @@ from trtgraft.graph.surgery import Node, Surgery, tensor_proto
 
 
 def isolated(surgery: Surgery, node: Node) -> onnx.ModelProto | None:
-    """With no trace of its names, so that like nodes give one model. None if a rank is unknown."""
+    """Return the node as a model, or None if a rank is unknown. Like nodes give equal models."""
     proto = surgery.proto_of(node)
     inputs = [tensor.name and f"in{index}" for index, tensor in enumerate(node.inputs)]
     outputs = [tensor.name and f"out{index}" for index, tensor in enumerate(node.outputs)]

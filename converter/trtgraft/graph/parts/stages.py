@@ -31,7 +31,7 @@ def cut(
     profile: Profile,
     measure: Callable[[list[str]], Sequence[Mapping[str, Fact]]],
 ) -> list[Piece | onnx.NodeProto]:
-    """Engines' pieces and the separate nodes, in the order in which they run.
+    """Return the engines' pieces and the separate nodes, in the order in which they run.
 
     `measure` gives the named tensors' least, usual and greatest shapes.
     """
@@ -57,7 +57,7 @@ def cut(
 
 
 class _Levels:
-    """A tensor's level is the number of separate nodes on the longest path to it."""
+    """Sorts tensors into levels, by the number of separate nodes on the longest path to each."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class _Levels:
                 self.wanted[self.level[name]][name] = None
 
     def slice(self, outputs: list[str], level: int) -> tuple[list[onnx.NodeProto], list[str]]:
-        """The nodes of this level's engine, and its inputs."""
+        """Return the nodes of this level's engine, and its inputs."""
         pending, seen, chosen, inputs = list(outputs), set(self._constants), set(), []
         while pending:
             name = pending.pop()

@@ -1,4 +1,4 @@
-"""Write a choice into the graph.
+"""Write a choice of half-precision nodes into the graph, as Casts and rounded weights.
 
     y = Relu(MatMul(x, w))  ->  y = Cast<float>(Relu(MatMul(Cast<half>(x), half w)))
 
@@ -8,47 +8,44 @@ and outputs, so what a loop accumulates stays in FP32.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx.numpy_helper import from_array
 
 from trtgraft.core.arrays import is_float
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.precision import Choice
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import infer
+from trtgraft.graph.builder import Builder
 from trtgraft.graph.io import weights
-from trtgraft.graph.io.tidy import Names, tensor_names
-from trtgraft.graph.protos import (
-    all_graphs,
-    all_nodes,
-    all_tensors,
-    numpy_type,
-    onnx_type,
-    subgraphs_of,
-)
-from trtgraft.graph.surgery import Tensor
+from trtgraft.graph.protos import all_nodes, all_tensors, numpy_type, onnx_type
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, walk
 from trtgraft.rewrites.precision.operators import POSITION_OPERANDS, SIZES
 from trtgraft.rewrites.precision.view import View
 
 
 class Caster:
-    """Casts one graph in as many ways as asked. Each weight is rounded and stored only once."""
+    """Writes choices of precision into one graph. Each weight is rounded and stored only once."""
 
     def __init__(self, model: onnx.ModelProto, view: View) -> None:
         self.model, self.view = model, view
         self._stored: dict[tuple[str, bool], onnx.TensorProto] = {}
 
     def cast(self, choice: Choice) -> tuple[onnx.ModelProto, list[InterfaceChange]]:
-        half = {node.name for node in self.view.nodes} - {kept.node for kept in choice.kept}
-        writer = _Writer(self, half, set(choice.masks), choice.half_io)
-        return writer.model, writer.changes
+        """Return the cast model, and the inputs and outputs whose type has changed."""
+        writer = _Writer(self, choice)
+        model = writer.surgery.export()
+        # The old weights keep their order in the file, and the new ones follow.
+        names = [*(tensor.name for tensor in self.model.graph.initializer), *writer.constants]
+        order = {name: place for place, name in enumerate(names)}
+        model.graph.initializer.sort(key=lambda tensor: order[tensor.name])
+        return model, [InterfaceChange(n, "retyped", self.view.half.name) for n in writer.retyped]
 
     def rounded(self, tensor: Tensor, clamped: bool) -> onnx.TensorProto | None:
-        """A constant in the half type; None for a tensor that is computed."""
+        """Return a constant in the half type, or None for a tensor that is computed."""
         if (tensor.name, clamped) not in self._stored:
             if (values := self.view.surgery.values_of(tensor)) is None:
                 return None
@@ -61,160 +58,113 @@ class Caster:
 
 
 class _Writer:
-    def __init__(
-        self, caster: Caster, half: Collection[str], masks: Collection[str], half_io: bool
-    ) -> None:
-        self._caster, self._half, self._masks = caster, half, masks
-        self._view = view = caster.view
-        self._type = onnx_type(view.half)
-        self.model = onnx.ModelProto()
-        self.model.CopyFrom(caster.model)
-        graph = self.model.graph
-        self._names = Names([*tensor_names(graph), *(node.name for node in view.all_nodes)])
-        self._tensors = {t.name: t for n in view.nodes for t in view.floats(n.inputs)}
-        # By a tensor's old name, its name in each type that it has so far.
-        self._narrow: dict[str, str] = {}
-        self._wide: dict[str, str] = {}
-        self._after: dict[str, list[onnx.NodeProto]] = {}  # the Casts that follow a tensor
-        self.changes: list[InterfaceChange] = []
-        self._retyped = self._retype_interface() if half_io else set()
-        self._rewire(graph)
-        self._place_casts(graph)
-        _drop_unread(graph)
+    """Edits a fresh copy of the graph. The view goes on describing the graph as it was."""
 
-    def _retype_interface(self) -> set[str]:
-        """An input that only FP32 nodes read, or an output that one makes, needs its type."""
-        view, graph = self._view, self._view.surgery.graph
-        inputs = (t for t in view.floats(graph.inputs) if t.name not in view.returned)
-        users = {t.name: view.readers(t) for t in inputs if t.name not in self._masks}
-        self._narrow = {n: n for n, nodes in users.items() if self._are_half(nodes)}
-        outputs = {t.name for t in view.floats(graph.outputs) if self._are_half(t.inputs)}
-        retyped = outputs | self._narrow.keys()
-        for info in (*self.model.graph.input, *self.model.graph.output):
-            if info.name in retyped:
-                info.type.tensor_type.elem_type = self._type
-                self.changes.append(InterfaceChange(info.name, "retyped", view.half.name))
+    def __init__(self, caster: Caster, choice: Choice) -> None:
+        self._caster, self._view, self._masks = caster, caster.view, set(choice.masks)
+        self._half = {node.name for node in self._view.nodes} - {kept.node for kept in choice.kept}
+        self.surgery = Surgery(caster.model, self._view.surgery.folder)
+        self.constants: list[str] = []
+        # These hold, by a tensor's old name, its half form, its FP32 form and the nodes between.
+        self._narrow: dict[str, Tensor] = {}
+        self._wide: dict[str, Tensor] = {}
+        self._after: dict[str, list[Node]] = {}
+        self.retyped = self._retype_interface() if choice.half_io else []
+        self._rewire(graph := self.surgery.graph)
+        for scope in [graph, *(body for node in walk(graph) for body in node.subgraphs())]:
+            steps = [new for x in scope.inputs for new in self._after.get(x.name, ())]
+            for node in scope.nodes:
+                steps += [node, *(new for y in node.outputs for new in self._after.get(y.name, ()))]
+            scope.nodes = steps
+
+    def _retype_interface(self) -> list[str]:
+        """Narrow the inputs that only half nodes read, and the outputs that a half node makes."""
+        view, graph = self._view, self.surgery.graph
+        fixed = view.returned | self._masks
+        inputs = [(x, view.readers(x)) for x in view.floats(graph.inputs) if x.name not in fixed]
+        retyped = []
+        for tensor, nodes in (*inputs, *((y, y.inputs) for y in view.floats(graph.outputs))):
+            if nodes and all(node.name in self._half for node in nodes):
+                self._make_half(tensor)
+                retyped.append(tensor.name)
         return retyped
 
-    def _are_half(self, nodes: Collection[Any]) -> bool:
-        return bool(nodes) and all(node.name in self._half for node in nodes)
-
-    def _rewire(self, graph: onnx.GraphProto) -> None:
-        for node in graph.node:
-            is_half = node.name in self._half
-            fixed = POSITION_OPERANDS.get(node.op_type, ())
-            for index, name in enumerate(read := list(node.input)):
-                if node.op_type in SIZES:
-                    node.input[index] = self._narrow.get(name, name)
-                elif is_half and index not in fixed and self._is_fp32(name):
-                    node.input[index] = self._in_half(name)
+    def _rewire(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            is_half, read = node.name in self._half, list(node.inputs)
+            cast = {tensor.name for tensor in self._view.floats(read)} if is_half else ()
+            for index, tensor in enumerate(read):
+                if node.op in SIZES:
+                    node.inputs[index] = self._narrow.get(tensor.name, tensor)
+                elif tensor.name in cast and index not in POSITION_OPERANDS.get(node.op, ()):
+                    node.inputs[index] = self._in_half(tensor)
                 else:
-                    node.input[index] = self._in_fp32(name)
-            for body in subgraphs_of(node):
+                    node.inputs[index] = self._in_fp32(tensor)
+            for body in node.subgraphs():
                 self._rewire(body)
-            if is_half:
-                self._narrow_results(node, read)
-        for info in graph.value_info:
-            if self._is_made_half(info.name):
-                info.type.tensor_type.elem_type = self._type
+            if is_half and self._view.floats(node.outputs):
+                self._narrow_results(node, reads_fp32=bool(cast))
 
-    def _is_fp32(self, name: str) -> bool:
-        return self._view.surgery.facts.get(name, Fact()).dtype == np.float32
+    def _narrow_results(self, node: Node, reads_fp32: bool) -> None:
+        view = self._view
+        if node.op == "Cast" and reads_fp32:
+            self.surgery.redefine(node, "Identity")
+        elif node.op == "Cast":
+            self.surgery.redefine(node, "Cast", to=onnx_type(view.half))
+        elif node.op == "ConstantOfShape":
+            fill = Builder(self.surgery, node, ()).attribute("value", np.zeros(1))
+            self.surgery.redefine(node, node.op, value=from_array(fill.astype(view.half)))
+        # A LayerNormalization's statistics are FP32 whatever its input is.
+        for tensor in view.floats(node.outputs[: 1 if node.op == "LayerNormalization" else None]):
+            if tensor.name in view.returned and tensor.name not in self.retyped:
+                self._narrow[tensor.name] = narrow = self._twin(tensor, view.half.name)
+                node.outputs[[y.name for y in node.outputs].index(tensor.name)] = narrow
+                self._follow(narrow, "Cast", [narrow], tensor, to=onnx.TensorProto.FLOAT)
+            else:
+                self._make_half(tensor)
 
-    def _is_made_half(self, name: str) -> bool:
-        return self._narrow.get(name) == name
+    def _make_half(self, tensor: Tensor) -> None:
+        self._narrow[tensor.name] = tensor
+        self.surgery.retype(tensor.name, self._view.half)
 
-    def _narrow_results(self, node: onnx.NodeProto, read: Sequence[str]) -> None:
-        """`read` are its inputs' old names."""
-        if node.op_type == "Cast" and self._is_fp32(node.output[0]):
-            no_change = self._is_fp32(read[0])
-            node.ClearField("attribute")
-            node.op_type = "Identity" if no_change else "Cast"
-            node.attribute.extend([] if no_change else [helper.make_attribute("to", self._type)])
-        if node.op_type == "ConstantOfShape":
-            given = [onnx.numpy_helper.to_array(a.t) for a in node.attribute] or [np.zeros(1)]
-            value = onnx.numpy_helper.from_array(given[0].astype(self._view.half))
-            node.ClearField("attribute")
-            node.attribute.append(helper.make_attribute("value", value))
-        for index, name in enumerate(node.output):
-            if not self._is_fp32(name) or (node.op_type == "LayerNormalization" and index):
-                continue  # its statistics are FP32 whatever its input is
-            self._narrow[name] = name
-            if name in self._view.returned and name not in self._retyped:
-                node.output[index] = self._narrow[name] = self._fresh(name, self._view.half.name)
-                self._follow(node.output[index], "Cast", [node.output[index]], name, to=1)
+    def _in_fp32(self, tensor: Tensor) -> Tensor:
+        is_half = tensor.name in self._narrow and self._narrow[tensor.name] is tensor
+        if is_half and tensor.name not in self._wide:
+            self._wide[tensor.name] = wide = self._twin(tensor, "float32")
+            self._follow(tensor, "Cast", [tensor], wide, to=onnx.TensorProto.FLOAT)
+        return self._wide.get(tensor.name, tensor)
 
-    def _in_fp32(self, name: str) -> str:
-        if not self._is_made_half(name):
-            return name
-        if name not in self._wide:
-            self._wide[name] = self._fresh(name, "float32")
-            self._follow(name, "Cast", [name], self._wide[name], to=onnx.TensorProto.FLOAT)
-        return self._wide[name]
-
-    def _in_half(self, name: str) -> str:
+    def _in_half(self, tensor: Tensor) -> Tensor:
+        view, name = self._view, tensor.name
         if name in self._narrow:
             return self._narrow[name]
-        self._narrow[name] = narrow = self._fresh(name, self._view.half.name)
-        if (stored := self._caster.rounded(self._tensors[name], name in self._masks)) is not None:
-            self._add_constant(stored, narrow)
-            return narrow
-        source = name
-        if name in self._masks:
-            floor, source = self._fresh(name, "floor"), self._fresh(name, "clamped")
-            limit = np.array(-self._view.limit, np.float32)
-            self._add_constant(onnx.numpy_helper.from_array(limit), floor)
-            self._follow(name, "Max", [name, floor], source)
-        self._follow(name, "Cast", [source], narrow, to=self._type)
+        stored = self._caster.rounded(tensor, name in self._masks)
+        self._narrow[name] = narrow = self._twin(tensor, view.half.name, stored)
+        if stored is None:
+            source = tensor
+            if name in self._masks:
+                floor = self._twin(tensor, "floor", from_array(np.array(-view.limit, np.float32)))
+                source = self._twin(tensor, "clamped")
+                self._follow(tensor, "Max", [tensor, floor], source)
+            self._follow(tensor, "Cast", [source], narrow, to=onnx_type(view.half))
         return narrow
 
-    def _add_constant(self, tensor: onnx.TensorProto, name: str) -> None:
-        self.model.graph.initializer.append(tensor)
-        self.model.graph.initializer[-1].name = name
+    def _twin(self, tensor: Tensor, suffix: str, values: onnx.TensorProto | None = None) -> Tensor:
+        """Make a tensor that is named after this one. With `values`, it is a constant."""
+        name = self.surgery.names.fresh(f"{tensor.name}/{suffix}")
+        if values is None:
+            return self.surgery.new_variable(name, Fact())
+        self.constants.append(name)
+        return self.surgery.new_constant(name, values)
 
-    def _fresh(self, name: str, suffix: str) -> str:
-        return self._names.fresh(f"{name}/{suffix}")
-
-    def _follow(self, tensor: str, op: str, inputs: list[str], output: str, **given: Any) -> None:
-        node = helper.make_node(op, inputs, [output], self._fresh(output, op), **given)
-        self._after.setdefault(tensor, []).append(node)
-
-    def _place_casts(self, graph: onnx.GraphProto) -> None:
-        sparse = (tensor.values for tensor in graph.sparse_initializer)
-        nodes = [new for x in (*graph.input, *sparse) for new in self._after.get(x.name, ())]
-        for node in graph.node:
-            for body in subgraphs_of(node):
-                self._place_casts(body)
-            nodes += [node, *(new for name in node.output for new in self._after.get(name, ()))]
-        del graph.node[:]
-        graph.node.extend(nodes)
-
-
-def _drop_unread(graph: onnx.GraphProto) -> None:
-    """FP32 constants that now have half copies, and what only led to them."""
-    needed: set[str] = set()
-
-    def prune(scope: onnx.GraphProto) -> None:
-        needed.update(info.name for info in scope.output)
-        for index in reversed(range(len(scope.node))):
-            node = scope.node[index]
-            if needed.isdisjoint(filter(None, node.output)):
-                del scope.node[index]
-                continue
-            needed.update(node.input)
-            for body in subgraphs_of(node):
-                prune(body)
-
-    prune(graph)
-    for scope in all_graphs(graph):
-        for field in (scope.initializer, scope.value_info):
-            for index in reversed(range(len(field))):
-                if field[index].name not in needed:
-                    del field[index]
+    def _follow(self, tensor: Tensor, op: str, inputs: list[Tensor], y: Tensor, **to: Any) -> None:
+        """Add a node, which will be placed straight after the one that makes `tensor`."""
+        proto = onnx.helper.make_node(op, [], [], self.surgery.names.fresh(f"{y.name}/{op}"), **to)
+        self._after.setdefault(tensor.name, []).append(self.surgery.new_node(proto, inputs, [y]))
 
 
 def count_types(model: onnx.ModelProto) -> tuple[dict[str, int], dict[str, int]]:
-    """By float type: the nodes that work in it, Casts aside, and the constant values."""
+    """Count, for each type, the nodes other than Casts that use it, and the constant values."""
     facts, nodes, values = infer(model), Counter[str](), Counter[str]()
     for node in all_nodes(model.graph):
         dtypes = (facts.get(name, Fact()).dtype for name in (*node.output, *node.input))

@@ -1,4 +1,4 @@
-"""Nodes whose values the half type cannot hold.
+"""Find the nodes whose values the half type cannot hold.
 
 An attention mask is the exception. Softmax gives the same for -16376 as for the float minimum, so
 a mask is clamped as it is cast, and the attention stays in one type, which TensorRT can fuse.
@@ -19,7 +19,7 @@ _MASKED = -1000.0  # a score below it has met a mask
 
 
 def find_masks(view: View) -> set[str]:
-    """Tensors that pass the range only downwards, and that end only in a Softmax."""
+    """Find the tensors that leave the range only downwards, and that end only in a Softmax."""
     harmless: set[str] = set()
 
     def absorbs(reader: Node) -> bool:
@@ -39,7 +39,7 @@ def find_masks(view: View) -> set[str]:
 
 
 def _masks_whole_rows(view: View, softmax: Node) -> bool:
-    """Such a row's result depends on how much of its scores the mask's rounding swallows."""
+    """Detect a wholly masked row, whose result depends on how the mask's rounding hides scores."""
     rows = view.spans.get(rows_of(softmax.name))
     return rows is not None and rows.low < _MASKED
 
@@ -78,12 +78,12 @@ def out_of_range(view: View, masks: Collection[str]) -> Reasons:
 
 
 def _limits_in_attributes(node: Node) -> list[float]:
-    """Those of a Clip before opset 11, which guard against a zero as a constant would."""
+    """Return the limits of a Clip before opset 11, which may guard against a zero."""
     return [node.attrs.get(end, 0.0) for end in ("min", "max")] if op_of(node) == "Clip" else []
 
 
 def _is_added(view: View, node: Node, tensor: Tensor) -> bool:
-    """A tiny bias is lost in the sum anyway. A lone tiny constant guards against a zero."""
+    """Tell a tiny bias, which a sum loses anyway, from a constant that guards against a zero."""
     if op_of(node) in ("Add", "Sub"):
         lone = view.is_constant(tensor) and set(view.surgery.fact(tensor).shape or ()) <= {1}
         return not lone and any(tensor is operand for operand in node.inputs)

@@ -1,4 +1,4 @@
-"""Nodes whose values fit the half type, but which need more than its 11 or 8 bits."""
+"""Find the nodes whose values fit the half type, but which need more than its 11 or 8 bits."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, shape_ingredients
-from trtgraft.graph.surgery import Node, Tensor, op_of, past_identities, producer
+from trtgraft.graph.pattern import either, match, maybe, op
+from trtgraft.graph.surgery import Node, Tensor, op_of, past_identities
 from trtgraft.rewrites.precision.operators import (
     COMPARISONS,
     LOWERED_LOOSELY,
@@ -24,6 +25,8 @@ _LARGE = 16.0  # past it, half rounding moves an angle or a position by a hundre
 _LONGEST_CHAIN = 8  # of readers, so that a residual stream does not end up in FP32
 _SEE_MAGNITUDE = MOVERS | ARITHMETIC | COMPARISONS | PERIODIC | STEPS | {"Where", "Pad", "Clip"}
 _AFTER_VARIANCE = MOVERS | ARITHMETIC | {"Sqrt", "Reciprocal", "Pow", "Clip"}
+_SQUARE = either(op("Pow", "x", None, name="square"), op("Mul", "x", "x", name="square"))
+_CENTRED = maybe("Cast", op("Sub", None, op(SUMS, ..., name="mean"), name="centring"))
 
 
 def rewrite_internals(view: View) -> Reasons:
@@ -46,31 +49,17 @@ def _largest_size(view: View, tensor: Tensor) -> int | None:
 
 
 def statistics(view: View) -> Reasons:
-    """A normalisation that is spelled out: from the mean to the division by the deviation."""
+    """Find spelled-out normalisations, from the mean to the division by the deviation."""
     for node in view.nodes:
-        square = _square_in(node)
-        if square is None and op_of(node) not in ("ReduceL2", "ReduceSumSquare"):
+        squared = match(_SQUARE, node.inputs[0]) if op_of(node) in SUMS else None
+        if squared is None and op_of(node) not in ("ReduceL2", "ReduceSumSquare"):
             continue
-        found = [node, *_mean_and_square(square), *_up_to_the_division(view, node)]
+        found = _up_to_the_division(view, node)
+        if squared and (centred := match(_CENTRED, squared["x"])):
+            found += [squared["square"], centred["centring"], centred["mean"]]
+        elif squared:  # The variance is the mean of the squares, less the square of the mean.
+            found += [squared["square"], *(n for n in squared["x"].outputs if op_of(n) in SUMS)]
         yield from ((each, "it computes a normalisation's statistics") for each in found)
-
-
-def _square_in(node: Node) -> Node | None:
-    square = producer(node.inputs[0], "Pow", "Mul") if op_of(node) in SUMS else None
-    is_square = square is not None and (square.op == "Pow" or square.inputs[0] is square.inputs[1])
-    return square if is_square else None
-
-
-def _mean_and_square(square: Node | None) -> list[Node]:
-    if square is None:
-        return []
-    x = square.inputs[0]
-    cast = producer(x, "Cast")
-    centring = producer(cast.inputs[0] if cast else x, "Sub")
-    if mean := centring and producer(centring.inputs[1], *SUMS):
-        return [square, centring, mean]
-    # The mean of the squares, less the square of the mean.
-    return [square, *(node for node in x.outputs if op_of(node) in SUMS)]
 
 
 def _up_to_the_division(view: View, variance: Node) -> list[Node]:
@@ -97,7 +86,7 @@ def phases(view: View) -> Reasons:
 
 
 def counting(view: View) -> Reasons:
-    """Floats that become integers, and integers too large to become half floats."""
+    """Find floats that become integers, and integers that are too large for a half float."""
     exact = 2.0 ** (view.format.nmant - 1)
     steps, counts = [], []
     for node in view.nodes:
@@ -128,7 +117,7 @@ def _position_operands(node: Node) -> list[Tensor]:
 
 
 def _upstream(view: View, starts: Iterable[Node], thorough: Collection[str]) -> list[Node]:
-    """Back to the nearest learned layer; past it from a `thorough` node or a running total."""
+    """Walk back to the nearest learned layer; from a `thorough` node or a total, to the inputs."""
     pending = [(node, node.name in thorough) for node in starts]
     found: dict[str, tuple[Node, bool]] = {}
     while pending:
@@ -152,7 +141,7 @@ def _is_learned(view: View, node: Node) -> bool:
 
 
 def _downstream(view: View, starts: list[Node], ops: Collection[str], above: float) -> list[Node]:
-    """Readers among `ops`, for as long as the magnitude stays `above`."""
+    """Follow readers among `ops`, for as long as the magnitude stays `above` a limit."""
     found, seen = [(node, 0) for node in starts], {node.name for node in starts}
     for node, depth in found:
         tensors = view.floats(node.outputs) if op_of(node) not in PERIODIC else []

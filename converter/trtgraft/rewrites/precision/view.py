@@ -10,9 +10,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 
 from trtgraft.graph.analysis.infer import Facts
+from trtgraft.graph.formulas.constants import is_constant
 from trtgraft.graph.protos import all_nodes, onnx_type, subgraphs_of
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, walk
 from trtgraft.rewrites.precision.operators import (
@@ -31,15 +31,17 @@ HEADROOM = 4  # for inputs that go further than the samples
 
 @dataclass
 class View:
+    """A lowered graph with what the precision rules need: ranges, sizes and nodes' origins."""
+
     surgery: Surgery
     half: np.dtype[Any]
-    origins: Mapping[str, onnx.NodeProto]  # by a rewrite's node, the model's that it stands in for
+    origins: Mapping[str, onnx.NodeProto]  # the original node behind each that a rewrite made
     spans: dict[str, Span] = field(default_factory=dict)
     largest: Facts = field(default_factory=dict)  # at the profile's max
 
     def __post_init__(self) -> None:
         self.all_nodes = list(walk(self.surgery.graph))
-        # Those that have a type to choose, in order.
+        # These are the nodes that have a float type to choose, in order.
         self.nodes = [
             node
             for node in self.all_nodes
@@ -64,6 +66,7 @@ class View:
 
     @property
     def structure(self) -> str:
+        """A hash of the nodes' names and operators, which ties a stored choice to this graph."""
         text = json.dumps([(node.name, op_of(node)) for node in self.all_nodes])
         return hashlib.sha256(text.encode()).hexdigest()
 
@@ -71,20 +74,16 @@ class View:
         return [t for t in tensors if t.name and self.surgery.fact(t).dtype == np.float32]
 
     def operands(self, node: Node) -> list[Tensor]:
-        """The inputs that are cast if the node is."""
+        """Return the inputs that are cast if the node is."""
         fixed = POSITION_OPERANDS.get(op_of(node), ())
         return self.floats(t for index, t in enumerate(node.inputs) if index not in fixed)
 
     def readers(self, tensor: Tensor) -> list[Node]:
-        """Of its values."""
+        """Return the nodes that consume this tensor's values, excluding Shape and Size."""
         return self._readers.get(tensor.name, [])
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return (
-            self.surgery.fact(tensor).value is not None
-            or isinstance(tensor, gs.Constant)
-            or any(op_of(node) == "Constant" for node in tensor.inputs)
-        )
+        return self.surgery.fact(tensor).value is not None or is_constant(tensor)
 
     def span(self, tensor: Tensor) -> Span | None:
         while tensor.name not in self.spans:
@@ -101,7 +100,7 @@ class View:
         return unknown if span is None else span.peak
 
     def origin(self, node: Node) -> str:
-        """The operator that it is, or that it is a step of."""
+        """Return the node's operator or, if a rewrite made it, the operator that it replaces."""
         source = self.origins.get(node.name)
         if source is None or op_of(node) in TOTALS:
             return op_of(node)

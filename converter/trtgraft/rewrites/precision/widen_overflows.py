@@ -1,4 +1,4 @@
-"""A model that arrives in half precision keeps its types, but for the nodes that overflow.
+"""Widen the nodes that overflow in a model that is already in half precision.
 
 ONNX Runtime computes FP16 chains in FP32, so such a model can work there and not on a GPU.
 
@@ -24,7 +24,7 @@ _LOWEST_MASK = -2 * float(np.finfo(np.float16).max)  # a mask, and a score added
 
 
 def choose_repairs(view: View) -> Choice | None:
-    """`view.spans` must come from a run in which nothing was rounded."""
+    """Choose the nodes to widen. `view.spans` must come from a run that rounded nothing."""
 
     def overflows(tensor: Tensor) -> bool:
         span = view.spans.get(tensor.name)

@@ -1,4 +1,4 @@
-"""PyTorch's `repeat_interleave` with a count for each slice, which it exports as a loop.
+"""Lower PyTorch's `repeat_interleave` with a count for each slice, which it exports as a loop.
 
 for i: append(Expand(x[i], counts[i]))  ->  Gather(x, the owner of each place)
 """
@@ -6,11 +6,20 @@ for i: append(Expand(x[i], counts[i]))  ->  Gather(x, the owner of each place)
 import numpy as np
 
 from trtgraft.graph.builder import END, Builder, Value
-from trtgraft.graph.surgery import Node, Tensor, past_identities, producer
+from trtgraft.graph.pattern import either, match, op
+from trtgraft.graph.surgery import Tensor, producer
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.indexing.compaction import scattered, select
 from trtgraft.rewrites.lowering.indexing.scatters import filled
 from trtgraft.rewrites.lowering.layers.fills import fill_value
+
+_LOOP = op("Loop", None, None, op("SequenceEmpty"), name="loop")
+_SLICE = op("SequenceAt", op("SplitToSequence", "whole", "lengths", name="split"), "iteration")
+_CONCAT = op("Concat", ..., name="sizes")
+# The exporter passes the sizes through Where(sizes == -1, 1, sizes).
+_SIZES = either(op("Where", None, None, _CONCAT), _CONCAT)
+_COPIES = op("Expand", op("Unsqueeze", "slice", ...), _SIZES)
+_STEP = op("SequenceInsert", "sequence", op("Reshape", _COPIES, ...))
 
 
 def lower_repeats(context: Context) -> None:
@@ -24,46 +33,26 @@ def lower_repeats(context: Context) -> None:
     context.apply("repeat", {"ConcatFromSequence"}, lower)
 
 
-def _along(tensor: Tensor, *ops: str) -> list[Node] | None:
-    """The nodes back from a tensor by their first inputs, if they are these."""
-    nodes = []
-    for op in ops:
-        if (node := producer(tensor, op)) is None:
-            return None
-        nodes.append(node)
-        tensor = node.inputs[0]
-    return nodes
-
-
 def _sliced(b: Builder, tensor: Tensor, iteration: Tensor, axis: int) -> Value | None:
-    """The tensor of which this is the iteration's slice."""
-    nodes = _along(tensor, "SequenceAt", "SplitToSequence")
-    if not nodes or past_identities(nodes[0].inputs[1]) is not iteration:
+    """Return the tensor from which each iteration takes this slice, of length 1 along `axis`."""
+    found = match(_SLICE, tensor, iteration=iteration)
+    if found is None or found["split"].attrs.get("axis", 0) != axis:
         return None
-    split = nodes[1]
-    if len(split.inputs) < 2 or split.attrs.get("axis", 0) != axis:
-        return None
-    fill = producer(split.inputs[1], "ConstantOfShape")
-    sizes = fill_value(Builder(b.surgery, fill, ())) if fill else b.known(b.value(split.inputs[1]))
-    return b.value(split.inputs[0]) if sizes is not None and (sizes == 1).all() else None
+    fill = producer(found["lengths"], "ConstantOfShape")
+    sizes = fill_value(Builder(b.surgery, fill, ())) if fill else b.known(b.value(found["lengths"]))
+    return b.value(found["whole"]) if sizes is not None and (sizes == 1).all() else None
 
 
 def _match(b: Builder) -> tuple[Value, Value, int] | None:
-    loop, axis = producer(b.node.inputs[0], "Loop"), b.attribute("axis")
-    if not loop or len(loop.inputs) != 3 or b.attribute("new_axis") or axis < 0:
+    """Return the tensor that is repeated, the count for each slice, and the axis."""
+    found, axis = match(_LOOP, b.node.inputs[0]), b.attribute("axis")
+    if not found or b.attribute("new_axis") or axis < 0:
         return None
-    body = loop.attrs["body"]
-    insert = producer(body.outputs[1], "SequenceInsert")
-    if not producer(loop.inputs[2], "SequenceEmpty") or not insert or len(insert.inputs) != 2:
+    body = found["loop"].attrs["body"]
+    if not (step := match(_STEP, body.outputs[1], sequence=body.inputs[2])):
         return None
-    steps = _along(insert.inputs[1], "Reshape", "Expand", "Unsqueeze")
-    if not steps or insert.inputs[0] is not body.inputs[2]:
-        return None
-    x = _sliced(b, steps[2].inputs[0], body.inputs[0], axis)
-    # The exporter passes the sizes through Where(sizes == -1, 1, sizes).
-    fixed = producer(steps[1].inputs[1], "Where")
-    sizes = producer(fixed.inputs[2] if fixed else steps[1].inputs[1], "Concat")
-    if x is None or not sizes or len(sizes.inputs) != b.rank(x) + 1:
+    x, sizes = _sliced(b, step["slice"], body.inputs[0], axis), step["sizes"]
+    if x is None or len(sizes.inputs) != b.rank(x) + 1:
         return None
     counts = _sliced(b, sizes.inputs[axis + 1], body.inputs[0], 0)
     own = [*(x.fact.shape or ())]

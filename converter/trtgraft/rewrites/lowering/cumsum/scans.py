@@ -14,7 +14,7 @@ from trtgraft.core.arrays import is_float
 from trtgraft.core.shapes import Shape
 from trtgraft.core.target import MERGES_CUMSUMS
 from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS
-from trtgraft.graph.analysis.profile_dims import bounded_axes
+from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import move_axis
 from trtgraft.graph.formulas.widen import Widener
@@ -84,7 +84,8 @@ class _Lowering:
         self._context = context
         context.estimate(node.inputs[0] for node in nodes)
         dynamic = any(surgery.fact(node.inputs[0]).static_shape is None for node in nodes)
-        self._bounded = bounded_axes(surgery.export()) if dynamic else {}
+        self._facts = infer(surgery.export()) if dynamic else surgery.facts
+        self._input_dims = {d for x in surgery.graph.inputs for d in self._facts[x.name].dims}
         several = len(nodes) > 1 or surgery.fact(nodes[0].inputs[1]).value is None
         self._must_be_alike = several and context.settings.target.has_fault(MERGES_CUMSUMS)
 
@@ -122,9 +123,11 @@ class _Lowering:
         return form
 
     def _unbounded(self, x: Value, rank: int) -> set[int]:
+        """Return the axes of computed size, which can be largest between the profile's corners."""
         sizes = x.fact.shape or (None,) * rank
-        dynamic = {axis for axis, size in enumerate(sizes) if size is None}
-        return dynamic - self._bounded.get(x.tensor.name, set())
+        dims = self._facts.get(x.tensor.name, x.fact).dims
+        bounded = {axis for axis, dim in enumerate(dims) if dim in self._input_dims}
+        return {axis for axis, size in enumerate(sizes) if size is None} - bounded
 
     def _any_axis(self, b: Builder, x: Value, scan: Scan, shapes: list[Shape]) -> Value:
         def along(axis: int) -> Value:
