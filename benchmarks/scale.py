@@ -17,10 +17,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from trtgraft.commands.request import read_request
+from trtgraft.compiler.compile import lower
+from trtgraft.compiler.toolchain import toolchain_for
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.target import RTX
-from trtgraft.pipeline import Pipeline
+from trtgraft.graph.io.load import load_model
 from trtgraft.trt.flavour import import_tensorrt
 
 WIDTH, LAYERS = 5000, 24  # 2.4 GB of FP32
@@ -68,9 +71,9 @@ def rewrite(path: Path, **options: Any) -> dict[str, float]:
     """Load and rewrite, as `convert` does."""
     trt, folder = import_tensorrt(RTX), Path(tempfile.mkdtemp(dir=path.parent))
     started, before = time.process_time(), _bytes_moved()
-    pipeline = Pipeline(path, folder, Report("rewrite", path.name))
-    pipeline.configure(Options.parse(options))
-    pipeline.rewrite_for(trt)
+    model, report = load_model(path, folder), Report("rewrite", path.name)
+    workload, recipe = read_request(model, Options.parse(options), report)
+    lower(workload, recipe, toolchain_for(trt, model, recipe))
     read, written = (_bytes_moved() - before) / 1e6
     # Unlike getrusage, this does not start from the parent's peak.
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6

@@ -1,6 +1,6 @@
 """Reports of known content, for the code that reads and shows them."""
 
-from trtgraft.core.report import Check, Comparison, Decision, Latency, Report
+from trtgraft.core.report import Check, Comparison, Decision, Latency, Report, verdict_of
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import RTX, Target
 from trtgraft.suite.verdict import conclude
@@ -17,7 +17,8 @@ def model_report(name="m", error=1e-5, level="engine", ms=None, output="y", verd
         report.checks += [
             Check(where, f"n={n}", True, {"x": (n,)}, "ORT", (result,)) for n in (1, 3)
         ]
-    report.summary = f"{report.conclude(level)} in {output}"
+    report.conclude(level, verdict_of(report.checks))
+    report.summary = f"{report.outcome} in {output}"
     report.latency = ms and Latency({"x": (2,)}, 100, ms, ms, ms, ms)
     return report
 

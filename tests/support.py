@@ -1,4 +1,4 @@
-"""Drive the real pipeline inside the test process, which is much quicker than a child each time."""
+"""Call `evaluate` inside the test process, which is much quicker than a child each time."""
 
 import os
 import resource
@@ -10,12 +10,19 @@ from pathlib import Path
 
 import onnx
 
+from trtgraft.commands.account import record, record_types
+from trtgraft.commands.request import open_model, read_request
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
+from trtgraft.compiler.toolchain import Toolchain, toolchain_for
+from trtgraft.compiler.workload import Workload
 from trtgraft.core.options import Options
+from trtgraft.core.precision import HALF_TYPES
 from trtgraft.core.report import Report
 from trtgraft.core.target import RTX, Target
 from trtgraft.graph.protos import all_nodes
-from trtgraft.pipeline import Pipeline
 from trtgraft.trt.flavour import import_tensorrt
+from trtgraft.tuning.outcome import Outcome
 from trtgraft.validate.oracle import Oracle
 from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.upstream import MAY_USE_TF32
@@ -36,24 +43,64 @@ def save(model, folder, name="model.onnx"):
     return path
 
 
-def open_pipeline(model, folder, **options):
-    work = Path(tempfile.mkdtemp(dir=folder))
-    pipeline = Pipeline(save(model, work), work, Report("convert", "model.onnx"))
-    pipeline.configure(Options.parse(options))
-    return pipeline
+def request_for(model, folder, **options):
+    """The workload, the recipe and the empty report that `convert` would start from."""
+    work, report = Path(tempfile.mkdtemp(dir=folder)), Report("convert", "model.onnx")
+    return *read_request(
+        open_model(save(model, work), work), Options.parse(options), report
+    ), report
+
+
+def workload_for(model, folder, **options):
+    return request_for(model, folder, **options)[0]
+
+
+class AnyTarget(Toolchain):
+    """Rules lower for this toolchain's target, and the installed TensorRT-RTX builds the result."""
+
+    def started(self):
+        return Toolchain(SOME_RTX).started()
+
+
+def bench_for(workload, recipe, level="graph", target=None, **settings):
+    """At level `graph`, or for another `target`, no parser is asked, so every rule applies."""
+    if level == "graph" or target:
+        toolchain = AnyTarget(target or SOME_RTX, has_parser=False)
+    else:
+        toolchain = toolchain_for(import_tensorrt(RTX), workload.model, recipe)
+    return Bench(toolchain, **{"parses": level != "graph", "builds": level != "graph"} | settings)
+
+
+def lowered(model, folder, level="graph", target=None, **options):
+    """The program that the lowering passes give, unchecked. Raises if they refuse a node."""
+    workload, recipe, report = request_for(model, folder, **options)
+    bench = bench_for(workload, recipe, level, target, parses=False, builds=False, validates=False)
+    record(report, result := evaluate(workload, recipe, bench))
+    return result.lowered
 
 
 @dataclass
 class Proof:
-    pipeline: Pipeline
-    model: onnx.ModelProto
-    plan: Path | None = None
-    manifest: object = None
+    workload: Workload
+    result: Evaluation
+    report: Report
     engine: object = None
 
     @property
-    def report(self):
-        return self.pipeline.report
+    def model(self):
+        return self.result.program.model
+
+    @property
+    def folder(self):
+        return self.workload.model.folder
+
+    @property
+    def plan(self):
+        return self.result.artifact and self.result.artifact.plan
+
+    @property
+    def manifest(self):
+        return self.result.artifact and self.result.artifact.manifest
 
     @property
     def ops(self):
@@ -66,34 +113,31 @@ class Proof:
         """On the engine if it runs here, else on the rewritten graph."""
         if self.engine:
             return self.engine.run(feeds)
-        folder = self.pipeline.model.folder
-        return Oracle(repaired(self.model, folder), folder).run(feeds)
+        return Oracle(repaired(self.model, self.folder), self.folder).run(feeds)
 
 
 def convert(model, folder, level="graph", target=None, **options):
     """Take a model to `level`, and judge it by the strictest tolerance that applies."""
-    pipeline = open_pipeline(model, folder, **options)
-    trt = None if level == "graph" else import_tensorrt(RTX)
-    rewritten = (
-        pipeline.rewrite_for(trt) if trt and not target else pipeline.rewrite(target or SOME_RTX)
-    )
-    proof = Proof(pipeline, rewritten.model)
-    pipeline.check_graph(rewritten)
-    if trt:
-        network = pipeline.parse(trt, rewritten)
-        pipeline.stop_at_blockers()
-        proof.plan = pipeline.model.folder / "plan.engine"
-        manifest = pipeline.build(network, rewritten, proof.plan)
-        proof.manifest = manifest = replace(manifest, target=trt.target)
-    if level == "engine":
-        from trtgraft.runtime.loaded_engine import Engine
-
-        proof.engine = Engine(proof.plan, manifest)
+    workload, recipe, report = request_for(model, folder, **options)
+    bench = bench_for(workload, recipe, level, target, keeps_going=True)
+    proof = Proof(workload, result := evaluate(workload, recipe, bench), report)
+    if artifact := result.artifact:
+        manifest = replace(artifact.manifest, target=import_tensorrt(RTX).target)
+        result = replace(result, artifact=replace(artifact, manifest=manifest))
+    if level == "engine" and artifact and not result.failure:
+        bench = replace(bench, device=Device())
+        proof.engine = bench.device.preload(result.artifact, bench.toolchain)
         # The engine was built for TF32, which only matrix products use.
-        uses_tf32 = not MAY_USE_TF32.isdisjoint(proof.ops)
-        pipeline.report.precision = "tf32" if uses_tf32 else "fp32"
-        pipeline.check_engine(proof.engine, manifest)
-    pipeline.report.conclude(level)
+        is_exact = result.recipe.precision == "tf32" and MAY_USE_TF32.isdisjoint(proof.ops)
+        judged = replace(result.recipe, precision="fp32") if is_exact else result.recipe
+        on_gpu = evaluate(workload, judged, bench, result.artifact)
+        checks, warnings = result.checks + on_gpu.checks, result.warnings + on_gpu.warnings
+        result = replace(result, checks=checks, warnings=warnings, hints=on_gpu.hints)
+        result = replace(result, level=on_gpu.level, failure=on_gpu.failure)
+    proof.result = result
+    if recipe.precision in HALF_TYPES:
+        record_types(report, Outcome(result))
+    record(report, result)
     return proof
 
 

@@ -8,10 +8,8 @@ import onnxruntime as ort
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support import SOME_RTX, open_pipeline, parse
-from trtgraft.core.target import RTX
+from tests.support import lowered, parse
 from trtgraft.graph.ort import session_options
-from trtgraft.trt.flavour import import_tensorrt
 
 CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64 three = {3}, int64 last = {-1},
     int64[1] rows = {0}, int64[1] columns = {1}, int64[1] four = {4}, int64[1] two = {2},
@@ -79,10 +77,7 @@ def run(model, feeds):
 
 
 def rewritten(model, folder, asks_parser, **options):
-    pipeline = open_pipeline(model, folder, **options)
-    if asks_parser:
-        return pipeline.rewrite_for(import_tensorrt(RTX)).model
-    return pipeline.rewrite(SOME_RTX).model  # as if the parser refused everything
+    return lowered(model, folder, "build" if asks_parser else "graph", **options).model
 
 
 @settings(derandomize=True, deadline=None, max_examples=150, suppress_health_check=[*HealthCheck])

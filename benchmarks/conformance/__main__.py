@@ -16,7 +16,7 @@ import onnx
 from benchmarks.conformance import results, suite
 from benchmarks.conformance.attempt import LEVELS, attempt
 from benchmarks.conformance.pool import run_all
-from trtgraft.commands.machine import start_for_building
+from trtgraft.compiler.toolchain import start_for_building
 from trtgraft.trt.gpu import find_gpu
 
 TABLE_MARK = "<!-- The rest is generated. -->\n"

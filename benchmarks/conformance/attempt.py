@@ -1,19 +1,22 @@
 """Take one test through the converter's own steps, in strict FP32, inside this process."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 
 from benchmarks.conformance.judge import fault_in, is_random
 from benchmarks.conformance.suite import Test
-from trtgraft.commands import machine
+from trtgraft.commands.request import read_request
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.toolchain import start_for_building, toolchain_for
 from trtgraft.core.errors import Error
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
-from trtgraft.pipeline import Pipeline
+from trtgraft.graph.io.load import load_model
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.reference_graph import repaired
 
@@ -37,30 +40,29 @@ def attempt(test: Test, level: str) -> Outcome:
 
 
 def _attempt(test: Test, level: str, folder: Path) -> Outcome:
-    trt = machine.start_for_building("auto", "fp32")
+    trt = start_for_building("auto", "fp32")
     onnx.save(test.model, folder / "model.onnx")
-    report = Report("convert", test.name, precision="fp32")
-    pipeline = Pipeline(folder / "model.onnx", folder, report)
     options = Options.parse({"precision": "fp32", "inputs": test.feeds or ()})
-    pipeline.configure(options)
-    rewritten = pipeline.rewrite_for(trt)
-    network = pipeline.parse(trt, rewritten)
-    pipeline.stop_at_blockers()
-    if level == "parse":
-        return Outcome("parsed")
-    pipeline.check_graph(rewritten)
+    model = load_model(folder / "model.onnx", folder)
+    workload, recipe = read_request(model, options, Report("convert", test.name))
+    steps = {"validates": level != "parse", "builds": level in ("build", "engine")}
+    bench = Bench(toolchain_for(trt, model, recipe), keeps_going=True, **steps)
+    result = evaluate(workload, recipe, bench)
+    if result.failure:
+        raise result.failure
     if level == "graph":
-        return _judge_graph(test, rewritten.model, folder, report.conclude(level))
-    manifest = pipeline.build(network, rewritten, folder / "plan.engine")
-    if level == "build":
-        return Outcome("built", verdict=report.conclude(level))
+        return _judge_graph(test, result.program.model, folder, result.verdict)
+    if level != "engine":
+        return Outcome(LEVELS[level], verdict=result.verdict if bench.validates else "")
+    bench = replace(bench, device=Device())
     try:
-        engine = machine.load_engine(folder / "plan.engine", manifest, options)
-        outputs = engine.run(test.feeds)
-        pipeline.check_engine(engine, manifest)
+        outputs = bench.device.preload(result.artifact, bench.toolchain).run(test.feeds)
     except Error as problem:
         return Outcome("broke", str(problem)[:400])
-    return _judge(test, outputs, report.conclude(level))
+    result = evaluate(workload, result.recipe, bench, result.artifact)
+    if result.failure:
+        return Outcome("broke", str(result.failure)[:400])
+    return _judge(test, outputs, result.verdict)
 
 
 def _judge_graph(test: Test, model: onnx.ModelProto, folder: Path, verdict: str) -> Outcome:

@@ -11,7 +11,7 @@ from trtgraft.core.job import Job
 from trtgraft.core.manifest import read_manifest
 from trtgraft.core.options import Keywords, Options, StrPath, path_of
 from trtgraft.core.report import Decision, Report
-from trtgraft.worker.perform import perform, work_folder
+from trtgraft.worker import perform, work_folder
 
 if TYPE_CHECKING:
     import onnx
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RewriteResult:
+    """What `rewrite` returns: the rewritten model, and the account of it."""
+
     model: "onnx.ModelProto"
     decisions: list[Decision]
     report: Report

@@ -7,7 +7,7 @@ from trtgraft.core.errors import Error, InputError
 from trtgraft.core.options import Keywords, StrPath
 from trtgraft.core.report import PASSED, Report
 from trtgraft.report.tables import figure, printable, printable_lines
-from trtgraft.worker.perform import work_folder
+from trtgraft.worker import work_folder
 
 if TYPE_CHECKING:
     import onnx

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from models.samples import write_samples
+from tests.core.test_process import ENDLESS
 from tests.support import cli, parse, save
-from tests.worker.test_child import ENDLESS
 from trtgraft.testing import assert_converts
 
 NEGATE = "(int64[n] x) => (int64[n] y) { y = Neg(x) }"

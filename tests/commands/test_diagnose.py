@@ -13,11 +13,12 @@ import pytest
 from benchmarks.diagnose import deep_model, with_fault
 from tests.support import cli, save
 from trtgraft.commands import do
+from trtgraft.compiler.build import build_piece
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.job import Job
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
-from trtgraft.diagnose.sandbox import Sandbox
+from trtgraft.diagnose.budget import Budget
 from trtgraft.diagnose.shrink import signature
 from trtgraft.report.json import to_json
 
@@ -88,11 +89,14 @@ def test_a_refusal_that_names_its_node_needs_no_search(tmp_path):
     assert (found["kind"], found["node"]) == ("refused", "Unknown_y")
 
 
-def test_a_crash_in_a_trial_is_a_result():
-    with closing(Sandbox(max_builds=1, seconds=0)) as sandbox:
+def test_a_crash_in_a_trial_is_a_result(tmp_path):
+    with closing(Budget(tmp_path, max_builds=1, seconds=0)) as budget:
         with pytest.raises(ConversionError, match=r"crashed \(Aborted\)"):
-            sandbox.build(os.abort)
-        assert sandbox.call(abs, -2) == 2 and not sandbox.has_budget
+            budget.call(os.abort)
+        assert budget.call(abs, -2) == 2 and budget.remains()
+        with pytest.raises(ConversionError):
+            budget.call(build_piece)
+        assert not budget.remains()
 
 
 def test_a_failure_is_known_by_its_words():

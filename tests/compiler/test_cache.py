@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SOME_RTX, convert, open_pipeline, save
+from tests.support import SOME_RTX, convert, save
 from trtgraft.commands import do
-from trtgraft.compiler.cache.key import engine_key
-from trtgraft.compiler.cache.store import SIZE_VARIABLE, Store
+from trtgraft.compiler.cache import SIZE_VARIABLE, Store, engine_key
 from trtgraft.core.files import sha256_of
 from trtgraft.core.job import Job
 from trtgraft.core.options import Options
+from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
 
 MODEL = "(float[n] x) => (float[n] y) { y = Neg(x) }"
@@ -24,43 +24,26 @@ def built(tmp_path_factory):
     return convert(MODEL, tmp_path_factory.mktemp("built"), "build", dims="n=3")
 
 
-def key(folder, model=MODEL, target=SOME_RTX, **options):
-    pipeline = open_pipeline(model, folder, **options)
-    rewritten = pipeline.rewrite(target)
-    pipeline.report.precision = options.get("precision", "tf32")
-    return engine_key(pipeline.model.sha256, rewritten, pipeline.report, Options.parse(options))
-
-
+@pytest.mark.builds
 def test_the_key_follows_what_is_built_and_not_how_it_is_judged(tmp_path):
+    def is_cached(model=MODEL, **options):
+        given = {"dims": None, "inputs": {"x": [1, 2, 3]}, "validate": False} | options
+        return run(tmp_path, tmp_path / "cache", model, **given).cached
+
     (plugin := tmp_path / "mine.py").write_text("")
-    three = {"inputs": {"x": [1, 2, 3]}}
-    keys = [
-        key(tmp_path, **three),
-        key(tmp_path, inputs={"x": [1, 2, 3, 4]}),
-        key(tmp_path, MODEL.replace("Neg", "Abs"), **three),
-        key(tmp_path, target=replace(SOME_RTX, version="1.7.0"), **three),
-        key(tmp_path, precision="fp32", **three),
-        key(tmp_path, plugins=plugin, **three),
-    ]
+    assert not is_cached()
+    assert is_cached(inputs={"x": [7, 8, 9]}, rtol=0.1, precision="tf32")
+    assert not is_cached(inputs={"x": [1, 2, 3, 4]})
+    assert not is_cached(MODEL.replace("Neg", "Abs"))
+    assert not is_cached(plugins=plugin)
     plugin.write_text("# changed")
-    assert len({*keys, key(tmp_path, plugins=plugin, **three)}) == 7
-    assert key(tmp_path, inputs={"x": [7, 8, 9]}, rtol=0.1, precision="tf32") == keys[0]
+    assert not is_cached(plugins=plugin)
 
 
-def test_an_option_is_in_the_key_unless_it_is_known_not_to_matter(tmp_path):
-    pipeline = open_pipeline(MODEL, tmp_path, dims="n=3")
-    given = ("", pipeline.rewrite(SOME_RTX), pipeline.report)
-    ignored = {
-        field.name
-        for field in fields(Options)
-        if engine_key(*given, replace(Options(), **{field.name: "?"}))
-        == engine_key(*given, Options())
-    }
-    assert ignored == {
-        *("inputs", "tensorrt", "precision"),  # the profile, the target and the report hold these
-        *("atol", "rtol", "outputs", "require", "validate", "keep_failed", "latency", "timeout"),
-        *("report", "junit", "html", "markdown", "save_onnx", "cache", "replay"),
-    }
+def test_every_part_of_the_recipe_and_the_target_is_in_the_key():
+    recipes = [Recipe(), *(replace(Recipe(), **{field.name: "?"}) for field in fields(Recipe))]
+    keys = {engine_key(recipe, SOME_RTX) for recipe in recipes}
+    assert len(keys | {engine_key(Recipe(), replace(SOME_RTX, version="1.7"))}) == len(recipes) + 1
 
 
 @pytest.mark.builds
@@ -102,9 +85,9 @@ def test_the_least_recently_used_is_evicted_and_other_files_never(tmp_path, buil
     assert sorted(path.name[0] for path in entry.parent.iterdir()) == ["a", "c", "n"]
 
 
-def run(folder, cache, **options):
+def run(folder, cache, model=MODEL, **options):
     options = Options.parse({"dims": "n=3", "cache": cache, **options})
-    job = Job("convert", options, save(MODEL, folder), output=folder / "m.engine")
+    job = Job("convert", options, save(model, folder), output=folder / "m.engine")
     do(job, Path(tempfile.mkdtemp(dir=folder)), report := Report("convert", "m"))
     return report
 

@@ -6,6 +6,7 @@ import pytest
 
 from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import read_manifest
+from trtgraft.core.recipe import Recipe
 
 # As release 0.1 wrote it. It must open in every later one.
 SCHEMA_1 = {
@@ -37,7 +38,9 @@ def plan(tmp_path):
 
 def test_schema_1_opens_whole(plan):
     Path(f"{plan}.json").write_text(json.dumps(SCHEMA_1))
-    assert json.loads(read_manifest(plan).to_json()) == SCHEMA_1 | {"bounds": [], "cpu_nodes": []}
+    manifest = read_manifest(plan)
+    assert json.loads(manifest.to_json()).items() >= SCHEMA_1.items()
+    assert manifest.recipe == Recipe("fp32", lower={"*": "plugin"})
 
 
 def test_a_plan_whose_publication_was_cut_short_still_opens(plan):

@@ -15,22 +15,7 @@ from trtgraft.core.manifest import Manifest, manifest_path, publish_engine, read
 from trtgraft.core.target import RTX, Target
 
 BLANK = Manifest(
-    "0.1.0",
-    "",
-    "",
-    Target(RTX, "1.6"),
-    "tf32",
-    None,
-    False,
-    (),
-    (),
-    ({},),
-    (),
-    {},
-    {},
-    (),
-    (),
-    False,
+    "0.1.0", "", "", Target(RTX, "1.6"), "tf32", None, False, (), (), ({},), (), {}, (), False
 )
 
 

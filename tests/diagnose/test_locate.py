@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from benchmarks.diagnose import deep_model, with_fault
-from tests.support import open_pipeline, parse
+from tests.support import parse, workload_for
 from trtgraft.commands.diagnosis_text import tell_location
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.options import Options
@@ -23,8 +23,8 @@ AMPLIFIER = """(float[64] x) => (float[64] y) <float big = {1e4}, float gain = {
 def search(folder, model, fault, budget=99, rewrite=lambda variant: variant):
     """`fault` turns a variant of the model into the graph that runs in its place. `rewrite` is
     the part of that which the CPU would show too."""
-    pipeline = open_pipeline(model, folder)
-    model, [case], runs = pipeline.model, pipeline.cases, []
+    workload = workload_for(model, folder)
+    model, [case], runs = workload.model, workload.cases, []
 
     def on_cpu(variant):
         return Oracle(repaired(rewrite(variant), model.folder), model.folder).run(case.feeds)
@@ -34,7 +34,11 @@ def search(folder, model, fault, budget=99, rewrite=lambda variant: variant):
         return on_cpu(fault(variant))
 
     examiner = Examiner(
-        model, Validator(model, [case], Options()), case, "tf32", [s.name for s in model.outputs]
+        model,
+        Validator(model, [case], Options().tolerances),
+        case,
+        "tf32",
+        [s.name for s in model.outputs],
     )
     outputs = trace(model.proto)
     assert examiner.wrong_outputs(outputs)
@@ -137,10 +141,10 @@ def test_noise_and_subgraphs_are_no_obstacle(tmp_path):
 def test_a_wrong_index_that_the_reference_rejects_is_still_traced(tmp_path):
     model = parse("""(float[4,3] x) => (float[4,3] y) {
         a = Abs(x)  i = ArgMax<axis = 1, keepdims = 0>(a)  j = Abs(i)  y = Gather(x, j) }""")
-    pipeline = open_pipeline(model, tmp_path)
-    [case] = pipeline.cases
-    validator = Validator(pipeline.model, [case], Options())
-    examiner = Examiner(pipeline.model, validator, case, "fp32", ["y"])
-    trace = Oracle(examiner.wiring.showing("aij"), pipeline.model.folder).run(case.feeds)
+    workload = workload_for(model, tmp_path)
+    [case] = workload.cases
+    validator = Validator(workload.model, [case], Options().tolerances)
+    examiner = Examiner(workload.model, validator, case, "fp32", ["y"])
+    trace = Oracle(examiner.wiring.showing("aij"), workload.model.folder).run(case.feeds)
     finding = examiner.examine(trace | {"j": trace["j"] + 99, "y": np.zeros((4, 3), np.float32)})
     assert finding.fault.output == "j"

@@ -6,12 +6,12 @@ import pytest
 
 from models.wav import write_wav
 from tests.docs.pages import PAGES, ROOT, name_of
-from trtgraft.rewrites import PASSES
+from trtgraft.rewrites.passes import PASSES
 from trtgraft.rewrites.table import page
 
 
 def test_the_table_of_rules_is_current():
-    assert all(rewrite.__doc__ for rewrite in PASSES)
+    assert all(step.summary for step in PASSES)
     assert (ROOT / "docs" / "rules.md").read_text().strip() == page()
 
 

@@ -80,7 +80,7 @@ def test_junit_has_a_case_for_each_level_shape_and_output():
 
 def test_junit_is_red_when_nothing_was_compared():
     report = Report("convert", "m")
-    report.conclude("engine")
+    report.conclude("engine", "inconclusive")
     assert ElementTree.fromstring(to_junit(report)).get("errors") == "1"
 
 

@@ -1,4 +1,4 @@
-from tests.support import SOME_RTX, open_pipeline, prove
+from tests.support import lowered, prove
 
 
 def test_a_chain_that_builds_pads_becomes_one_constant(level, tmp_path):
@@ -17,7 +17,7 @@ def test_a_result_of_forty_gigabytes_is_never_computed(tmp_path):
         b = Expand(one, s)
         c = Add(a, b)
         y = ReduceSum<keepdims = 0>(c) }"""
-    model = open_pipeline(text, tmp_path).rewrite(SOME_RTX).model
+    model = lowered(text, tmp_path).model
     assert [node.op_type for node in model.graph.node] == [
         "ConstantOfShape",
         "Expand",
@@ -35,5 +35,5 @@ def test_quantised_weights_stay_quantised(tmp_path):
 
 def test_a_stale_annotation_is_not_believed(tmp_path):
     text = """(float[n] x) => (int64[1] y) <float[1] h> { h = Neg(x) y = Shape(h) }"""
-    model = open_pipeline(text, tmp_path, dims={"n": 3}).rewrite(SOME_RTX).model
+    model = lowered(text, tmp_path, dims={"n": 3}).model
     assert [node.op_type for node in model.graph.node] == ["Neg", "Shape"]

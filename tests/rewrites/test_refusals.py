@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtgraft
-from tests.support import SOME_RTX, open_pipeline, prove
+from tests.support import lowered, prove
 
 DIMS = {"n": "1:2:5"}
 
@@ -24,17 +24,13 @@ def test_a_mishandled_node_that_cannot_be_rewritten_is_refused(op, tmp_path):
     text = f"""(float[n] x, bool go, bool[2] keep) => (y)
         <int64[2] sizes = {{-1, 1}}, int64 zero = {{0}}, int64 one = {{1}}> {{
         some = Compress(sizes, keep) vague = Reshape(x, some) {NODES[op]} }}"""
-    pipeline = open_pipeline(text, tmp_path, dims=DIMS)
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(trtgraft.Error, match=f"{op} '.*': the type or rank of .* is unknown"):
-        pipeline.stop_at_blockers()
+        lowered(text, tmp_path, dims=DIMS)
 
 
 def test_a_squeeze_whose_rank_changes_over_the_profile_is_refused(tmp_path):
-    pipeline = open_pipeline("(float[n,4] x) => (y) { y = Squeeze(x) }", tmp_path, dims=DIMS)
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(trtgraft.Error, match="name the axes to squeeze"):
-        pipeline.stop_at_blockers()
+        lowered("(float[n,4] x) => (y) { y = Squeeze(x) }", tmp_path, dims=DIMS)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +50,7 @@ def test_a_node_that_cannot_be_checked_is_named(node, tmp_path):
         <int64[3] sizes = {{-1, 1, 1}}, float[3] scales = {{1, 1, 1.5}},
          float[1,1,1] kernel = {{2}}> {{
         some = Compress(sizes, keep) vague = Reshape(x, some) [suspect] y = {node} }}"""
-    warnings = open_pipeline(text, tmp_path, dims=DIMS).rewrite(SOME_RTX).warnings
+    warnings = lowered(text, tmp_path, dims=DIMS).warnings
     assert any("'suspect' could not be checked" in warning for warning in warnings)
 
 

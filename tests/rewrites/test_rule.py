@@ -2,15 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support import SOME_RTX, open_pipeline, parse
+from tests.support import lowered, parse
 from trtgraft.core.errors import ConversionError
 from trtgraft.graph.ort import evaluate
-
-
-def stop_at_blockers(model, folder):
-    pipeline = open_pipeline(model, folder)
-    pipeline.rewrite(SOME_RTX)
-    pipeline.stop_at_blockers()
 
 
 @pytest.mark.parametrize(
@@ -25,7 +19,7 @@ def stop_at_blockers(model, folder):
 def test_what_onnx_does_not_know_is_never_dropped(node, part, tmp_path):
     model = parse(f"(float[1,1,4] x) => (float[1,1,n] y) {{ y = {node} }}", 24)
     with pytest.raises(ConversionError, match=f"does not know its {part}.*upgrade onnx"):
-        stop_at_blockers(model, tmp_path)
+        lowered(model, tmp_path)
 
 
 @pytest.mark.parametrize(("lengths", "more"), [('""', ", directions = [1]"), ("n", "")])
@@ -34,7 +28,7 @@ def test_an_old_scan_is_refused_where_the_parser_ignores_part_of_it(lengths, mor
         y = Scan({lengths}, s, x) <num_scan_inputs = 1{more},
             body = step (float[2] a, float[2] b) => (float[2] c) {{ c = Sub(b, a) }}> }}"""
     with pytest.raises(ConversionError, match="would ignore its `directions`"):
-        stop_at_blockers(parse(text, 8), tmp_path)
+        lowered(parse(text, 8), tmp_path)
 
 
 def test_a_node_newer_than_onnx_runtime_is_folded_unless_its_meaning_changed():

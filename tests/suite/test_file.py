@@ -41,7 +41,7 @@ def test_defaults_merge_and_paths_are_relative_to_the_file(tmp_path):
     assert first.options.inputs == (str(tmp_path / "data" / "x.npz"),)
     assert first.options.plugins == (str(tmp_path / "mine.py"), "a.module")
     assert first.options.dims == {"batch?": (1, 2, 4), "seq": (1, 8, 64)}
-    assert first.options.limits_for("y") == Limits(rtol=1e-3, cosine=0.99, snr=30)
+    assert first.options.tolerances.limits_for("y") == Limits(rtol=1e-3, cosine=0.99, snr=30)
     assert (second.options.dims, second.options.shapes) == ({}, {"x": (1, 3, 224, 224)})
     assert (first.options.require, second.options.require) == ("engine", "build")
 

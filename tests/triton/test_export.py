@@ -21,6 +21,7 @@ from trtgraft.core.interface import InterfaceChange, TensorSpec
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, manifest_path, read_manifest
 from trtgraft.core.options import Options
+from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import RTX, STANDARD, Target
@@ -46,9 +47,7 @@ PLAIN = Manifest(
         InterfaceChange("trtgraft_overflow", "added", "int32[1]"),
     ),
     environment={},
-    lower={},
     plugins=(),
-    plugin_sources=(),
     staged=False,
 )
 
@@ -132,7 +131,7 @@ def test_what_the_tensorrt_backend_cannot_load_goes_to_python(change, tmp_path):
 
 
 def test_plugins_are_named_by_the_user_and_never_by_the_manifest(tmp_path):
-    manifest = replace(PLAIN, plugin_sources=("theirs",))
+    manifest = replace(PLAIN, recipe=Recipe(plugins=("theirs",)))
     with pytest.raises(InputError, match="--plugins"):
         export(tmp_path, manifest)
     home, _ = export(tmp_path, manifest, options=Options(plugins=('/a "b".py',)))
@@ -172,7 +171,7 @@ def test_the_served_model_answers_and_reports_an_overflow(level, tmp_path, monke
     if level == "engine":
         served.initialize({"model_config": "{}", "model_instance_device_id": "0"})
     else:  # the rewritten graph, which has the same alarm
-        graph = Oracle(proof.model, proof.pipeline.model.folder, bounds=proof.manifest.bounds)
+        graph = Oracle(proof.model, proof.folder, bounds=proof.manifest.bounds)
         served.engine = SimpleNamespace(inputs=proof.manifest.inputs, run=graph.run)
 
     def request(*values):

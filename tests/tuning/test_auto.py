@@ -5,42 +5,33 @@ import pytest
 
 import trtgraft
 from tests.rewrites.precision.halves import CANCELLING, EmulatedDevice, with_weights
-from tests.support import SOME_RTX, open_pipeline
-from trtgraft.commands import auto, trial
+from tests.support import bench_for, request_for
+from trtgraft.commands.account import record, record_types
 from trtgraft.core.files import sha256_of
-from trtgraft.core.target import RTX
-from trtgraft.pipeline.unseen import hold_out
-from trtgraft.trt.flavour import import_tensorrt
 from trtgraft.tuning import bisection
+from trtgraft.tuning.auto import search_precision
 
 PRODUCT = with_weights("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=(64, 64))
 
 
-def start(model, folder, **options):
-    pipeline = open_pipeline(model, folder, precision="auto", **options)
-    pipeline.report.precision = "auto"
-    hold_out(pipeline)
-    return pipeline
+def searched(model, folder, level, device, times=True, **options):
+    workload, recipe, report = request_for(model, folder, precision="auto", **options)
+    bench = bench_for(workload, recipe, level, device=device)
+    outcome = search_precision(workload, recipe, bench, times)
+    record_types(report, outcome)
+    record(report, outcome.best)
+    return report, outcome.best.artifact
 
 
 def built(model, folder, device, **options):
-    pipeline, plan = start(model, folder, **options), folder / "best.engine"
-    manifest = auto.build_best(pipeline, pipeline.rewrite_for(import_tensorrt(RTX)), plan, device)
-    assert manifest.plan_sha256 == sha256_of(plan)
-    assert manifest.precision == pipeline.report.precision
-    return pipeline.report, manifest
-
-
-@pytest.fixture
-def in_one_process(monkeypatch):
-    """Much quicker, and sound as long as no candidate is strict."""
-    monkeypatch.setattr(trial, "_apart", lambda pipeline, step, *given: step(pipeline, *given))
+    report, artifact = searched(model, folder, "build", device, **options)
+    assert artifact.manifest.plan_sha256 == sha256_of(artifact.plan)
+    assert artifact.manifest.precision == report.precision
+    return report, artifact.manifest
 
 
 def estimated(model, folder, **options):
-    pipeline = start(model, folder, **options)
-    auto.estimate_best(pipeline, pipeline.rewrite(SOME_RTX))
-    return pipeline.report
+    return searched(model, folder, "graph", None, **options)[0]
 
 
 def moved_back(report):
@@ -48,11 +39,11 @@ def moved_back(report):
 
 
 @pytest.mark.builds
-def test_it_moves_back_only_what_it_must(tmp_path, in_one_process):
+def test_it_moves_back_only_what_it_must(tmp_path):
     report, manifest = built(CANCELLING, tmp_path, EmulatedDevice())
-    assert report.conclude("engine") == "passed" and report.precision == "fp16"
+    assert report.outcome == "passed" and report.precision == "fp16"
     assert moved_back(report) == {"lifting", "lowering"}
-    assert manifest.choice.kept == report.types.kept
+    assert manifest.recipe.choice.kept == report.types.kept
     assert [each.precision for each in report.types.trials[:2]] == ["fp16", "tf32"]
     assert report.types.speed_up == 2 and not report.types.estimated
     assert any(check.case.endswith("(unseen)") for check in report.checks)
@@ -62,12 +53,12 @@ def test_it_moves_back_only_what_it_must(tmp_path, in_one_process):
 def test_it_ends_at_strict_fp32_with_that_environment(tmp_path):
     report, manifest = built(PRODUCT, tmp_path, EmulatedDevice(), rtol=1e-5)
     assert [each.precision for each in report.types.trials] == ["fp16", "tf32", "fp32"]
-    assert report.conclude("engine") == "passed" and manifest.choice is None
+    assert report.outcome == "passed" and manifest.recipe.choice is None
     assert manifest.environment == {"NVIDIA_TF32_OVERRIDE": "0"}
 
 
 @pytest.mark.builds
-def test_fp16_that_is_slower_loses(tmp_path, in_one_process):
+def test_fp16_that_is_slower_loses(tmp_path):
     report, _ = built(PRODUCT, tmp_path, EmulatedDevice(half_ms=3))
     assert report.precision == "tf32" and "slower" in report.types.trials[0].outcome
 

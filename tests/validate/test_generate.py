@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import open_pipeline
+from tests.support import workload_for
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.generate import generate_inputs
 
@@ -13,10 +13,10 @@ def test_inputs_suit_their_uses(tmp_path):
         narrow = Cast<to = 6>(ids)
         y = Gather(table, narrow)
         coin = Bernoulli(p) }"""
-    pipeline = open_pipeline(text, tmp_path, dims={"b": 6, "t": 40})
-    model = pipeline.model
+    workload = workload_for(text, tmp_path, dims={"b": 6, "t": 40})
+    model = workload.model
     surgery = Surgery(model.proto, model.folder)
-    feeds = generate_inputs(surgery, model.inputs, pipeline.report.profile, "opt", seed=0)
+    feeds = generate_inputs(surgery, model.inputs, workload.profile, "opt", seed=0)
     for name in ("x", "plain"):
         assert feeds[name].min() < 0 < feeds[name].max()
     assert set(feeds["ids"].flat) == {0, 1, 2, 3, 4}
@@ -29,5 +29,5 @@ def test_inputs_suit_their_uses(tmp_path):
 @pytest.mark.parametrize("node", ["GatherND(x, i)", "ScatterND(x, i, u)"])
 def test_nd_indices_fit_the_smallest_shape(node, tmp_path):
     text = f"(float[n,3] x, int64[9,2] i, float[9] u) => (y) {{ y = {node} }}"
-    cases = open_pipeline(text, tmp_path, dims={"n": "1:2:5"}).cases
+    cases = workload_for(text, tmp_path, dims={"n": "1:2:5"}).cases
     assert [case.feeds["i"].max() for case in cases] == [0, 1, 1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import open_pipeline
+from tests.support import lowered
 from tests.validate.test_validator import judge
 from trtgraft.core.errors import InputError
 from trtgraft.core.options import Options
@@ -47,8 +47,8 @@ def test_a_top_k_that_cannot_fail_is_weak_evidence(tmp_path):
 
 def test_an_outputs_own_limits_come_first():
     options = Options.parse({"rtol": 0.1, "outputs": ["snr=20", "a:0:atol=1e-3"]})
-    assert options.limits_for("a:0") == Limits(atol=1e-3, snr=20)
-    assert options.limits_for("b") == Limits(rtol=0.1, snr=20)
+    assert options.tolerances.limits_for("a:0") == Limits(atol=1e-3, snr=20)
+    assert options.tolerances.limits_for("b") == Limits(rtol=0.1, snr=20)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_an_outputs_own_limits_come_first():
 )
 def test_a_mistake_is_named(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        open_pipeline(SAME, tmp_path, dims="n=3", **options)
+        lowered(SAME, tmp_path, dims="n=3", **options)

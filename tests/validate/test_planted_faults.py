@@ -5,7 +5,9 @@ import json
 import pytest
 
 import trtgraft
-from tests.support import SOME_RTX, cli, open_pipeline, parse, save
+from tests.support import cli, lowered, parse, save, workload_for
+from trtgraft.compiler.judge import judge_graph
+from trtgraft.core.report import verdict_of
 
 GOOD = """(float[4,64] x, int64[8] k) => (float[4,64] act, float[4,64] sums, float[4,64] noisy,
     int64[8] counts, float[4,64] root)
@@ -50,14 +52,11 @@ def failing(checks):
 
 @pytest.mark.parametrize("fault", [None, *FAULTS])
 def test_a_faulty_graph_is_caught(fault, tmp_path):
-    pipeline = open_pipeline(GOOD, tmp_path)
-    pipeline.check_graph(
-        open_pipeline(faulty(fault) if fault else GOOD, tmp_path).rewrite(SOME_RTX)
-    )
-    pipeline.report.conclude("graph")
-    wrong = {o.output for c in pipeline.report.checks for o in c.outputs if o.verdict != "passed"}
+    workload = workload_for(GOOD, tmp_path)
+    checks = judge_graph(workload, lowered(faulty(fault) if fault else GOOD, tmp_path)).checks
+    wrong = {o.output for c in checks for o in c.outputs if o.verdict != "passed"}
     assert wrong == ({FAULTS[fault][2]} if fault else set())
-    assert pipeline.report.exit_status == (1 if fault else 0)
+    assert verdict_of(checks) == ("failed" if fault else "passed")
 
 
 @pytest.mark.gpu

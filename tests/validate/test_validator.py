@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import convert, open_pipeline, parse, prove
+from tests.support import convert, parse, prove, workload_for
 from trtgraft.core.errors import InputError
 from trtgraft.core.options import Options
 from trtgraft.validate.cases import Case
@@ -12,10 +12,14 @@ CUMSUM = "(float[n] x) => (float[n] y) <int64 a = {0}> { y = CumSum(x, a) }"
 
 def judge(text, folder, x, y, precision="fp32", **options):
     """The verdict on a runner that returns `y` for `x`."""
-    model = open_pipeline(text, folder, inputs={"x": x}).model
+    model = workload_for(text, folder, inputs={"x": x}).model
     case = Case("case", {"x": np.asarray(x, model.inputs[0].dtype)}, generated=False)
-    validator = Validator(model, [case], Options.parse(options))
-    return validator.check("engine", lambda feeds: {"y": np.asarray(y)}, precision)[0].outputs[0]
+    validator = Validator(model, [case], Options.parse(options).tolerances)
+    return (
+        validator.check("engine", lambda feeds: {"y": np.asarray(y)}, precision)
+        .checks[0]
+        .outputs[0]
+    )
 
 
 def test_a_long_sum_is_not_blamed_for_the_references_rounding(tmp_path):

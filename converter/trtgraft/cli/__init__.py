@@ -7,18 +7,7 @@ from typing import Annotated
 
 import typer
 
-from trtgraft.cli import (
-    bench,
-    check,
-    convert,
-    diagnose,
-    doctor,
-    export_triton,
-    inspect,
-    rewrite,
-    run,
-    validate,
-)
+from trtgraft.cli import check, commands
 from trtgraft.cli.flags import join_listed_shapes
 from trtgraft.core.version import __version__
 
@@ -32,19 +21,7 @@ app = typer.Typer(
     epilog="Exit status: 0 passed, 1 outputs differ, 2 bad usage or input, 3 cannot convert, "
     "4 this machine cannot reach the required level, 5 inconclusive.",
 )
-for command in (
-    convert.convert,
-    rewrite.rewrite,
-    validate.validate,
-    check.check,
-    check.merge,
-    diagnose.diagnose,
-    inspect.inspect,
-    run.run,
-    bench.bench,
-    export_triton.export_triton,
-    doctor.doctor,
-):
+for command in (*commands.CONVERTING, check.check, check.merge, *commands.TOOLS):
     app.command()(command)
 
 

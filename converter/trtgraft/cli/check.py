@@ -1,25 +1,24 @@
 """`trtgraft check` and `trtgraft merge`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from trtgraft.cli import flags
+from trtgraft.cli.flags import PAGES, taking
 from trtgraft.core.defaults import ERROR_MARGIN, LATENCY_MARGIN
 
 
+@taking("require", "precision", "latency", "cache", "report", *PAGES, "tensorrt", "timeout")
 def check(
     suite: Annotated[Path, Argument(metavar="SUITE.toml", help="The models and their options.")],
-    require: flags.Require = None,
-    precision: flags.Precision = None,
     jobs: Annotated[
         int, Option("--jobs", "-j", min=1, help="Models at a time, spread over the GPUs.")
     ] = 1,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Check the Ith of every N models, from 1.")
     ] = None,
-    only: Annotated[flags.Many, Option(metavar="NAME", help="Check only this model.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Check only this model.")] = None,
     baseline: Annotated[
         Path | None, Option(metavar="OLD.json", help="Fail on a regression since this report.")
     ] = None,
@@ -29,32 +28,22 @@ def check(
     latency_margin: Annotated[
         float, Option(metavar="PERCENT", help="How far latency may grow past the baseline's.")
     ] = LATENCY_MARGIN,
-    latency: flags.Latency = None,
-    cache: flags.Cache = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Build every engine afresh.")] = False,
-    report: flags.Report = None,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
-    tensorrt: flags.TensorRT = None,
-    timeout: flags.Timeout = None,
+    **flags: Any,
 ) -> None:
     """Convert and validate a suite of models, for CI."""
-    given = {name: value for name, value in locals().items() if value is not None}
+    given = {name: value for name, value in (locals() | flags).items() if value is not None}
     from trtgraft.cli.suites import check_suite
 
     check_suite(suite, given)
 
 
+@taking("report", *PAGES)
 def merge(
     shards: Annotated[list[Path], Argument(metavar="SHARD.json...", help="Reports of `check`.")],
-    report: flags.Report = None,
-    junit: flags.Junit = None,
-    html: flags.Html = None,
-    markdown: flags.Markdown = None,
+    **flags: Any,
 ) -> None:
     """Merge the reports of a suite's shards into one verdict."""
-    given = dict(locals())
     from trtgraft.cli.suites import merge_reports
 
-    merge_reports(shards, given)
+    merge_reports(shards, flags)

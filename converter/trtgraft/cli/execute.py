@@ -6,25 +6,25 @@ from typing import Any, NoReturn
 
 import typer
 
-from trtgraft.core.errors import Error, refusal_for
+from trtgraft.core.errors import Error, as_refusal
 
 
 def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
-    """`flags` are the command's parameters; those that are options have their keyword's name."""
+    """`flags` are the shared flags, by the names of their keywords. `fields` go in the Job."""
     from trtgraft.core.job import Job  # here, so that `--help` is quick
-    from trtgraft.core.options import Keywords, Options
-    from trtgraft.report.diagnose_hint import DIAGNOSE_HINT
+    from trtgraft.core.options import Options
+    from trtgraft.report.diagnose_hint import diagnose_hints
     from trtgraft.report.terminal import print_error, print_report, showing_progress
-    from trtgraft.worker.perform import perform, work_folder
+    from trtgraft.worker import perform, work_folder
 
     with exiting_on_refusal():
-        options = Options.parse({name: flags.get(name) for name in Keywords.__annotations__})
+        job = Job(command, Options.parse(flags), **fields)
         with work_folder() as folder, showing_progress():
-            report, refusal = perform(Job(command, options, **fields), folder)
+            report, refusal = perform(job, folder)
     if refusal is None or command in ("inspect", "doctor"):
         print_report(report, with_summary=refusal is None)
     if refusal:
-        hints = [f"hint: {hint}" for hint in report.hints if hint.startswith(DIAGNOSE_HINT)]
+        hints = [f"hint: {hint}" for hint in diagnose_hints(report, job)]
         print_error("\n".join([str(refusal), *hints]))
     raise typer.Exit(report.exit_status)
 
@@ -36,6 +36,6 @@ def exiting_on_refusal() -> Iterator[None]:
     try:
         yield
     except (Error, OSError) as problem:
-        refusal = problem if isinstance(problem, Error) else refusal_for(problem)
+        refusal = problem if isinstance(problem, Error) else as_refusal(problem)
         print_error(str(refusal))
         raise typer.Exit(refusal.exit_status) from None

@@ -1,10 +1,14 @@
 """The flags that commands share."""
 
 import re
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+Command = Callable[..., None]
 
 _SHAPE_FLAGS = {
     "shapes": ("--shapes", "--input-shapes"),
@@ -28,101 +32,98 @@ def join_listed_shapes(arguments: list[str]) -> list[str]:
     return joined
 
 
+def _many(*names: str, metavar: str, help: str) -> Any:
+    return Annotated[list[str] | None, Option(*names, metavar=metavar, help=help)]
+
+
+def _one(kind: type, metavar: str | None, help: str) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=help)]
+
+
+def _switch(names: str, help: str) -> Any:
+    return Annotated[bool | None, Option(names, help=help, show_default=False)]
+
+
 def _shapes(kind: str, help: str) -> Any:
-    return Option(*_SHAPE_FLAGS[kind], metavar="NAME:SHAPE,...", help=help)
+    return _many(*_SHAPE_FLAGS[kind], metavar="NAME:SHAPE,...", help=help)
 
-
-Many = list[str] | None
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 Engine = Annotated[Path, Argument(metavar="ENGINE", help="A TensorRT plan file.")]
-Dims = Annotated[
-    Many,
-    Option(
+
+# Each flag by the name of its Python keyword, in the order that --help shows.
+_FLAGS = {
+    "dims": _many(
         "--dim", metavar="NAME=MIN:OPT:MAX", help="The range, or one size, of a named dimension."
     ),
-]
-Shapes = Annotated[Many, _shapes("shapes", "Fixed input shapes: x:1x3x8 or x:[1,3,8].")]
-MinShapes = Annotated[Many, _shapes("min", "The smallest input shapes.")]
-OptShapes = Annotated[Many, _shapes("opt", "The input shapes to tune for.")]
-MaxShapes = Annotated[Many, _shapes("max", "The largest input shapes.")]
-Inputs = Annotated[
-    Many,
-    Option(
-        "--inputs",
+    "shapes": _shapes("shapes", "Fixed input shapes: x:1x3x8 or x:[1,3,8]."),
+    "min_shapes": _shapes("min", "The smallest input shapes."),
+    "opt_shapes": _shapes("opt", "The input shapes to tune for."),
+    "max_shapes": _shapes("max", "The largest input shapes."),
+    "inputs": _many(
         metavar="PATH",
         help="Data: .npz, .npy, Polygraphy JSON, a test_data_set_N, or a folder of them.",
     ),
-]
-Bound = Annotated[
-    Many, Option(metavar="[TENSOR=]N", help="The most that a size computed from data may be.")
-]
-Fallback = Annotated[
-    str | None, Option(metavar="onnxruntime", help="Run on the CPU what TensorRT cannot.")
-]
-Precision = Annotated[
-    str | None,
-    Option(
-        metavar="tf32|fp32|fp16|bf16|auto",
-        help="tf32 is TensorRT's default; fp32 is strict; auto finds the fastest that passes.",
+    "bound": _many(metavar="[TENSOR=]N", help="The most that a size computed from data may be."),
+    "fallback": _one(str, "onnxruntime", "Run on the CPU what TensorRT cannot."),
+    "precision": _one(
+        str,
+        "tf32|fp32|fp16|bf16|auto",
+        "tf32 is TensorRT's default; fp32 is strict; auto uses as much FP16 as the limits allow.",
     ),
-]
-KeepFp32 = Annotated[
-    Many,
-    Option("--keep-fp32", metavar="PATTERN", help="Nodes, operators or tensors to leave in FP32."),
-]
-HalfIo = Annotated[bool, Option("--half-io", help="Give the inputs and outputs the half type too.")]
-Replay = Annotated[
-    Path | None,
-    Option(metavar="X.engine.json", help="Use this manifest's choice of precision; no search."),
-]
-Lower = Annotated[
-    Many,
-    Option(metavar="[OP=]auto|native|plugin", help="How operators are lowered. Default: auto."),
-]
-Plugins = Annotated[
-    Many, Option(metavar="MODULE|LIBRARY", help="Load plugins or rewrites of your own.")
-]
-Random = Annotated[
-    str | None,
-    Option(
-        metavar="seeded|stock", help="stock keeps TensorRT's fill layer, which repeats its noise."
+    "keep_fp32": _many(metavar="PATTERN", help="Nodes, operators or tensors to leave in FP32."),
+    "half_io": _switch("--half-io", "Give the inputs and outputs the half type too."),
+    "replay": _one(Path, "X.engine.json", "Build by this manifest's recipe, with no search."),
+    "lower": _many(
+        metavar="[OP=]auto|native|plugin", help="How operators are lowered. Default: auto."
     ),
-]
-Require = Annotated[
-    str | None, Option(metavar="graph|build|engine", help="The least evidence that is a pass.")
-]
-Atol = Annotated[float | None, Option(help="The absolute error allowed.")]
-Rtol = Annotated[float | None, Option(help="The error allowed, as a share of max |reference|.")]
-Validate = Annotated[bool, Option("--validate/--no-validate", help="Compare with ONNX Runtime.")]
-KeepFailed = Annotated[bool, Option("--keep-failed", help="Write the result even if it fails.")]
-Report = Annotated[Path | None, Option(metavar="FILE.json", help="Write the report as JSON.")]
-Junit = Annotated[Path | None, Option(metavar="FILE.xml", help="Write the report as JUnit XML.")]
-Html = Annotated[Path | None, Option(metavar="FILE.html", help="Write the report as one web page.")]
-Markdown = Annotated[Path | None, Option(metavar="FILE.md", help="Write the report as Markdown.")]
-Limit = Annotated[
-    Many,
-    Option(
+    "random": _one(
+        str, "seeded|stock", "stock keeps TensorRT's fill layer, which repeats its noise."
+    ),
+    "disable": _many(metavar="PASS", help="Leave out a rewrite pass."),
+    "require": _one(str, "graph|build|engine", "The least evidence that is a pass."),
+    "atol": _one(float, None, "The absolute error allowed."),
+    "rtol": _one(float, None, "The error allowed, as a share of max |reference|."),
+    "outputs": _many(
         "--limit",
         metavar="[OUTPUT:]LIMIT=N",
         help="atol, rtol, cosine, snr, top_k or top_k_agreement, for one output or for all.",
     ),
-]
-Disable = Annotated[Many, Option(metavar="PASS", help="Leave out a rewrite pass.")]
-Cache = Annotated[
-    Path | None, Option(metavar="FOLDER", help="Keep engines and compiled kernels here.")
-]
-Latency = Annotated[
-    bool | None,
-    Option(
-        "--latency/--no-latency", help="Time the engine. Default: for check, --html, fp16, bf16."
+    "validate": _switch("--validate/--no-validate", "Compare with ONNX Runtime. Default: yes."),
+    "keep_failed": _switch("--keep-failed", "Write the result even if it fails."),
+    "plugins": _many(metavar="MODULE|LIBRARY", help="Load plugins or rewrites of your own."),
+    "report": _one(Path, "FILE.json", "Write the report as JSON."),
+    "junit": _one(Path, "FILE.xml", "Write the report as JUnit XML."),
+    "html": _one(Path, "FILE.html", "Write the report as one web page."),
+    "markdown": _one(Path, "FILE.md", "Write the report as Markdown."),
+    "latency": _switch(
+        "--latency/--no-latency", "Time the engine. Default: for check, --html, fp16, bf16."
     ),
-]
-SaveOnnx = Annotated[Path | None, Option(metavar="FILE.onnx", help="Write the rewritten model.")]
-TensorRT = Annotated[
-    str | None, Option(metavar="auto|rtx|tensorrt", help="Which installed TensorRT to use.")
-]
-Timeout = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="Give up after this long. Default: 3600; 0: never."),
-]
+    "cache": _one(Path, "FOLDER", "Keep engines and compiled kernels here."),
+    "save_onnx": _one(Path, "FILE.onnx", "Write the graph that TensorRT is given."),
+    "tensorrt": _one(str, "auto|rtx|tensorrt", "Which installed TensorRT to use."),
+    "timeout": _one(float, "SECONDS", "Give up after this long. Default: 3600; 0: never."),
+}
+
+SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "inputs")
+GRAPH = ("bound", "lower", "random", "disable")
+PRECISION = ("precision", "keep_fp32", "half_io", "replay")
+LIMITS = ("require", "atol", "rtol", "outputs")
+PAGES = ("junit", "html", "markdown")
+BASIC = ("plugins", "report", "tensorrt", "timeout")
+
+
+def taking(*names: str) -> Callable[[Command], Command]:
+    """Add shared flags to a command, which receives them in its `**flags`."""
+
+    def add(command: Command) -> Command:
+        own = [p for p in signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        shared = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name])
+            for name in sorted(names, key=[*_FLAGS].index)
+        ]
+        command.__dict__["__signature__"] = Signature([*own, *shared])
+        command.__annotations__ = {p.name: p.annotation for p in (*own, *shared)}
+        return command
+
+    return add

@@ -18,7 +18,7 @@ from trtgraft.suite.baseline import Baseline
 from trtgraft.suite.file import Entry, read_suite
 from trtgraft.suite.run import job_of, run_models
 from trtgraft.suite.verdict import conclude, merge_shards, shard_slice
-from trtgraft.worker.perform import spare_weights
+from trtgraft.worker import spare_weights
 
 _OVERRIDES = ("require", "precision", "latency", "cache", "tensorrt", "timeout")
 

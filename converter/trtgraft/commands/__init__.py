@@ -1,19 +1,9 @@
-"""What each command does. Jobs run in a child process, and fill in the report as they go."""
+"""What each command does. Commands run in a child process, and fill in the report as they go."""
 
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from trtgraft.commands import (
-    bench,
-    convert,
-    diagnose,
-    doctor,
-    export_triton,
-    inspect,
-    latency,
-    run,
-    validate,
-)
+from trtgraft.commands import convert
 from trtgraft.core.files import check_destinations
 from trtgraft.core.job import Job
 from trtgraft.core.report import Report
@@ -21,24 +11,14 @@ from trtgraft.graph.io.load import data_files
 from trtgraft.graph.io.save import data_path
 from trtgraft.trt.kernel_caches import keeping_caches
 
-_JOBS: dict[str, Callable[[Job, Path, Report], None]] = {
-    "convert": convert.convert,
-    "rewrite": convert.rewrite,
-    "validate": validate.validate,
-    "diagnose": diagnose.diagnose,
-    "inspect": inspect.inspect,
-    "run": run.run,
-    "bench": bench.bench,
-    "latency": latency.latency,
-    "export-triton": export_triton.export_triton,
-    "doctor": doctor.doctor,
-}
-
 
 def do(job: Job, folder: Path, report: Report) -> None:
+    """Call the function that has the command's name, in the module of that name."""
     _spare_external_data(job)
-    with keeping_caches(Path(job.options.cache) if job.options.cache else None):
-        _JOBS[job.command](job, folder, report)
+    name = job.command.replace("-", "_")
+    module = convert if name == "rewrite" else import_module(f"{__name__}.{name}")
+    with keeping_caches(job.options.cache_folder):
+        getattr(module, name)(job, folder, report)
 
 
 def _spare_external_data(job: Job) -> None:

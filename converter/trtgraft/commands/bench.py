@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime
 
-from trtgraft.commands.latency import WARM_UP_RUNS, latency_of
 from trtgraft.commands.run import open_engine
+from trtgraft.compiler.device import WARM_UP_RUNS, latency_of
 from trtgraft.core.arrays import Feeds, check_names, conform, is_float
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.interface import RNG_INPUT

@@ -1,6 +1,6 @@
 """Put what was found into the report, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 
@@ -64,3 +64,14 @@ def _tell_caveats(report: Report, location: Location, nodes: Sequence[onnx.NodeP
         report.warn(f"Making {tensor!r} an output {effect}{fusion}.")
     if not location.complete:
         report.warn("The search was cut short. Raise --max-builds or --timeout to narrow it.")
+
+
+def tell_shrunk(
+    report: Report, nodes: Sequence[onnx.NodeProto], total: int, origins: Mapping[str, str]
+) -> None:
+    report.diagnosis = diagnosis("unbuildable", nodes)
+    for node in (node for node in nodes[:_MOST_LISTED] if node.name in origins):
+        report.details[f"node {node.name}"] = f"stands in for the model's {origins[node.name]!r}"
+    found = f"{len(nodes)} of its {total} nodes fail in the same way"
+    found = found if len(nodes) < total else "no smaller part was found to fail in the same way"
+    report.summary = f"the model does not build; {found}: {listed(nodes)}"

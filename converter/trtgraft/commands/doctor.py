@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from trtgraft.commands import machine
 from trtgraft.compiler.gpu_probe import build_probe, gpu_problem
+from trtgraft.compiler.toolchain import start_for_building
 from trtgraft.core.errors import Error, MachineError
 from trtgraft.core.job import Job
 from trtgraft.core.report import Report
@@ -30,7 +30,7 @@ def doctor(job: Job, folder: Path, report: Report) -> None:
             f"{TF32_VARIABLE} is set, so `trtgraft.load` refuses TF32 engines. "
             "Set it only for programs that run strict FP32 engines."
         )
-    trt = machine.start_for_building(job.options.tensorrt)
+    trt = start_for_building(job.options.tensorrt)
     report.target = trt.target
     if problem := gpu_problem(trt, folder):
         raise MachineError(problem)

@@ -4,11 +4,12 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
+from trtgraft.commands.request import require_plugins
 from trtgraft.core.errors import InputError
 from trtgraft.core.files import check_destinations, replacing
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import Manifest, manifest_path, publish_engine, read_manifest
+from trtgraft.core.manifest import manifest_path, publish_engine, read_manifest
 from trtgraft.core.report import Report
 from trtgraft.triton.config import python_config, tensorrt_config, why_python
 
@@ -30,9 +31,10 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
     home = job.output / name
     plan, reason = home / "1" / "model.plan", why_python(manifest)
     if reason or job.python_backend:
+        require_plugins(manifest.recipe, job.options)
         texts = {
             plan.with_name("model.py"): (files("trtgraft.triton") / "model.py").read_text("utf-8"),
-            home / "config.pbtxt": python_config(name, manifest, _plugins(job, manifest)),
+            home / "config.pbtxt": python_config(name, manifest, list(job.options.plugins)),
         }
         backend = f"Python backend{f', since {reason}' if reason else ''}"
         needs = f"trtgraft and {manifest.target} in its Python"
@@ -50,13 +52,3 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
             draft.write_text(text, encoding="utf-8")
     report.target, report.written = manifest.target, list(map(str, written))
     report.summary = f"for Triton's {backend}; the server needs {needs}; no server has loaded it"
-
-
-def _plugins(job: Job, manifest: Manifest) -> list[str]:
-    """A manifest is data, so the server never imports a module on its word."""
-    if manifest.plugin_sources and not job.options.plugins:
-        raise InputError(
-            f"The engine was converted with the plugins {', '.join(manifest.plugin_sources)}. "
-            "Name each with --plugins, as the server will find it."
-        )
-    return list(job.options.plugins)

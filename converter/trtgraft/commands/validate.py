@@ -1,84 +1,77 @@
 """`validate`: check an existing engine, ours or another tool's."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from trtgraft.commands import latency, machine
+from trtgraft.commands.account import find_device, record, summary_of
+from trtgraft.commands.request import open_model, require_plugins, within
+from trtgraft.compiler.build import Artifact
+from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.toolchain import Toolchain, start_for_running, toolchain_for
+from trtgraft.compiler.workload import Workload, workload_of
 from trtgraft.core.errors import InputError, MachineError
-from trtgraft.core.interface import TensorSpec
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
+from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
-from trtgraft.core.shapes import Profile, ShapeRange
-from trtgraft.pipeline import Pipeline
-from trtgraft.report.summary import summarise
-from trtgraft.trt.flavour import TensorRT
+from trtgraft.core.shapes import ShapeRange
+from trtgraft.graph.io.load import Model
+
+_OTHER_MODEL = "The engine was built from another model file than this one."
 
 
 def validate(job: Job, folder: Path, report: Report) -> None:
-    assert job.model and job.engine
-    options = job.options
-    pipeline = Pipeline(job.model, folder, report)
+    assert job.engine
+    options, model = job.options, open_model(job.model, folder)
     manifest = read_manifest(job.engine)
-    asked = None if options.precision == "auto" else options.precision
-    report.precision = asked or (manifest.precision if manifest else "tf32")
-    trt = machine.start_for_running(manifest, options.tensorrt)
-    report.target = trt.target
-    obstacle = machine.obstacle_to_running(trt, folder, options.require or "engine", report)
-    if obstacle:
-        _without_running(pipeline, trt, manifest, options)
-        report.conclude("build")
+    artifact, recipe = Artifact(job.engine, manifest), manifest.recipe if manifest else Recipe()
+    trt = start_for_running(manifest, options.tensorrt)
+    report.target, report.precision = trt.target, recipe.precision
+    device, obstacle = find_device(trt, folder, options.require or "engine", report)
+    if device:
+        toolchain = Toolchain(trt.target, options.plugins, options.cache_folder)
+        engine = device.preload(artifact, toolchain)
+        if manifest and manifest.model_sha256 != model.sha256:
+            report.warn(_OTHER_MODEL)
+        for name in {spec.name for spec in engine.inputs} - {spec.name for spec in model.inputs}:
+            raise InputError(f"The engine takes {name!r}, unlike the model.", "Name its model.")
+        fixed = {i.name: ShapeRange(s, s, s) for i in engine.inputs if (s := i.static_shape)}
+        workload = workload_of(model, within(options, fixed | engine.profile))
+        artifact = replace(artifact, takes_rng=engine.takes_rng)
+        del engine  # Its GPU memory is needed again for timing.
+        if options.precision not in (None, "auto"):
+            recipe = replace(recipe, precision=options.precision or "")
     else:
-        engine = machine.load_engine(job.engine, manifest, options)
-        if manifest and manifest.model_sha256 != pipeline.model.sha256:
-            report.warn("The engine was built from another model file than this one.")
-        ranges = _fixed_shapes(engine.inputs) | engine.profile
-        pipeline.configure(_within(options, ranges, engine.inputs, pipeline.model.inputs))
-        pipeline.check_engine(engine, manifest)
-        report.conclude("engine")
-        del engine  # its GPU memory
-        latency.measure_if_wanted(pipeline, job.engine, manifest, options)
-    report.summary = summarise(report, obstacle)
+        workload = _as_built(model, manifest, options, report)
+        recipe = replace(recipe, plugins=options.plugins)
+        toolchain = toolchain_for(trt, model, recipe)
+    report.profile = workload.checked or workload.profile or {}
+    bench = Bench(toolchain, device, times=options.wants_latency)
+    record(report, result := evaluate(workload, recipe, bench, artifact))
+    report.summary = summary_of(report, result, obstacle)
 
 
-def _without_running(
-    pipeline: Pipeline, trt: TensorRT, manifest: Manifest | None, options: Options
-) -> None:
-    """The manifest shows that the builder made this plan of this model; check the graph again."""
+def _as_built(
+    model: Model, manifest: Manifest | None, options: Options, report: Report
+) -> Workload:
+    """Return the workload that compiles to the engine's own graph, to be checked in its place."""
     if manifest is None:
         raise MachineError("Nothing can be shown of an engine with no manifest without a GPU.")
-    if manifest.model_sha256 != pipeline.model.sha256:
-        raise InputError(
-            "The engine was built from another model file than this one. Convert again."
+    if manifest.model_sha256 != model.sha256:
+        raise InputError(_OTHER_MODEL, "Convert again.")
+    require_plugins(manifest.recipe, options)
+    if manifest.graph_sha256 is None:
+        report.warn(
+            "The manifest has no digest of the graph that was built, so the graph that was checked "
+            "may differ from it. Convert again to record one."
         )
-    options = replace(options, random=manifest.random or "seeded", lower=manifest.lower)
-    pipeline.configure(_within(options, manifest.profiles[0], manifest.inputs, manifest.inputs))
-    pipeline.check_graph(pipeline.rewrite_for(trt))
-
-
-def _fixed_shapes(inputs: Iterable[TensorSpec]) -> Profile:
-    shapes = {spec.name: spec.static_shape for spec in inputs}
-    return {name: ShapeRange(shape, shape, shape) for name, shape in shapes.items() if shape}
-
-
-def _within(
-    options: Options,
-    ranges: Profile,
-    engine_inputs: Iterable[TensorSpec],
-    model_inputs: Iterable[TensorSpec],
-) -> Options:
-    """Check the engine's own min, opt and max, unless the caller names other shapes."""
-    known = [spec.name for spec in model_inputs]
-    for name in (spec.name for spec in engine_inputs if spec.name not in known):
-        raise InputError(f"The engine takes {name!r} and the model does not. Are they a pair?")
-    flags = (options.shapes, options.min_shapes, options.opt_shapes, options.max_shapes)
-    if options.dims or any(flags):
-        return options
-    return replace(
-        options,
-        min_shapes={name: span.min for name, span in ranges.items()},
-        opt_shapes={name: span.opt for name, span in ranges.items()},
-        max_shapes={name: span.max for name, span in ranges.items()},
-    )
+    built = manifest.profiles[0]
+    workload = workload_of(model, within(options, built))
+    for name, span in (workload.profile or {}).items():
+        if name in built and not (built[name].holds(span.min) and built[name].holds(span.max)):
+            raise InputError(
+                f"Input {name!r} ranges over {span}, outside the engine's range ({built[name]}).",
+                "Convert again with a wider range.",
+            )
+    return replace(workload, profile=built, checked=workload.profile)

@@ -33,7 +33,7 @@ def gpu_problem(trt: TensorRT, folder: Path) -> str | None:
     try:
         y = Executor(trt, build_probe(trt, folder)).run({"x": np.array([1, -2])})["y"]
     except Error as problem:
-        reason = str(problem).partition(". ")[0].rpartition(": ")[2].rpartition("(")[2].rstrip(")")
+        reason = problem.cause.rstrip(".")
     else:
         if y.tolist() == [-1, 2]:
             return None

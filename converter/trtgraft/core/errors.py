@@ -2,15 +2,25 @@
 
 import difflib
 import errno
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 _BAD_PATH = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class Error(Exception):
-    """The base of every refusal. The message names the cause and the fix."""
+    """The base of every refusal. `cause` says what went wrong, and `remedy` what to do about it."""
 
     exit_status = 3
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        gap = "" if self.cause.endswith("\n") else " "
+        return f"{self.cause}{gap}{self.remedy}".rstrip()
 
 
 class InputError(Error):
@@ -35,12 +45,24 @@ class MachineError(Error):
     exit_status = 4
 
 
-def refusal_for(problem: OSError) -> Error:
-    """For a failure of the file system that no step had words of its own for."""
-    if problem.filename and problem.errno in _BAD_PATH:
-        return InputError(f"Cannot use {problem.filename}: {problem.strerror}. Check the path.")
-    return MachineError(
-        f"{problem}. If the disk is full, free some space, or move the work files with TMPDIR."
+def as_refusal(problem: Exception) -> Error:
+    """Put into words an exception that no step had a message of its own for."""
+    if isinstance(problem, Error):
+        return problem
+    if isinstance(problem, MemoryError):
+        return MachineError("Out of memory.", "Use smaller shapes, or a larger machine.")
+    if isinstance(problem, OSError) and problem.filename and problem.errno in _BAD_PATH:
+        return InputError(f"Cannot use {problem.filename}: {problem.strerror}.", "Check the path.")
+    if isinstance(problem, OSError):
+        remedy = "If the disk is full, free some space, or move the work files with TMPDIR."
+        return MachineError(f"{problem}.", remedy)
+    package, frames = Path(__file__).parents[1], traceback.extract_tb(problem.__traceback__)
+    last = [frame for frame in frames if Path(frame.filename).is_relative_to(package)][-1]
+    return ConversionError(
+        f"Stopped by {type(problem).__name__} at {Path(last.filename).relative_to(package)}:"
+        f"{last.lineno}: {first_line(problem)}.",
+        "If `onnx.checker` finds the model malformed, export it again. If not, this is a fault "
+        "in trtgraft: please report it.",
     )
 
 

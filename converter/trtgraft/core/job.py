@@ -12,12 +12,14 @@ _DATA_SUFFIXES = (".npy", ".npz", ".json", ".pb")
 
 @dataclass(frozen=True)
 class Job:
+    """One command with its arguments, as it is sent to the child process."""
+
     command: str
     options: Options = field(default_factory=Options)
     model: Path | None = None
     engine: Path | None = None
     output: Path | None = None
-    scratch: Path | None = None  # where `rewrite` leaves the model for a caller in Python
+    scratch: Path | None = None  # where the result is also left, for a caller that wants no file
     rng: tuple[int, int] | None = None
     runs: int = 100
     against: Path | None = None  # for `diagnose`: the model to build, where it is not `model`
@@ -31,9 +33,7 @@ class Job:
         paths = [path for path in (self.model, self.engine, self.against) if path]
         paths += [manifest_path(self.engine)] if self.engine else []
         data = [Path(source) for source in self.options.inputs if isinstance(source, str)]
-        held = (
-            p for folder in data for p in folder.glob("**/*") if p.suffix.lower() in _DATA_SUFFIXES
-        )
+        held = (p for d in data for p in d.glob("**/*") if p.suffix.lower() in _DATA_SUFFIXES)
         return [*paths, *data, *held, *map(Path, self.options.plugins)]
 
     @property

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.files import replacing, sha256_of
 from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange, TensorSpec
 from trtgraft.core.magic_bytes import check_plan_start
-from trtgraft.core.precision import PRECISIONS, Choice
+from trtgraft.core.precision import HALF_TYPES, PRECISIONS
+from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.records import from_json
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import RTX, STANDARD, Target
@@ -22,6 +23,8 @@ SCHEMA = 1
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a plan was built from, and what a program must know to run it."""
+
     trtgraft: str
     model_sha256: str
     plan_sha256: str
@@ -34,14 +37,12 @@ class Manifest:
     profiles: tuple[Profile, ...]
     interface_changes: tuple[InterfaceChange, ...]
     environment: dict[str, str]
-    lower: dict[str, str]
     plugins: tuple[str, ...]  # op types
-    plugin_sources: tuple[str, ...]  # what --plugins named
     staged: bool
     bounds: tuple[tuple[str, int], ...] = ()  # as the overflow output numbers them, from 1
     cpu_nodes: tuple[str, ...] = ()  # what --fallback runs in ONNX Runtime
-    choice: Choice | None = None  # of the nodes in half precision; for --replay
-    short_sums: bool = False  # strict FP32 with its long sums split; for --replay
+    recipe: Recipe = field(default_factory=Recipe)
+    graph_sha256: str | None = None  # of the graph that was parsed, with its weights
 
     @property
     def description(self) -> str:
@@ -52,11 +53,17 @@ class Manifest:
             "a staged engine" if self.staged else "an engine" if self.plugins else "a plain engine"
         )
         plugins = f" with the plugins {', '.join(self.plugins)}" if self.plugins else ""
-        text = f"{kind}{plugins}; it needs {' and '.join([*needs, *self.plugin_sources])}"
+        text = f"{kind}{plugins}; it needs {' and '.join([*needs, *self.recipe.plugins])}"
         return text + f"; a caller must check that {OVERFLOW_OUTPUT} is 0" * bool(self.bounds)
 
     def to_json(self) -> str:
-        fields = {k: v for k, v in asdict(self).items() if k not in ("choice", "short_sums") or v}
+        """Return the file's text, which also shows four parts of the recipe at the top level."""
+        fields, recipe = asdict(self), self.recipe
+        fields |= {"lower": recipe.lower, "plugin_sources": recipe.plugins}
+        if recipe.choice and recipe.precision in HALF_TYPES:
+            fields["choice"] = asdict(recipe.choice)
+        if SPLIT_LONG_SUMS in recipe.enabled:
+            fields["short_sums"] = True
         return json.dumps({"schema": SCHEMA, **fields}, indent=2) + "\n"
 
 
@@ -113,12 +120,12 @@ def read_manifest(plan: Path) -> Manifest | None:
 
 
 def read_for_replay(path: Path) -> Manifest:
-    """From a manifest, whose plan need not be there, or from an engine's."""
+    """Read the manifest at `path` or beside it. Its plan need not be there."""
     source = manifest_path(path) if manifest_path(path).is_file() else path
     if not source.is_file():
         raise InputError(f"--replay: there is no manifest at {path}. Give an X.engine.json.")
     manifest = _read(source, "Give --replay an X.engine.json.")
-    if manifest.precision not in PRECISIONS or manifest.precision == "auto":
+    if manifest.recipe.precision not in {*PRECISIONS} - {"auto"}:
         raise InputError(f"--replay: {source} names no precision to build. Convert again.")
     return manifest
 
@@ -128,7 +135,7 @@ def _read(path: Path, fix: str = "Convert again, or delete it to use the plan al
         fields = json.loads(path.read_bytes())
         if fields["schema"] > SCHEMA:
             raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
-        manifest: Manifest = from_json(Manifest, fields)
+        manifest: Manifest = from_json(Manifest, {"recipe": _recipe_in(fields), **fields})
         _check_sense(manifest)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as problem:
         raise InputError(
@@ -137,19 +144,23 @@ def _read(path: Path, fix: str = "Convert again, or delete it to use the plan al
     return manifest
 
 
+def _recipe_in(fields: dict[str, Any]) -> dict[str, Any]:
+    """Piece together the recipe of a manifest that was written before manifests held one."""
+    return {
+        "precision": fields["precision"],
+        "choice": fields.get("choice"),
+        "enabled": [SPLIT_LONG_SUMS] if fields.get("short_sums") else [],
+        "lower": fields["lower"],
+        "random": fields["random"] or "seeded",
+        "recorded_bounds": fields.get("bounds", []),
+        "fallback": "onnxruntime" if fields.get("cpu_nodes") else None,
+        "plugins": fields["plugin_sources"],
+    }
+
+
 def _check_sense(manifest: Manifest) -> None:
     target = manifest.target
     if target.flavour not in (RTX, STANDARD) or not re.match(r"\d+\.\d+(\.|$)", target.version):
         raise ValueError(f"no TensorRT is called {target.flavour} {target.version}")
     if not manifest.profiles:
         raise ValueError("it has no profile")
-
-
-def spec_from_json(fields: dict[str, Any]) -> TensorSpec:
-    spec: TensorSpec = from_json(TensorSpec, fields)
-    return spec
-
-
-def profile_from_json(fields: dict[str, Any]) -> Profile:
-    profile: Profile = from_json(Profile, fields)
-    return profile

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
-from trtgraft.core.output_limits import Limits, is_finite_number, parse_limits
+from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, parse_limits
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 
@@ -85,7 +85,7 @@ class Options:
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
     keep_fp32: tuple[str, ...] = ()  # patterns
     half_io: bool = False
-    replay: str | None = None  # a manifest, whose choice of precision is used again
+    replay: str | None = None  # a manifest, whose recipe is used again
     lower: dict[str, str] = field(default_factory=dict)  # by operator; "*" for the rest
     plugins: tuple[str, ...] = ()
     random: str = "seeded"
@@ -111,9 +111,21 @@ class Options:
         """By format."""
         return {name: Path(path) for name in REPORT_OPTIONS if (path := getattr(self, name))}
 
-    def limits_for(self, output: str) -> Limits:
-        general = self.outputs.get("*", Limits()).over(Limits(self.atol, self.rtol))
-        return self.outputs.get(output, Limits()).over(general)
+    @property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(Limits(self.atol, self.rtol), self.outputs)
+
+    @property
+    def wants_latency(self) -> bool:
+        return bool(self.html) if self.latency is None else self.latency
+
+    @property
+    def cache_folder(self) -> Path | None:
+        return Path(self.cache) if self.cache else None
+
+    @property
+    def names_shapes(self) -> bool:
+        return any((self.dims, self.shapes, self.min_shapes, self.opt_shapes, self.max_shapes))
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":

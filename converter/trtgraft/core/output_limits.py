@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from trtgraft.core.errors import InputError, suggest
@@ -42,6 +42,18 @@ class Limits:
         own = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
         pair = {"atol": self.atol, "rtol": self.rtol} if self.bound_the_error else {}
         return Limits(**{**vars(general), **own, **pair})
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """The user's limits for a model: `general`, and those by output, with "*" for the rest."""
+
+    general: Limits = field(default_factory=Limits)
+    outputs: Mapping[str, Limits] = field(default_factory=dict)
+
+    def limits_for(self, output: str) -> Limits:
+        general = self.outputs.get("*", Limits()).over(self.general)
+        return self.outputs.get(output, Limits()).over(general)
 
 
 def is_finite_number(value: Any) -> bool:

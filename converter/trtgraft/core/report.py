@@ -1,5 +1,6 @@
 """What a job did and what it proved. Every output format is made from one Report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from trtgraft.core.errors import Error
@@ -23,6 +24,11 @@ class Decision:
     rule: str
     action: str  # kept, rewritten, plugin, fallback or refused
     why: str
+    remedy: str = ""  # The way out, for a node that is refused.
+
+    @property
+    def account(self) -> str:
+        return "; ".join(filter(None, (self.why, self.remedy)))
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,21 @@ class Check:
     shapes: dict[str, tuple[int, ...]]
     reference: str
     outputs: tuple[Comparison, ...]
+    held_out: bool = False  # A search did not see these inputs.
+
+
+def verdict_of(checks: Iterable[Check]) -> str:
+    """Return the worst verdict among the checks. With no check at all, it is inconclusive."""
+    verdicts = {result.verdict for check in checks for result in check.outputs}
+    return FAILED if FAILED in verdicts else PASSED if verdicts == {PASSED} else INCONCLUSIVE
+
+
+def worst_error(checks: Iterable[Check]) -> float | None:
+    """Return the largest error as a share of max |reference|, or None if one has no size."""
+    results = [result for check in checks for result in check.outputs]
+    if any(result.verdict == FAILED and result.max_error is None for result in results):
+        return None
+    return max(((r.max_error or 0.0) / r.signal for r in results if r.signal), default=None)
 
 
 @dataclass(frozen=True)
@@ -89,12 +110,12 @@ class Diagnosis:
 
 @dataclass
 class Report:
-    """`passed` is None where nothing was validated. `level` is the furthest level that ran."""
+    """The result of one command. `passed` is None if nothing was validated."""
 
     command: str
     model: str
     passed: bool | None = None
-    level: str | None = None
+    level: str | None = None  # The furthest level that ran.
     exit_status: int = 0
     summary: str = ""
     target: Target | None = None
@@ -117,6 +138,9 @@ class Report:
     roster: list[str] = field(default_factory=list)  # a suite's names, over all of its shards
     models: list["Report"] = field(default_factory=list)  # a suite's results
     timings: list[Timing] = field(default_factory=list)
+    passes: list[str] = field(default_factory=list)  # The passes that changed the graph.
+    cause: str | None = None  # Why the command was refused.
+    remedy: str | None = None
 
     @property
     def label(self) -> str:
@@ -139,13 +163,8 @@ class Report:
 
     def refuse(self, error: Error) -> None:
         self.passed, self.exit_status, self.summary = False, error.exit_status, str(error)
+        self.cause, self.remedy = error.cause, error.remedy
 
-    def conclude(self, level: str) -> str:
-        """Take the verdict from the checks of the furthest level that compared anything."""
-        self.level = level
-        compared = "engine" if level == "engine" else "graph"
-        verdicts = {o.verdict for c in self.checks if c.level == compared for o in c.outputs}
-        verdict = FAILED if FAILED in verdicts else PASSED if verdicts == {PASSED} else INCONCLUSIVE
-        self.passed = verdict == PASSED
+    def conclude(self, level: str, verdict: str) -> None:
+        self.level, self.passed = level, verdict == PASSED
         self.exit_status = {PASSED: 0, FAILED: 1, INCONCLUSIVE: 5}[verdict]
-        return verdict

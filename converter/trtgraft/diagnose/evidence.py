@@ -11,7 +11,7 @@ import onnx
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError
-from trtgraft.core.options import Options
+from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.report import FAILED, Comparison
 from trtgraft.diagnose.wiring import Wiring
 from trtgraft.graph.analysis.facts import Fact
@@ -63,7 +63,7 @@ class Examiner:
             ours.append(feeds is self._case.feeds)
             return trace if ours[-1] else {}
 
-        check = self._validator.check("trial", run, self._precision)[ours.index(True)]
+        check = self._validator.check("trial", run, self._precision).checks[ours.index(True)]
         return [
             r.output for r in check.outputs if r.verdict == FAILED and r.output in self._watched
         ]
@@ -129,7 +129,7 @@ class Examiner:
             validator = self._local_validator(seen, {*sound} & {*seen} - {first}, trace)
 
         def failures(precision: str, names: Collection[str]) -> list[Comparison]:
-            [check] = validator.check("trial", lambda feeds: trace, precision)
+            [check] = validator.check("trial", lambda feeds: trace, precision).checks
             failed = {result.output: result for result in check.outputs if result.verdict == FAILED}
             return [failed[name] for name in names if name in failed]
 
@@ -141,7 +141,7 @@ class Examiner:
     def _local_validator(self, seen: list[str], fed: Iterable[str], trace: Feeds) -> Validator:
         model, extra = self._feeding(seen, fed, trace)
         case = replace(self._case, feeds={**self._case.feeds, **extra}, essential=True)
-        return Validator(replace(self._model, proto=model), [case], Options())
+        return Validator(replace(self._model, proto=model), [case], Tolerances())
 
     def _may_use_tf32(self, name: str, seen: Collection[str]) -> bool:
         nodes = (self.wiring.nodes[index] for index in self.wiring.behind([name], seen))

@@ -32,7 +32,7 @@ def shrink(
         try:
             build(piece)
         except Error as problem:
-            return signature(str(problem), own_words) == wanted
+            return signature(problem.cause, own_words) == wanted
         return False
 
     kept = list(range(len(pieces.wiring.nodes)))

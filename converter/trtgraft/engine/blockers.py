@@ -15,8 +15,12 @@ from trtgraft.graph.protos import all_nodes, subgraphs_of
 from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of, walk
 from trtgraft.trt.flavour import TensorRT
 
-WAY_OUT = "export the model with other operators in its place"
+_WAY_OUT = "export the model with other operators in its place"
 _LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|<eval_with_key>")
+
+
+def parser_refusal(node: str, op: str, why: str, remedy: str = _WAY_OUT) -> Decision:
+    return Decision(node or "the graph", op, "parser", "refused", why, remedy)
 
 
 def refused_nodes(trt: TensorRT, model: onnx.ModelProto, folder: Path) -> list[Decision]:
@@ -32,8 +36,7 @@ def refused_nodes(trt: TensorRT, model: onnx.ModelProto, folder: Path) -> list[D
                 reasons[key] = refusal(alone)
             # Alone, a node has shapes that are less known, of which the shape analyser complains.
             if (reason := reasons[key]) and "ShapeAnalyzer" not in reason:
-                why = f"{reason}; {WAY_OUT}"
-                refused.append(Decision(node.name, op_of(node), "parser", "refused", why))
+                refused.append(parser_refusal(node.name, op_of(node), reason))
     return refused
 
 
@@ -41,25 +44,26 @@ def in_the_models_terms(
     blockers: Sequence[Decision],
     original: onnx.ModelProto,
     origins: Mapping[str, str],
-    declined: Mapping[str, str],
+    declined: Mapping[str, Decision],
 ) -> list[Decision]:
-    """One for each node of the user's model, with a rule's own reason and the exporter's line."""
+    """Restate blockers by the user's own nodes, with a rule's reason and the exporter's line."""
     nodes = {node.name: node for node in all_nodes(original.graph)}
     named: dict[str, Decision] = {}
     for blocker in blockers:
         name = origins.get(blocker.node, blocker.node)
-        why = declined.get(blocker.node, blocker.why) if blocker.rule == "parser" else blocker.why
+        reason = declined.get(blocker.node, blocker) if blocker.rule == "parser" else blocker
+        why, remedy = reason.why, reason.remedy
         if (node := nodes.get(name)) is not None:
             op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
             why = why if name == blocker.node or op == blocker.op else f"as {blocker.op}, {why}"
-            source = source_line(node)
-            blocker = replace(blocker, node=name, op=op, why=f"{why} ({source})" if source else why)
+            why = f"{why} ({source})" if (source := source_line(node)) else why
+            blocker = replace(blocker, node=name, op=op, why=why, remedy=remedy)
         named.setdefault(name, blocker)
     return list(named.values())
 
 
 def top_level_nodes(model: onnx.ModelProto, names: Iterable[str]) -> dict[str, set[str]]:
-    """By each node of the main graph that is or holds one of the named nodes, those."""
+    """Group the named nodes by the node of the main graph that they are, or are nested in."""
     wanted = set(names)
     held = {
         node.name: wanted & {node.name, *(n.name for g in subgraphs_of(node) for n in all_nodes(g))}

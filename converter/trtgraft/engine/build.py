@@ -11,7 +11,7 @@ from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
-from trtgraft.engine.blockers import WAY_OUT, refused_nodes
+from trtgraft.engine.blockers import parser_refusal, refused_nodes
 from trtgraft.engine.parser import new_parser, reason_of
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
 from trtgraft.graph.protos import spec_of
@@ -42,16 +42,14 @@ class Network:
         if not parsed and (odd := _odd_interface(model.graph)):
             self.blockers = [b for b in self.blockers if b.op] + odd
         if not parsed and not self.blockers:
-            self.blockers = [Decision("the graph", "", "parser", "refused", reason)]
+            self.blockers = [parser_refusal("", "", reason, "")]
         plugins = tuple(node.name for node in plugin_nodes(model))
         if parsed and len(plugins) > self._plugin_layers(plugins):
-            why = (
-                f"TensorRT's parser made only some of {len(plugins)} plugins; use `--lower native`"
-            )
-            self.blockers.append(Decision("the graph", "", "parser", "refused", why))
+            why = f"TensorRT's parser made only some of {len(plugins)} plugins"
+            self.blockers.append(parser_refusal("", "", why, "use `--lower native`"))
 
     def _plugin_layers(self, nodes: tuple[str, ...]) -> int:
-        """Of these nodes only: TensorRT has plugins of its own, such as for ScatterElements."""
+        """Count the plugin layers of these nodes. TensorRT adds others of its own."""
         kind = self._trt.api.LayerType.PLUGIN_V3
         layers = map(self._network.get_layer, range(self._network.num_layers))
         return sum(layer.type == kind and layer.name.startswith(nodes) for layer in layers)
@@ -63,7 +61,7 @@ class Network:
         return [*self._inputs(), *map(self._network.get_output, range(self._network.num_outputs))]
 
     def renames(self) -> list[InterfaceChange]:
-        """The parser renames an input that is also an output. It keeps the order."""
+        """List the tensors that the parser renamed, such as an input that is also an output."""
         infos, tensors = [*self._graph.input, *self._graph.output], self._interface()
         if len(tensors) != len(infos):
             raise ConversionError(
@@ -74,7 +72,7 @@ class Network:
         return [InterfaceChange(name, "renamed", t.name) for name, t in pairs if name != t.name]
 
     def undo_renames(self) -> None:
-        """Where the old name is free, as it is for an input that a loop's body renamed."""
+        """Restore each old name that is free, as it is for an input that a loop renamed."""
         tensors = {tensor.name: tensor for tensor in self._interface()}
         for change in self.renames():
             if change.tensor not in tensors:
@@ -110,8 +108,9 @@ class Network:
                 )
         except PolygraphyException:
             raise ConversionError(
-                f"TensorRT's builder failed: {trt.take_errors()}. Check that the min, opt and max "
-                "shapes all suit the model; `--save-onnx` keeps the graph that it was given."
+                f"TensorRT's builder failed: {trt.take_errors()}.",
+                "Check that the min, opt and max shapes all suit the model; `--save-onnx` keeps "
+                "the graph that it was given.",
             ) from None
         plan.write_bytes(serialised)
 
@@ -132,20 +131,17 @@ class Network:
 
 
 def _odd_interface(graph: onnx.GraphProto) -> list[Decision]:
-    """The parser's own message for a type that it lacks names no tensor."""
-    why = "TensorRT has no {}, and an operator on it has no stand-in; export it as int32 or int64"
+    """Name the inputs and outputs whose types TensorRT lacks, which its parser does not."""
+    why = "TensorRT has no {}, and an operator on it has no stand-in"
     return [
-        Decision(spec.name, "tensor", "parser", "refused", why.format(spec.dtype))
+        parser_refusal(spec.name, "tensor", why.format(spec.dtype), "export it as int32 or int64")
         for spec in map(spec_of, (*graph.input, *graph.output))
         if spec.dtype in ("int16", "uint16", "uint32", "uint64")
     ]
 
 
 def _blocker(error: Any) -> Decision:
-    why = f"{reason_of(error)}; {WAY_OUT}"
-    return Decision(
-        error.node_name() or "the graph", error.node_operator(), "parser", "refused", why
-    )
+    return parser_refusal(error.node_name(), error.node_operator(), reason_of(error))
 
 
 def _progress_monitor(api: Any) -> Any:

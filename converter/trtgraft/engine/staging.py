@@ -22,8 +22,8 @@ from trtgraft.graph.plugin_nodes import plugin_of, without_references
 from trtgraft.graph.protos import reads_of, spec_of
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery
-from trtgraft.runtime.cpu_stage import cpu_model
 from trtgraft.trt.archive import Archive, PluginCall, StoredStage, write_archive
+from trtgraft.trt.cpu_node import cpu_model
 from trtgraft.trt.flavour import TensorRT
 
 

@@ -26,7 +26,11 @@ _LONGEST_PREFIX = 200  # names nest as rules lower what other rules emit
 
 
 class CannotLowerError(Exception):
-    """A rule declines its node. The message gives the reason and a way out."""
+    """A rule declines its node. `cause` says why, and `remedy` gives the user a way out."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__("; ".join(filter(None, (cause, remedy))))
+        self.cause, self.remedy = cause, remedy
 
 
 class Builder:

@@ -9,23 +9,23 @@ from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import format_shape
 
-DIAGNOSE_HINT = "to find the node at fault, run: "
-
 _PLAIN = ("precision", "replay", "fallback", "random", "atol", "rtol", "tensorrt")
 
 
-def point_to_diagnose(report: Report, job: Job) -> None:
+def diagnose_hints(report: Report, job: Job) -> list[str]:
+    """Return the command for a conversion that failed and named no node, or nothing."""
     named = [d for d in report.decisions if d.action == "refused" and d.op]
-    if job.command == "convert" and report.exit_status in (1, 3) and not named:
-        options = job.options
-        if options.precision == "auto":  # it has failed as what it ended at
-            options = replace(options, precision=report.precision)
-        words = ["trtgraft", "diagnose", report.model, *flags_of(options)]
-        report.hints.append(DIAGNOSE_HINT + shlex.join(words))
+    if job.command != "convert" or report.exit_status not in (1, 3) or named:
+        return []
+    options = job.options
+    if options.precision == "auto":  # It failed in the precision at which the search ended.
+        options = replace(options, precision=report.precision)
+    words = ["trtgraft", "diagnose", report.model, *flags_of(options)]
+    return [f"to find the node at fault, run: {shlex.join(words)}"]
 
 
 def flags_of(options: Options) -> Iterator[str]:
-    """Those that decide what is built, and how it is judged."""
+    """Spell out the flags that decide what is built, and how it is judged."""
     for name, span in options.dims.items():
         yield f"--dim={name}={':'.join(map(str, span))}"
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):

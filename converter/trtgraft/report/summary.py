@@ -1,21 +1,21 @@
 """The one line that says what was shown."""
 
+from collections.abc import Iterable
+
 from trtgraft.core.precision import HALF_TYPES
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 
 
-def summarise(report: Report, obstacle: str | None = None, withheld: bool = False) -> str:
-    """`obstacle` is why the engine was not run; `withheld`, that the result was not written."""
+def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str] = ()) -> str:
+    """`obstacle` is why the engine was not run. `remarks` are added to a failure."""
     if report.passed is None:
         return f"{'built' if report.command == 'convert' else 'rewritten'}; not validated"
     subject = "the engine" if report.level == "engine" else "the rewritten graph"
     checks = [c for c in report.checks if (c.level == "engine") == (report.level == "engine")]
     results = [output for check in checks for output in check.outputs]
     if failed := _names(report, FAILED):
-        parts = [f"failed: {subject} differs from the model in {failed}", *_advice(report)]
-        return "; ".join(
-            [*parts, "nothing written (--keep-failed keeps it)"] if withheld else parts
-        )
+        verdict = f"failed: {subject} differs from the model in {failed}"
+        return "; ".join([verdict, *_advice(report), *remarks])
     if not report.passed:
         unsure = _names(report, INCONCLUSIVE)
         parts = [f"inconclusive: {f'cannot judge {unsure}' if unsure else 'nothing was compared'}"]
@@ -41,8 +41,6 @@ def _names(report: Report, verdict: str) -> str:
 
 def _advice(report: Report) -> list[str]:
     advice = []
-    if any("float64" in warning for warning in report.warnings):
-        advice.append("it computes in float64, which TensorRT lacks")
     if (report.command, report.level, report.precision) == ("convert", "engine", "tf32"):
         advice.append("--precision fp32 is the thing to try")
     if report.level == "engine" and report.precision in HALF_TYPES and report.command == "convert":

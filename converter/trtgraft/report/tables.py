@@ -76,10 +76,10 @@ def kept_in_fp32(report: Report) -> Table:
 
 def decisions(report: Report) -> Table:
     if report.command == "inspect":
-        each: list[Row] = [(d.node, d.op, d.action, d.why) for d in report.decisions]
+        each: list[Row] = [(d.node, d.op, d.action, d.account) for d in report.decisions]
         return ("node", "operator", "action", "why"), each
     groups = Counter(
-        ("various" if d.rule == "fold" else d.op, d.action, d.why) for d in report.decisions
+        ("various" if d.rule == "fold" else d.op, d.action, d.account) for d in report.decisions
     )
     return ("nodes", "operator", "action", "why"), [(str(n), *key) for key, n in groups.items()]
 

@@ -1,17 +1,12 @@
-"""What a rule may read, and where it records what it did."""
+"""The context of a lowering pass: what it may read, and where it records what it did."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-import onnx
-
-from trtgraft.core.arrays import Feeds
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Shape
-from trtgraft.core.target import Target
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_ingredients, shape_inputs_of
 from trtgraft.graph.analysis.infer import infer
@@ -20,47 +15,23 @@ from trtgraft.graph.parts.single_node import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, walk, with_nested
+from trtgraft.rewrites.lowering.random.distributions import draws
 from trtgraft.rewrites.noise_streams import streams_of
+from trtgraft.rewrites.program import Program, Settings
 
 _MUCH_FASTER = 2.0
+_STOCK_WARNING = (
+    "TensorRT's fill layer draws the noise, as with --random stock. It ignores `seed` and returns "
+    "the same noise on every run, and outputs that depend on it cannot be compared."
+)
 
 # A node's new outputs, or None to keep it; and why, or nothing if that is not worth a line.
 Outcome = tuple[Replacement, str]
 
 
-@dataclass(frozen=True)
-class Rewritten:
-    model: onnx.ModelProto
-    target: Target
-    decisions: list[Decision]
-    interface_changes: list[InterfaceChange]
-    warnings: list[str]
-    hints: list[str]
-    random: str | None  # seeded or stock; None for a model that draws nothing
-    fixed_seed: bool
-    bounds: tuple[tuple[str, int], ...]  # sizes from data, as the overflow output numbers them
-    declined: dict[str, str]  # by node name, why no rule could lower it
-    origins: dict[str, str]  # by a new node's name, the model's node that it stands in for
-    streams: dict[str, int]  # by node name, for the random nodes that `--random stock` leaves
-
-
-@dataclass(frozen=True)
-class Settings:
-    target: Target
-    examples: Sequence[Mapping[str, Fact]] = ()  # the inputs at the profile's min, opt and max
-    random: str = "seeded"
-    lower: Mapping[str, str] = field(default_factory=dict)
-    external: Mapping[str, Callable[[onnx.NodeProto], Any]] = field(default_factory=dict)
-    # Why the target refuses a one-node model. With no parser to ask, every rule applies.
-    refusal: Callable[[onnx.ModelProto], str | None] = lambda model: "there is no parser to ask"
-    precision: str = "tf32"
-    bounds: Mapping[str, int] = field(default_factory=dict)
-    # A model's outputs for each set of sample inputs; None where there are no samples to be had.
-    observe: Callable[[onnx.ModelProto], list[Feeds] | None] = lambda model: None
-    disabled: frozenset[str] = frozenset()  # the passes to leave out, by their functions' names
-
-
 class Context:
+    """The open graph that the lowering passes share, and the record of what they did to it."""
+
     def __init__(self, surgery: Surgery, settings: Settings) -> None:
         self.surgery = surgery
         self.settings = settings
@@ -70,10 +41,12 @@ class Context:
         self.interface_changes: list[InterfaceChange] = []
         self.warnings: list[str] = []
         self.hints: list[str] = []
+        self.input_limits: list[str] = []
+        self.narrows_float64 = False
         self.bounds: list[tuple[str, int]] = []
         self._original_tensors = frozenset(surgery.facts)
         self._original_ops = {node.name: op_of(node) for node in walk(surgery.graph)}
-        self.declined: dict[str, str] = {}
+        self._declined: dict[str, Decision] = {}
         # By node name: those that TensorRT would get wrong, and those of which no rule can tell.
         self._refusals: dict[str, Decision] = {}
         self._doubts: dict[str, Decision] = {}
@@ -96,10 +69,8 @@ class Context:
             try:
                 replacement, why = lower(b)
             except CannotLowerError as reason:
-                self.declined.setdefault(b.node.name, str(reason))
+                self.decline(b.node, rule, reason, refuses=mishandled)
                 b.discard()
-                if mishandled:
-                    self.decide(b.node, rule, "refused", str(reason))
                 return None
             self.adopt(b.node, b.nodes)
             if why:
@@ -121,6 +92,7 @@ class Context:
         return tensor in self._original_tensors
 
     def adopt(self, node: Node, new: Sequence[Node]) -> None:
+        """Record that the `new` nodes stand in for `node`."""
         origin = self._origins.get(node.name, node.name)
         made = (each.name for each in with_nested(new))
         self._origins.update((name, origin) for name in made if name not in self._original_ops)
@@ -131,7 +103,7 @@ class Context:
     def _pass_to_copies(
         self, verdicts: dict[str, Decision], node: Node, new: Sequence[Node]
     ) -> None:
-        """Copies have new names, so a verdict goes to each new node of the same operator."""
+        """Move the verdicts on a subgraph's nodes to their copies, which have new names."""
         judged = [old for old in with_nested([node]) if old is not node and old.name in verdicts]
         for old in judged:
             if copies := [each.name for each in with_nested(new) if op_of(each) == op_of(old)]:
@@ -139,12 +111,19 @@ class Context:
                 verdicts.update((name, replace(verdict, node=name)) for name in copies)
                 self._origins.update((name, origin) for name in copies if name != origin)
 
+    def decline(self, node: Node, rule: str, reason: CannotLowerError, refuses: bool) -> None:
+        """Keep a rule's reason, to show if the parser refuses the node. `refuses` stops it now."""
+        decision = Decision(node.name, op_of(node), rule, "refused", reason.cause, reason.remedy)
+        self._declined.setdefault(node.name, decision)
+        if refuses:
+            self._refusals.setdefault(node.name, decision)
+
     def doubt(self, node: Node, rule: str, why: str) -> None:
-        """The rule cannot tell whether TensorRT gets the node right."""
+        """Record that a rule cannot tell whether TensorRT gets the node right."""
         self._doubts.setdefault(node.name, Decision(node.name, op_of(node), rule, "kept", why))
 
     def reconsider(self, node: Node, rules: Collection[str]) -> None:
-        """These rules are about to see the node again, and more may be known of it by now."""
+        """Forget these rules' verdicts on a node that they are about to see again."""
         for verdicts in (self._refusals, self._doubts):
             if node.name in verdicts and verdicts[node.name].rule in rules:
                 del verdicts[node.name]
@@ -167,7 +146,7 @@ class Context:
         self.surgery.estimates = [infer(model, example) for example in self.settings.examples]
 
     def shapes_of(self, tensor: Tensor) -> list[Shape]:
-        """Its one shape, or those at min, opt and max; empty unless all are known."""
+        """Return a tensor's fixed shape, or its shapes at min, opt and max if all are known."""
         if (static := self.surgery.fact(tensor).static_shape) is not None:
             return [static]
         facts = (estimate.get(tensor.name, Fact()) for estimate in self.surgery.estimates)
@@ -175,7 +154,7 @@ class Context:
         return shapes if len(shapes) == len(self.surgery.estimates) else []
 
     def lowering(self, op: str) -> str:
-        return self.settings.lower.get(op, self.settings.lower.get("*", "auto"))
+        return self.settings.recipe.lower.get(op, self.settings.recipe.lower.get("*", "auto"))
 
     def wants_plugin(self, b: Builder, only_a_plugin_works: bool = False) -> bool:
         """Is a plugin asked for, and possible? Records the reason where it is not possible."""
@@ -196,15 +175,15 @@ class Context:
         return shape_ingredients(self.surgery.graph)
 
     def suggest_plugin(self, op: str, gain: float) -> None:
-        """`gain` is the estimated time of the native form over the plugin's."""
+        """Hint at a plugin if the native form takes `gain` times as long, and that is much."""
         if gain >= _MUCH_FASTER and self.lowering(op) == "auto":
             hint = f"{op} would be much faster as a plugin, which needs Python to run"
             self.hints.append(f"{hint}: --lower {op}=plugin")
 
-    def decide(self, node: Node, rule: str, action: str, why: str) -> None:
-        """What a rule made as a step of another operator goes unmentioned, unless it matters."""
+    def decide(self, node: Node, rule: str, action: str, why: str, remedy: str = "") -> None:
+        """Record a decision, unless the node is only a step in another operator's rewrite."""
         origin = self._origins.get(node.name, node.name)
-        decision = Decision(node.name, op_of(node), rule, action, why)
+        decision = Decision(node.name, op_of(node), rule, action, why, remedy)
         if action == "refused":
             self._refusals.setdefault(node.name, decision)
         elif self._original_ops.get(origin) == op_of(node) or rule == "bound":
@@ -220,19 +199,25 @@ class Context:
                 f"checked for a form that TensorRT gets wrong: {self._doubts[first.name].why}."
             )
 
-    def finish(self) -> Rewritten:
+    def finish(self, program: Program) -> Program:
+        """Return `program` with the graph as it now is, and with all that was recorded."""
         self._warn_of_doubts()
-        return Rewritten(
-            self.surgery.export(),
-            self.settings.target,
-            list(dict.fromkeys([*self.decisions, *self._refusals.values()])),
-            self.interface_changes,
-            self.warnings,
-            list(dict.fromkeys(self.hints)),
-            random=self.settings.random if self.seeded_draws else None,
+        model, surgery = self.surgery.export(), self.surgery
+        is_stock = any(draws(node, surgery) for node in walk(surgery.graph))
+        decisions = (*program.decisions, *self.decisions, *self._refusals.values())
+        return replace(
+            program,
+            model=model,
+            decisions=tuple(dict.fromkeys(decisions)),
+            interface_changes=tuple(self.interface_changes),
+            warnings=(*self.warnings, *self.input_limits, *[_STOCK_WARNING] * is_stock),
+            hints=tuple(dict.fromkeys(self.hints)),
+            input_limits=tuple(self.input_limits),
+            narrows_float64=self.narrows_float64,
+            random="stock" if is_stock else "seeded" if self.seeded_draws else None,
             fixed_seed=bool(self.seeded_draws) and all(self.seeded_draws),
             bounds=tuple(self.bounds),
-            declined=self.declined,
+            declined=self._declined,
             origins=self._origins,
-            streams=self.streams,
+            streams=streams_of(surgery) | self.streams if is_stock else self.streams,
         )

@@ -93,11 +93,11 @@ def _first_to_succeed(rules: Sequence[Rule], b: Builder, context: Context) -> tu
                     context.warnings += filter(None, [rule.caveat(b)])
                     return rule.name, (replacement, why)
         except CannotLowerError as reason:
-            context.declined.setdefault(b.node.name, str(reason))
+            context.decline(b.node, rule.name, reason, refuses=False)
             if mishandled is None:
                 context.doubt(b.node, rule.name, str(reason))
-            refusal = refusal or ((rule.name, str(reason)) if mishandled else None)
+            refusal = refusal or ((rule.name, reason) if mishandled else None)
         b.discard()
     if refusal:  # the parser would take it without a word
-        context.decide(b.node, refusal[0], "refused", refusal[1])
+        context.decline(b.node, *refusal, refuses=True)
     return "", (None, "")

@@ -1,6 +1,6 @@
 """The rules as a page of the docs: python -m trtgraft.rewrites.table > docs/rules.md"""
 
-from trtgraft.rewrites import NODE_RULES, PASSES
+from trtgraft.rewrites.passes import NODE_RULES, PASSES
 
 _PASSES = """# Rules
 
@@ -9,10 +9,11 @@ how the rules apply.
 
 ## Passes
 
-They run in this order. `--disable PASS` leaves one out.
+They run in this order. `--disable PASS` leaves one out. An optional pass runs only when a
+[recipe](reference.md#the-recipe) enables it.
 
-| Pass | Does |
-|---|---|"""
+| Pass | Phase | Does |
+|---|---|---|"""
 _NODE_RULES = """
 ## Node rules
 
@@ -27,7 +28,9 @@ def page() -> str:
     operators: dict[tuple[str, str], set[str]] = {}
     for rule in NODE_RULES:
         operators.setdefault((rule.name, rule.summary), set()).update(rule.ops)
-    passes = (f"| `{rewrite.__name__}` | {rewrite.__doc__} |" for rewrite in PASSES)
+    passes = (
+        f"| `{p.name}` | {p.phase}{', optional' * p.optional} | {p.summary} |" for p in PASSES
+    )
     rules = (f"| `{name}` | {_listed(ops)} | {text} |" for (name, text), ops in operators.items())
     return "\n".join([_PASSES, *passes, _NODE_RULES, *rules])
 

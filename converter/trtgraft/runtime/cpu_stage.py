@@ -1,70 +1,19 @@
-"""The CPU fallback: one node that ONNX Runtime runs between two engines."""
-
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""The stage that runs a node on the CPU, between two engines."""
 
 import numpy as np
-import onnx
-import onnxruntime as ort
 
-from trtgraft.core.errors import ConversionError, first_line
-from trtgraft.graph.io import weights
-from trtgraft.graph.ort import ORT_IR_VERSION, session_options
-from trtgraft.graph.protos import reads_of
-from trtgraft.trt.archive import CpuModel
-
-if TYPE_CHECKING:  # it imports CUDA, which a build does not need
-    from trtgraft.runtime.tensors import Tensors
+from trtgraft.runtime.tensors import Tensors
+from trtgraft.trt.cpu_node import CpuNode
 
 
-def cpu_model(
-    node: onnx.NodeProto, whole: onnx.ModelProto, types: dict[str, onnx.TypeProto], folder: Path
-) -> CpuModel:
-    """Make a model of the node and its weights. `types` describes the tensors that it reads."""
-    reads = dict.fromkeys(reads_of(node))
-    model = onnx.ModelProto(ir_version=ORT_IR_VERSION, opset_import=whole.opset_import)
-    model.graph.name = "fallback"
-    model.graph.node.append(node)
-    model.graph.initializer.extend(t for t in whole.graph.initializer if t.name in reads)
-    model.graph.input.extend(
-        onnx.ValueInfoProto(name=n, type=types[n]) for n in reads if n in types
-    )
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
-    weights.bring_back(model, folder)
-    serialised = model.SerializeToString()
-    CpuStage(serialised)  # It is better to fail now than when the engine is loaded.
-    return CpuModel(serialised)
+class CpuStage(CpuNode):
+    """A stage that copies its inputs to the host, and runs its node there."""
 
-
-class CpuStage:
-    """A stage that runs one node in ONNX Runtime."""
-
-    def __init__(self, serialised: bytes) -> None:
-        model = onnx.ModelProto.FromString(serialised)
-        self._node = model.graph.node[0]
-        self._inputs = [info.name for info in model.graph.input]
-        self._outputs = [info.name for info in model.graph.output]
-        try:
-            self._session = ort.InferenceSession(
-                serialised, session_options(optimise=True), ["CPUExecutionProvider"]
-            )
-        except Exception as problem:  # ONNX Runtime's errors share no narrower base
-            raise self._failure(problem, "Export the model without it.") from None
-
-    def _failure(self, problem: Exception, fix: str) -> ConversionError:
-        node, cause = f"{self._node.op_type} {self._node.name!r}", first_line(problem)
-        return ConversionError(f"ONNX Runtime cannot run {node} either: {cause}. {fix}")
-
-    def bind(self, tensors: "Tensors") -> bool:
+    def bind(self, tensors: Tensors) -> bool:
         return False
 
-    def enqueue(self, tensors: "Tensors") -> None:
-        feeds = {name: tensors.on_host(name) for name in self._inputs}
-        try:
-            results: list[Any] = self._session.run(self._outputs, feeds)
-        except Exception as problem:
-            raise self._failure(problem, "Check the inputs.") from None
-        for name, result in zip(self._outputs, results, strict=True):
+    def enqueue(self, tensors: Tensors) -> None:
+        for name, result in self.run({name: tensors.on_host(name) for name in self.inputs}).items():
             if isinstance(result, np.ndarray) and result.dtype != object:
                 tensors.feed(name, np.asarray(result, order="C"))
             else:

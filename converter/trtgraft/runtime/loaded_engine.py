@@ -137,7 +137,7 @@ def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
     if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
         raise InputError(
             f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "
-            f"--plugins, or as `plugins`: {', '.join(manifest.plugin_sources)}"
+            f"--plugins, or as `plugins`: {', '.join(manifest.recipe.plugins)}"
         )
     if manifest.target.imports_plugins:
         trtgraft_plugins.register(trt.api)

@@ -85,8 +85,8 @@ class EngineStage:
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise InputError(
-                f"{trt.target} cannot load the engine: {trt.take_errors()}. It is damaged, or was "
-                "built for another TensorRT or GPU. Convert the model again here."
+                f"{trt.target} cannot load the engine: {trt.take_errors()}.",
+                "It is damaged, or was built for another TensorRT or GPU. Convert it again here.",
             )
         self._context, self._needed_by_context = start_context(trt, engine, plan, for_timing)
         if self._context is None:

@@ -7,14 +7,13 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from trtgraft.core.errors import Error
 from trtgraft.core.job import Job
 from trtgraft.core.options import REPORT_OPTIONS
 from trtgraft.core.report import Report
 from trtgraft.suite.file import Entry
-from trtgraft.worker.perform import perform, work_folder
+from trtgraft.worker import perform, work_folder
 
 
 def job_of(entry: Entry) -> Job:
@@ -25,16 +24,13 @@ def run_models(entries: Sequence[Entry], jobs: int, say: Callable[[str], None]) 
     gpus = visible_gpus()
     with work_folder() as folder:
         conversions = [
-            replace(_quiet(job_of(entry)), output=entry.output or folder / f"{number}.engine")
+            replace(_quiet(job_of(entry)), scratch=folder / f"{number}.engine")
             for number, entry in enumerate(entries)
         ]
 
         def converted(index: int, report: Report) -> None:
             entry = entries[index]
             report.name = entry.name
-            if entry.output is None:
-                report.written = [p for p in report.written if not Path(p).is_relative_to(folder)]
-                report.summary = report.summary.partition("; nothing written")[0]
             say(f"{entry.name}: {report.outcome}")
 
         slots = [gpus[slot % len(gpus)] for slot in range(min(jobs, len(entries)))]
@@ -61,7 +57,12 @@ def _quiet(job: Job) -> Job:
 def _time(converted: Sequence[tuple[Job, Report]], gpus: Sequence[str | None]) -> None:
     """Time the engines, one to a GPU at a time, so that no job of ours disturbs another."""
     jobs = [
-        Job("latency", replace(job.options, save_onnx=None), job.model, engine=job.output)
+        Job(
+            "latency",
+            replace(job.options, save_onnx=None),
+            job.model,
+            engine=job.output or job.scratch,
+        )
         for job, _ in converted
     ]
     for (_, report), timing in zip(converted, _run_all(jobs, gpus), strict=True):

@@ -1,1 +1,1 @@
-"""Searches over recipes. Each proposes recipes to `evaluate` and picks among the results."""
+"""Searches over recipes. Each only proposes recipes to `evaluate`, and picks among the results."""

@@ -13,6 +13,8 @@ _MOST_GROUPS = 2**MOST_BISECTIONS
 
 @dataclass(frozen=True)
 class Candidate:
+    """The part of a recipe that the search varies."""
+
     precision: str
     choice: Choice | None = None
     moved: int = 0  # nodes moved back to FP32 for their error
@@ -25,8 +27,10 @@ SHORT_SUMS = Candidate("fp32", short_sums=True)
 
 @dataclass(frozen=True)
 class Group:
+    """Some nodes, and the error that they give when they alone are in half precision."""
+
     nodes: tuple[str, ...]
-    error: float  # in the outputs, with only these nodes in half precision
+    error: float
 
 
 def rank(nodes: Sequence[str], error_of: Callable[[Sequence[str]], float]) -> list[Group]:

@@ -23,6 +23,7 @@ class Case:
     feeds: Feeds  # with the noise state, which a model that draws nothing ignores
     generated: bool
     essential: bool = True  # if not, the model may reject it
+    held_out: bool = False  # if so, a search must not choose by it
 
 
 def make_cases(
@@ -33,11 +34,11 @@ def make_cases(
 ) -> list[Case]:
     cases = [Case(name, feeds, generated=False) for name, feeds in samples]
     for seed, corner in enumerate(CORNERS):
-        if not any(_is_at(case.feeds, profile, corner) for case in cases):
+        if not any(is_at(case.feeds, profile, corner) for case in cases):
             name = corner if any(span.min != span.max for span in profile.values()) else "generated"
             feeds = generate_inputs(surgery, inputs, profile, corner, seed)
             cases.append(Case(name, feeds, generated=True, essential=not samples))
-    usual = next(case.feeds for case in cases if _is_at(case.feeds, profile, "opt"))
+    usual = next(case.feeds for case in cases if is_at(case.feeds, profile, "opt"))
     for spec in inputs:
         for setting in switch_settings(surgery, spec) if spec.name not in profile else ():
             if all(case.feeds[spec.name] != setting for case in cases):
@@ -49,7 +50,7 @@ def make_cases(
     ]
 
 
-def _is_at(feeds: Feeds, profile: Profile, corner: str) -> bool:
+def is_at(feeds: Feeds, profile: Profile, corner: str) -> bool:
     return all(
         span.at(corner) == (tuple(feeds[name].flat) if span.of_values else feeds[name].shape)
         for name, span in profile.items()

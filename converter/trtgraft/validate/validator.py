@@ -1,7 +1,7 @@
 """Run the cases through a runner, and judge each output against the original model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.errors import BoundError, InputError
 from trtgraft.core.interface import RNG_INPUT
-from trtgraft.core.options import Options
+from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
 from trtgraft.graph.io.load import Model
@@ -38,12 +38,21 @@ _LENGTH_SLACK = 0.05
 _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
 
 
+@dataclass(frozen=True)
+class Judgement:
+    """The checks of one runner, and what the user should be told about them."""
+
+    checks: tuple[Check, ...] = ()
+    warnings: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
 class Validator:
     """Judges runners against the original model. Raises OracleError if nothing can run that."""
 
-    def __init__(self, model: Model, cases: Sequence[Case], options: Options) -> None:
+    def __init__(self, model: Model, cases: Sequence[Case], limits: Tolerances) -> None:
         announce("running the reference")
-        self._options = options
+        self._limits = limits
         self._folder = model.folder
         self._graph = repaired(model.proto, model.folder)
         self._oracle = Oracle(self._graph, model.folder)
@@ -51,7 +60,6 @@ class Validator:
         self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
         self._measurements: dict[tuple[str, int], Any] = {}
         self.warnings: list[str] = []
-        self.hints: list[str] = []
         self._within_bounds: set[str] = set()
         self._expected = [(c, want) for c in cases if (want := self._expect(c)) is not None]
 
@@ -75,9 +83,9 @@ class Validator:
 
     def check(
         self, level: str, run: Callable[[Feeds], Feeds], precision: str, noise: str = "seeded"
-    ) -> list[Check]:
+    ) -> Judgement:
         """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
-        checks = []
+        checks, hints = [], []
         for case, expected in self._expected:
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
@@ -93,24 +101,23 @@ class Validator:
                     result = _unseeded(name, got, run(case.feeds)[name], noise)
                 elif result.verdict == FAILED:
                     result = self._reconsider(result, case, got, want, precision)
-                outputs.append(measured(result, got, want, self._options.limits_for(name)))
+                outputs.append(measured(result, got, want, self._limits.limits_for(name)))
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
-            checks.append(
-                Check(level, case.name, case.generated, shapes, self.reference, tuple(outputs))
-            )
+            setting = (level, case.name, case.generated, shapes, self.reference)
+            checks.append(Check(*setting, tuple(outputs), case.held_out))
         verdicts = ((o.output, o.verdict) for check in checks for o in check.outputs)
         if precision == "tf32" and any(
             verdict == FAILED and self._upstream[name].matrix_products for name, verdict in verdicts
         ):
-            self.hints.append(_TRY_FP32)
+            hints.append(_TRY_FP32)
         close = (o for c in checks for o in c.outputs if o.verdict == FAILED and o.snr is not None)
         least = min((o.snr or 0.0 for o in close), default=0.0)
         if level == "engine" and precision == "fp32" and least >= _CLOSE_SNR:
-            self.hints.append(
+            hints.append(
                 f"the error is small, at {least:.0f} dB; if that will do, state your own limit, "
                 f"such as: --limit snr={_CLOSE_SNR}"
             )
-        return checks
+        return Judgement(tuple(checks), tuple(self.warnings), tuple(hints))
 
     def _run_within_bounds(self, run: Callable[[Feeds], Feeds], case: Case) -> Feeds | None:
         """Made-up inputs may pass a bound that the user chose. The user's own must not."""
@@ -151,7 +158,7 @@ class Validator:
         return {output.name: upstream_of(surgery, output) for output in surgery.graph.outputs}
 
     def _tolerance(self, output: str, precision: str) -> Tolerance:
-        if (limits := self._options.limits_for(output)).bound_the_error:
+        if (limits := self._limits.limits_for(output)).bound_the_error:
             return Tolerance(limits.rtol or 0.0, limits.atol or 0.0)
         return Tolerance(self._upstream[output].rtol(precision))
 
@@ -166,7 +173,7 @@ class Validator:
             if only_ties_differ(self._surgery, output, case.feeds, got, want, tolerance):
                 return Comparison(name, PASSED, note="indices differ only where their scores tie")
             return failure
-        if failure.max_error is None or self._options.limits_for(name).are_given:
+        if failure.max_error is None or self._limits.limits_for(name).are_given:
             return failure
         announce("measuring rounding error", case.name)
         others = self._once("reference", case, self._probe.other_runs)

@@ -5,12 +5,15 @@ import pytest
 import trtgraft
 from benchmarks import scale
 from tests.bad_models import BAD_MODELS, NEG, WEIGHT, calling, nested, weighted
-from tests.support import open_pipeline, parse, prove, save
+from tests.support import parse, prove, request_for, save
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.target import STANDARD, Target
 from trtgraft.graph.io.load import load_model
 from trtgraft.graph.io.save import save_model
 from trtgraft.graph.io.soundness import DEEPEST_CALLS, DEEPEST_NESTING
+from trtgraft.rewrites.manager import lower
+from trtgraft.rewrites.passes import LOWER
+from trtgraft.rewrites.program import Program, Settings
 
 
 @pytest.fixture
@@ -123,9 +126,10 @@ def test_low_bit_weights_keep_their_bytes(dtype, rows, tmp_path):
         (np.arange(rows * 32) % 4).reshape(rows, 32).astype(dtype), "w"
     )
     model.graph.initializer.append(weight)
-    pipeline = open_pipeline(model, tmp_path)
-    rewritten = pipeline.rewrite(Target(STANDARD, "11.0.0"), refusal=lambda node: None)
-    pipeline.save(rewritten, tmp_path / "out.onnx")
+    workload, recipe, _ = request_for(model, tmp_path)
+    program = Program(workload.model, workload.model.proto, Target(STANDARD, "11.0.0"))
+    program = lower(program, LOWER, Settings(recipe, program.target, refusal=lambda node: None))
+    save_model(program.model, workload.model.folder, tmp_path / "out.onnx")
     assert weight in onnx.load(tmp_path / "out.onnx").graph.initializer
 
 

@@ -1,20 +1,21 @@
 """Models that a blanket cast ruins, and a way to take a model through the precision pass."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
-from tests.support import SOME_RTX, Proof, open_pipeline, parse
-from trtgraft.commands import half
-from trtgraft.commands.trial import Device
-from trtgraft.core.precision import judged_as
+from tests.support import SOME_RTX, Proof, convert, parse
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.judge import judge_emulation
 from trtgraft.core.report import Latency
-from trtgraft.core.target import RTX
 from trtgraft.graph.protos import all_nodes
-from trtgraft.pipeline.half import HalfGraphs
-from trtgraft.trt.flavour import TF32_VARIABLE, import_tensorrt
+from trtgraft.rewrites.passes import CAST_TO_HALF
+from trtgraft.rewrites.program import Program
+from trtgraft.trt.flavour import TF32_VARIABLE
+from trtgraft.validate.emulate import emulated
+from trtgraft.validate.oracle import Oracle
 
 
 def with_weights(text, opset=17, **shapes):
@@ -90,7 +91,9 @@ CANCELLING = with_weights(
 
 @dataclass
 class Halved(Proof):
-    choice: object = None
+    @property
+    def choice(self):
+        return self.result.recipe.choice
 
     @property
     def kept(self):
@@ -104,32 +107,18 @@ def faults_of(checks):
     return [(c.case, o) for c in checks for o in c.outputs if o.verdict != "passed"]
 
 
+def emulation_of(model, workload, precision="fp16"):
+    """The checks of a graph that has half tensors already, in place of the workload's own."""
+    program = Program(workload.model, model, SOME_RTX, passes=(CAST_TO_HALF,))
+    return judge_emulation(workload, program, precision).checks
+
+
 def halve(model, folder, level="graph", precision="fp16", **options):
     """Cast, and require a pass in the emulation and, at level `engine`, on the GPU."""
-    pipeline = open_pipeline(model, folder, precision=precision, **options)
-    pipeline.report.precision = precision
-    if level == "graph":
-        graphs = HalfGraphs(pipeline, pipeline.rewrite(SOME_RTX), precision)
-        final = graphs.adopt(choice := graphs.first_choice())
-    else:
-        rewritten = pipeline.rewrite_for(trt := import_tensorrt(RTX))
-        pipeline.parse(trt, rewritten)
-        pipeline.stop_at_blockers()
-        final, choice, network = half.parse_in_half(pipeline, rewritten, trt)
-    proof, run = (
-        Halved(pipeline, final.model, choice=choice),
-        pipeline.emulator(final.model, final, True),
-    )
-    assert not faults_of(pipeline.reference().check("emulation", run, judged_as(precision)))
-    if level != "graph":
-        proof.plan = pipeline.model.folder / "plan.engine"
-        proof.manifest = replace(pipeline.build(network, final, proof.plan), choice=choice)
-    if level == "engine":
-        from trtgraft.runtime.loaded_engine import Engine
-
-        proof.engine = Engine(proof.plan, proof.manifest)
-        pipeline.check_engine(proof.engine, proof.manifest)
-        assert not faults_of(pipeline.report.checks)
+    proof = Halved(**vars(convert(model, folder, level, precision=precision, **options)))
+    checks = proof.result.at("emulation") or emulation_of(proof.model, proof.workload, precision)
+    assert not faults_of(checks)
+    assert level != "engine" or not faults_of(proof.result.at("engine"))
     return proof
 
 
@@ -139,16 +128,19 @@ class EmulatedDevice(Device):
 
     half_ms: float = 1.0
 
-    def load(self, built):
-        self._check(built)
-        tf32 = built.manifest.precision != "fp32"
-        return built.pipeline.emulator(built.graph.model, built.graph, tf32)
+    def load(self, artifact, toolchain):
+        self._check(artifact)
+        graph, _ = emulated(self.parsed(artifact), tf32=artifact.manifest.precision != "fp32")
+        return Oracle(graph, artifact.plan.parent).run
 
-    def time(self, built):
-        self._check(built)
-        return Latency({}, 1, *[self.half_ms if built.manifest.precision == "fp16" else 2.0] * 4)
+    def time(self, artifact, toolchain, feeds):
+        self._check(artifact)
+        return Latency({}, 1, *[self.half_ms if artifact.manifest.precision == "fp16" else 2.0] * 4)
 
-    def _check(self, built):
-        assert built.plan.stat().st_size
-        strict = built.manifest.precision == "fp32"
+    def parsed(self, artifact):
+        return onnx.load(artifact.plan.parent / "parsed.onnx", load_external_data=False)
+
+    def _check(self, artifact):
+        assert artifact.plan.stat().st_size
+        strict = artifact.manifest.precision == "fp32"
         assert os.environ.get(TF32_VARIABLE) == ("0" if strict else None)

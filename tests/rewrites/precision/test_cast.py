@@ -83,7 +83,7 @@ CHAIN = with_weights(
 
 
 def checked(proof, folder):
-    save_model(proof.model, proof.pipeline.model.folder, folder / "half.onnx")
+    save_model(proof.model, proof.folder, folder / "half.onnx")
     onnx.checker.check_model(folder / "half.onnx", full_check=True)
     return onnx.load(folder / "half.onnx")
 

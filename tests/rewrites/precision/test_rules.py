@@ -5,8 +5,18 @@ import onnx
 import pytest
 
 from benchmarks.blanket import blanket_cast
-from tests.rewrites.precision.halves import MASKED, RUINED, faults_of, halve, with_weights
-from tests.support import open_pipeline
+from tests.rewrites.precision.halves import (
+    MASKED,
+    RUINED,
+    emulation_of,
+    faults_of,
+    halve,
+    with_weights,
+)
+from tests.support import bench_for, request_for, workload_for
+from trtgraft.compiler.build import Artifact
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.evaluate import evaluate
 from trtgraft.core.errors import InputError
 from trtgraft.core.target import RTX
 from trtgraft.engine.build import Network
@@ -20,22 +30,19 @@ def layer(body, outputs="float[4,64] y", constants="", inputs="", opset=17, **op
 
 @pytest.mark.parametrize("name", RUINED)
 def test_a_blanket_cast_fails(tmp_path, name):
-    pipeline = open_pipeline(RUINED[name], tmp_path)
-    run = pipeline.emulator(blanket_cast(RUINED[name]))
-    faults = faults_of(pipeline.reference().check("emulation", run, "float16"))
+    workload = workload_for(RUINED[name], tmp_path)
+    faults = faults_of(emulation_of(blanket_cast(RUINED[name]), workload))
     assert {result.verdict for _, result in faults} == {"failed"}
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["mask", "phase"])  # a fused kernel may widen the variance
 def test_a_blanket_cast_fails_on_the_gpu(tmp_path, name):
-    from trtgraft.runtime.loaded_engine import Engine
-
-    pipeline, plan = open_pipeline(RUINED[name], tmp_path), tmp_path / "blanket.engine"
+    workload, recipe, _ = request_for(RUINED[name], tmp_path, precision="fp16")
+    plan = tmp_path / "blanket.engine"
     Network(import_tensorrt(RTX), blanket_cast(RUINED[name]), tmp_path).build({}, "tf32", plan)
-    pipeline.report.precision = "fp16"
-    pipeline.check_engine(Engine(plan, None, "rtx"), None)
-    assert pipeline.report.conclude("engine") == "failed"
+    bench = bench_for(workload, recipe, "engine", device=Device())
+    assert evaluate(workload, recipe, bench, Artifact(plan, None)).verdict == "failed"
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
@@ -140,8 +147,7 @@ def test_a_half_model_that_overflows_is_repaired_there_only(tmp_path, level):
     x = np.random.default_rng(0).uniform(-0.3, 0.3, (4, 64))
     proof = halve(text, tmp_path, level, inputs={"x": x})
     assert [kept.op for kept in proof.choice.kept] == ["Mul", "ReduceMean", "Sqrt"]
-    untouched = proof.pipeline.emulator(proof.pipeline.model.proto)
-    assert faults_of(proof.pipeline.reference().check("emulation", untouched, "float16"))
+    assert faults_of(emulation_of(proof.workload.model.proto, proof.workload))
 
 
 def test_a_repair_passes_through_a_node_with_several_outputs(tmp_path, level):

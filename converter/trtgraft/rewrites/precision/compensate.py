@@ -6,7 +6,7 @@ A high part has 8 bits, so TF32 holds it exactly, and the result is about 300 ti
 moves the last bits, and with them some codes, so it comes after level `graph` has been judged.
 """
 
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -17,18 +17,18 @@ from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import reads_of
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, op_of
+from trtgraft.rewrites.program import Program, Settings
 
 _QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 
 
-def sharpened(
-    rewritten: onnx.ModelProto, original: onnx.ModelProto, folder: Path
-) -> onnx.ModelProto:
-    names = _products_before_quantisers(original.graph)
-    if not names:
-        return rewritten
+def compensate_tf32_matmuls(program: Program, settings: Settings) -> Program | None:
+    """Splits the operands of a product that feeds a dynamic quantiser, to undo TF32's rounding."""
+    names = _products_before_quantisers(program.source.proto.graph)
+    if not names or settings.recipe.precision == "fp32":
+        return None
 
-    def sharpen(b: Builder) -> Value | None:
+    def compensate(b: Builder) -> Value | None:
         if b.node.name not in names or op_of(b.node) != "MatMul":
             return None
         left, right = b.input(0), b.input(1)
@@ -40,15 +40,15 @@ def sharpened(
             b.Concat(high_right, right - high_right, right, axis=-2),
         )
 
-    def change(surgery: Surgery) -> onnx.ModelProto:
-        replace_nodes(surgery, sharpen)
-        return surgery.export()
+    def change(surgery: Surgery) -> Program | None:
+        changed = replace_nodes(surgery, compensate)
+        return replace(program, model=surgery.export()) if changed else None
 
-    return edit(rewritten, folder, change)
+    return edit(program.model, program.source.folder, change)
 
 
 def _products_before_quantisers(graph: onnx.GraphProto) -> set[str]:
-    """Of two computed tensors, as in attention. Weights would be stored three times."""
+    """Name the products of two computed tensors. Splitting a weight would store it three times."""
     weights = {tensor.name for tensor in graph.initializer}
     feeding: set[str] = set()
     names = set()

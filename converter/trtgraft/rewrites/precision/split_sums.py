@@ -8,64 +8,45 @@ ReduceSum rounds to nearest. The partial sums cost time and memory, so this is a
 """
 
 import math
-from collections.abc import Collection, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import onnx
 
 from trtgraft.core.errors import ConversionError
-from trtgraft.core.report import FAILED, Check
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import move_axis, sizes_of
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, op_of, with_nested
-from trtgraft.rewrites.context import Rewritten
-
-NOTICE = (
-    "Strict FP32 missed the limit by rounding, so the long sums of its matrix products were split. "
-    "That is slower and takes more memory; a wider --limit keeps the faster engine."
-)
+from trtgraft.rewrites.program import Program, Settings
 
 _MOST_TERMS = 32
 _MOST_PARTS = 64
 _MOST_AXES = 8  # that TensorRT takes; the parts add one
-_ROUNDING_SNR = 40  # dB; an engine that is further off has some other fault
 
 
-def may_help(checks: Iterable[Check]) -> bool:
-    results = [o for check in checks if check.level == "engine" for o in check.outputs]
-    failures = [result for result in results if result.verdict == FAILED]
-    return bool(failures) and all((result.snr or 0) >= _ROUNDING_SNR for result in failures)
+def split_long_sums(program: Program, settings: Settings) -> Program | None:
+    """Splits the long sums of FP32 matrix products into parts that round less."""
 
-
-def with_short_sums(
-    rewritten: Rewritten, folder: Path, on_cpu: Collection[str] = ()
-) -> Rewritten | None:
-    """None if no sum is long, or if the model's opset cannot be raised for the split."""
-
-    def change(surgery: Surgery) -> onnx.ModelProto | None:
-        nodes = surgery.graph.nodes
-        left_alone = {node.name for node in with_nested(n for n in nodes if n.name in on_cpu)}
+    def change(surgery: Surgery) -> Program | None:
+        on_cpu = (node for node in surgery.graph.nodes if node.name in program.cpu_nodes)
+        left_alone = {node.name for node in with_nested(on_cpu)}
 
         def lower(b: Builder) -> Value | None:
             form = None if b.node.name in left_alone else _FORMS.get(op_of(b.node))
             return form(b) if form and b.input(0).dtype == np.float32 else None
 
-        return surgery.export() if replace_nodes(surgery, lower) else None
+        return replace(program, model=surgery.export()) if replace_nodes(surgery, lower) else None
 
     try:
-        model = edit(rewritten.model, folder, change)
-    except ConversionError:
+        return edit(program.model, program.source.folder, change)
+    except ConversionError:  # The model's opset cannot be raised for the split.
         return None
-    return None if model is None else replace(rewritten, model=model)
 
 
 def _parts(length: int, terms_for_each: int = 1) -> int:
-    """The fewest equal slices whose sums are short, or else the most that there may be."""
+    """Return the fewest equal slices whose sums are short, or else the most that there may be."""
     counts = [count for count in range(1, _MOST_PARTS + 1) if length % count == 0]
     return next((n for n in counts if length // n * terms_for_each <= _MOST_TERMS), counts[-1])
 

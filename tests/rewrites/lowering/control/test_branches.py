@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import trtgraft
-from tests.support import SOME_RTX, convert, open_pipeline, prove
+from tests.support import convert, lowered, prove
 from trtgraft.core.target import STANDARD, Target
 from trtgraft.validate.oracle import OracleError
 
@@ -74,10 +74,8 @@ def test_a_branch_that_fits_only_some_shapes_is_refused_by_name(node, tmp_path):
         size = Size(x) go = Greater(size, one)
         y = If(go) <then_branch = p () => (u) {{ [misfit] u = {node} }},
                     else_branch = q () => (v) {{ v = Neg(x) }}> }}"""
-    pipeline = open_pipeline(text, tmp_path, dims={"n": "1:4:8"})
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(trtgraft.Error, match="'misfit' fits only some of the shapes; fix"):
-        pipeline.stop_at_blockers()
+        lowered(text, tmp_path, dims={"n": "1:4:8"})
 
 
 def test_tensorrt_itself_keeps_dynamic_branches(tmp_path):

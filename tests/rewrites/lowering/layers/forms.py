@@ -5,7 +5,8 @@ import onnx
 import onnx.shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from tests.support import SOME_RTX, open_pipeline, parse, prove
+from tests import support
+from tests.support import parse, prove
 from trtgraft.validate.oracle import Oracle
 
 
@@ -39,7 +40,7 @@ def noise(*shape, seed=0):
 
 def rewritten(model, folder, **options):
     """For a model that ONNX Runtime cannot run, so that the test brings its own reference."""
-    return open_pipeline(model, folder, **options).rewrite(SOME_RTX).model
+    return support.lowered(model, folder, **options).model
 
 
 def like_the_specification(model, folder, feeds, tolerance=1e-5):

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from tests.rewrites.lowering.numeric.models import check, floats, model_of
-from tests.support import SOME_RTX, convert, open_pipeline, parse
+from tests.support import convert, lowered, parse
 from trtgraft.core.errors import ConversionError
 
 needs_opset_29 = pytest.mark.skipif(not onnx.defs.has("Log1p"), reason="needs onnx 1.24")
@@ -52,10 +52,8 @@ def test_constant_branches_are_resolved(tmp_path):
 def test_an_attribute_that_the_parser_would_ignore_is_refused(tmp_path):
     body = "y = Range<stash_type = 11>(a, b, a)"
     model = model_of(body, {"a": np.int64(1)}, {"y": "int64"}, opset=27, b=9)
-    pipeline = open_pipeline(model, tmp_path, inputs={"a": 1})
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(ConversionError, match="would ignore its attribute `stash_type`"):
-        pipeline.stop_at_blockers()
+        lowered(model, tmp_path, inputs={"a": 1})
 
 
 def test_an_opset_from_before_numpy_broadcasting_is_raised(level, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.lowering.numeric.models import check, floats, integers, model_of
-from tests.support import SOME_RTX, open_pipeline
+from tests.support import lowered
 from trtgraft.core.errors import ConversionError
 
 KEPT = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
@@ -156,7 +156,5 @@ def test_an_opset_is_raised_around_an_operator_that_onnx_lacks(level, tmp_path):
 )
 def test_a_vendor_operator_never_passes_for_the_standard_one(node, reason, tmp_path):
     model = model_of(node, {"x": INPUTS["x"]}, {"y": "float32"}, p=[0], c=CONSTANTS["cos"])
-    pipeline = open_pipeline(model, tmp_path)
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(ConversionError, match=reason):
-        pipeline.stop_at_blockers()
+        lowered(model, tmp_path)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.lowering.numeric.models import model_of
-from tests.support import SOME_RTX, convert, open_pipeline, parse, prove
+from tests.support import convert, lowered, parse, prove
 from trtgraft.core.errors import ConversionError
 from trtgraft.graph.protos import onnx_type
 
@@ -100,10 +100,8 @@ def test_uint64_rounds_to_float_once(tmp_path):
 @pytest.mark.parametrize("factor", ["1e100", "1e-100"])
 def test_a_float64_factor_beyond_float32_is_refused(factor, tmp_path):
     text = f"(double[4] x) => (double[4] y) <double k = {{{factor}}}> {{ y = Div(x, k) }}"
-    pipeline = open_pipeline(text, tmp_path)
-    pipeline.rewrite(SOME_RTX)
     with pytest.raises(ConversionError, match="float64 constant 'k'"):
-        pipeline.stop_at_blockers()
+        lowered(text, tmp_path)
 
 
 def test_a_float64_mask_constant_stays_finite(tmp_path):

@@ -10,7 +10,7 @@ from models.demo import demo_model
 from tests import noise_oracle
 from tests.rewrites.lowering.cumsum.test_scans import four_scans
 from tests.rewrites.lowering.layers.test_fills import VALUES
-from tests.support import SOME_RTX, cli, open_pipeline, parse, prove, save
+from tests.support import cli, lowered, parse, prove, save
 from trtgraft.trt.archive import PluginCall, read_archive
 
 DEMO_DIMS = {"batch": "1:2:3", "frames": "1:100:20000"}
@@ -94,9 +94,7 @@ def test_a_fill_that_makes_a_shape_stays_native(level, tmp_path):
         y = Slice(a, zero, size) }"""
     prove(text, tmp_path, level, lower="plugin", dims={"n": "2:4:9"})
     direct = text.replace("size = Shape(first)", "size = ReduceSum(first)")
-    decisions = (
-        open_pipeline(direct, tmp_path, lower="plugin", dims="n=4").rewrite(SOME_RTX).decisions
-    )
+    decisions = lowered(direct, tmp_path, lower="plugin", dims="n=4").decisions
     assert "no plugin, since a shape is computed from it" in [d.why for d in decisions]
 
 
@@ -123,7 +121,7 @@ def test_auto_says_where_a_plugin_would_be_much_faster(rows, hinted, tmp_path):
     text = """(float[n,64] x) => (float[n,64] y, float[n,64] z) <int64 a = {1}> {
         y = CumSum(x, a)
         z = RandomNormalLike(x) }"""
-    hints = open_pipeline(text, tmp_path, dims={"n": rows}).rewrite(SOME_RTX).hints
+    hints = lowered(text, tmp_path, dims={"n": rows}).hints
     flags = ["--lower RandomNormalLike=plugin", "--lower CumSum=plugin"]
     assert [hint.rpartition(": ")[2] for hint in hints] == (flags if hinted else [])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import trtgraft
-from tests.support import SOME_RTX, convert, open_pipeline, prove
+from tests.support import convert, lowered, prove
 from trtgraft.core.options import Options
 
 DURATIONS = """(float[3] d) => (int64[N] y) <int64 zero = {0}, int64 one = {1}> {
@@ -24,8 +24,7 @@ def test_the_default_bound_is_four_times_the_largest_seen(level, tmp_path):
 
 @pytest.mark.parametrize("bound", ["n=9", "y=9", "total=9", "9", {"n": 9}])
 def test_a_bound_may_name_the_size_or_a_neighbour(bound, tmp_path):
-    pipeline = open_pipeline(DURATIONS, tmp_path, inputs=SAMPLES, bound=bound)
-    rewritten = pipeline.rewrite(SOME_RTX)
+    rewritten = lowered(DURATIONS, tmp_path, inputs=SAMPLES, bound=bound)
     assert rewritten.bounds == (("n", 9),)
     assert rewritten.model.graph.output[-1].name == "trtgraft_overflow"
 

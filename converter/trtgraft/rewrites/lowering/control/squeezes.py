@@ -41,7 +41,7 @@ def name_squeeze_axes(context: Context) -> None:
                 x = b.squeeze(x, axis)
             elif size.fact.value is None:
                 x = guarded(b, x, ~b.Equal(size, 1))
-                context.warnings.append(
+                context.input_limits.append(
                     f"Squeeze {b.node.name!r} names no axes, so the engine fails where axis {axis} "
                     "of its input has size 1. Name the axes to squeeze, and export again."
                 )

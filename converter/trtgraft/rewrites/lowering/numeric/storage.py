@@ -99,6 +99,7 @@ def _carry_all(context: Context) -> None:
             surgery.retype(name, CARRIERS[dtype])
     if np.dtype(np.float64) in was.values():
         context.warnings.append(_FLOAT64_WARNING)
+        context.narrows_float64 = True
     context.apply("carrier", None, lambda b: _carry(b, was, context))
     graph = surgery.graph
     for index, tensor in enumerate(graph.inputs):

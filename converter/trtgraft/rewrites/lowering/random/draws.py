@@ -24,11 +24,6 @@ from trtgraft_plugins import Fill
 # These are nanoseconds for each value and for each call of a plugin, measured on an H200.
 _NATIVE_NS, _PLUGIN_NS, _CALL_NS = 0.008, 0.002, 30000
 
-_STOCK_WARNING = (
-    "--random stock: TensorRT's fill layer ignores `seed` and returns the same noise on every run, "
-    "and outputs that depend on that noise cannot be compared with the reference."
-)
-
 
 def lower_random(context: Context) -> None:
     """Replaces random operators with the seeded generator."""
@@ -38,7 +33,7 @@ def lower_random(context: Context) -> None:
             return _inactive_dropout(b)
         context.seeded_draws.append("seed" in b.node.attrs)
         stream = context.streams[b.node.name]
-        if context.settings.random == "stock":
+        if context.settings.recipe.random == "stock":
             return draw(b, _FillLayer(b, stream, context.streams)), "fill layer, as asked"
         if context.wants_plugin(b):
             return draw(b, _FillPlugin(b, stream)), "seeded generator, as a plugin"
@@ -50,9 +45,7 @@ def lower_random(context: Context) -> None:
     nodes = (node for node in walk(context.surgery.graph) if op_of(node).startswith("Random"))
     context.estimate(node.outputs[0] for node in nodes)
     context.apply("random", RANDOM_OPS, lower)
-    if context.seeded_draws and context.settings.random == "stock":
-        context.warnings.append(_STOCK_WARNING)
-    elif context.seeded_draws:
+    if context.seeded_draws and context.settings.recipe.random == "seeded":
         context.interface_changes.append(InterfaceChange(RNG_INPUT, "added", "int64[2]"))
 
 

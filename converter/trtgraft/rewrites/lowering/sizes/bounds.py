@@ -42,7 +42,7 @@ class _Size:
 
 def bound_sizes(context: Context) -> None:
     """Bounds each size that is computed from data, and adds the overflow output."""
-    surgery, given = context.surgery, context.settings.bounds
+    surgery, given = context.surgery, context.settings.recipe.bound
     shape_inputs = context.shape_inputs
     tensors = find_sizes(surgery, shape_inputs)
     if tensors:
@@ -61,9 +61,17 @@ def bound_sizes(context: Context) -> None:
     for name, bound in given.items():
         for size in _meant_by(name, sizes, context):
             size.bound = bound if name != "*" or size.bound is None else size.bound
+    for label, bound in context.settings.recipe.recorded_bounds:  # Labels may repeat, in order.
+        for size in [s for s in sizes if s.label == label and s.bound is None][:1]:
+            size.bound = bound
     _bound_by_observation(context, [s for s in sizes if not s.limited and s.bound is None])
     if sizes:
         _apply(context, sizes, data)
+
+
+def missing_overflow_flag(context: Context) -> str | None:
+    flagged = any(tensor.name == OVERFLOW_OUTPUT for tensor in context.surgery.graph.outputs)
+    return "a bounded size has no overflow flag" if context.bounds and not flagged else None
 
 
 def _outside_subgraphs(context: Context, tensors: list[Tensor]) -> list[Tensor]:

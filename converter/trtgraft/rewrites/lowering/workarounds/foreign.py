@@ -5,6 +5,7 @@ knows, such as `com.microsoft.Attention`, are left to that rule.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,8 +14,9 @@ from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.protos import STANDARD_DOMAINS
 from trtgraft.graph.surgery import op_of, walk
-from trtgraft.rewrites.context import Context, Settings
+from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.lowering import numeric
+from trtgraft.rewrites.program import Program, Settings
 
 _KNOWN = {op for rule in numeric.RULES for op in rule.ops}
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
@@ -34,10 +36,9 @@ def refuse_impostors(context: Context) -> None:
             context.decide(node, "foreign", "refused", why)
 
 
-def with_types(
-    model: onnx.ModelProto, lowered: Collection[str], settings: Settings
-) -> onnx.ModelProto:
+def with_types(program: Program, lowered: Collection[str], settings: Settings) -> Program | None:
     """Declare the output types of unknown foreign nodes, which only running the model reveals."""
+    model = program.model
     declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
     names = [
         name
@@ -47,7 +48,7 @@ def with_types(
         if name and name not in declared
     ]
     if not names or not (runs := settings.observe(computing(model, names))):
-        return model
+        return None
     typed = onnx.ModelProto()
     typed.CopyFrom(model)
     for name, value in runs[0].items():
@@ -55,4 +56,4 @@ def with_types(
             typed.graph.value_info.add(
                 name=name, type=Fact.of_array(value).rank_only().type_proto()
             )
-    return typed
+    return replace(program, model=typed)

@@ -1,0 +1,84 @@
+"""Write an evaluation into the report. No build is ever steered by what the report holds."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.evaluate import Evaluation
+from trtgraft.compiler.gpu_probe import gpu_problem
+from trtgraft.core.errors import MachineError
+from trtgraft.core.precision import Types
+from trtgraft.core.report import FAILED, Report, worst_error
+from trtgraft.report.summary import summarise
+from trtgraft.rewrites.precision.cast import count_types
+from trtgraft.trt.flavour import TensorRT
+from trtgraft.trt.gpu import find_gpu
+from trtgraft.tuning.outcome import Outcome
+
+
+def find_device(
+    trt: TensorRT, folder: Path, require: str | None, report: Report
+) -> tuple[Device | None, str | None]:
+    """Return the device that runs engines here, or else a few words on why there is none."""
+    problem, gpu = gpu_problem(trt, folder), find_gpu()
+    if problem and require in (None, "engine"):
+        raise MachineError(f"{problem}\n", "Or settle for less with `--require build`.")
+    if problem:
+        report.warn(problem.replace("\n", " "))
+        return None, "the GPU is unusable"
+    if gpu is None and require == "engine":
+        raise MachineError(
+            "Level `engine` needs an NVIDIA GPU, and there is none.",
+            "Use a machine with one, or settle for less with `--require build`.",
+        )
+    report.gpu = gpu.name if gpu else None
+    return (Device(), None) if gpu else (None, "no GPU")
+
+
+def record(report: Report, result: Evaluation) -> None:
+    """Copy all that was reached into the report, and then raise the failure, if there is one."""
+    if program := result.program:
+        report.target, report.passes = program.target, list(program.passes)
+        report.decisions = list(program.decisions)
+        report.interface_changes = list(program.interface_changes)
+        report.warn(*program.warnings)
+        report.hints += program.hints
+    if result.artifact and (manifest := result.artifact.manifest):
+        report.cached = result.artifact.cached
+        report.interface_changes = list(manifest.interface_changes)
+    report.precision = report.precision and result.recipe.precision
+    report.checks = [check for check in result.checks if check.level != "emulation"]
+    report.latency = result.latency
+    report.warn(*result.warnings)
+    report.hints += result.hints
+    if result.failure:
+        raise result.failure
+    if result.level:
+        report.conclude(result.level, result.verdict)
+
+
+def record_types(report: Report, outcome: Outcome) -> None:
+    """Say which nodes and weights are in half precision, and what that costs and gains."""
+    result = outcome.best
+    if result.program is None or (result.program is result.lowered and result.verdict == FAILED):
+        return
+    emulated = result.at("emulation")
+    types = Types(*count_types(result.program.model), trials=outcome.trials)
+    if choice := result.recipe.choice:
+        types = replace(types, kept=choice.kept, masks=choice.masks)
+    error = worst_error(result.at("engine") or emulated)
+    report.types = replace(types, error=error, estimated=bool(emulated), speed_up=outcome.speed_up)
+    if missed := {o.output for check in emulated for o in check.outputs if o.verdict == FAILED}:
+        report.warn(
+            f"Emulated on the CPU, {result.recipe.precision} misses the limit in "
+            f"{', '.join(sorted(missed))}, so the engine probably will. Try --precision auto."
+        )
+
+
+def summary_of(
+    report: Report, result: Evaluation, obstacle: str | None = None, remarks: Iterable[str] = ()
+) -> str:
+    narrows = bool(result.program and result.program.narrows_float64)
+    remarks = [*["it computes in float64, which TensorRT lacks"] * narrows, *remarks]
+    return summarise(report, obstacle, remarks)

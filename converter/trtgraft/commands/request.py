@@ -1,0 +1,75 @@
+"""Turn a job's options into the workload and the recipe that `evaluate` takes."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
+
+from trtgraft.compiler.workload import Workload, workload_of
+from trtgraft.core.errors import InputError
+from trtgraft.core.manifest import read_for_replay
+from trtgraft.core.options import Options
+from trtgraft.core.progress import announce
+from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
+from trtgraft.core.report import Report
+from trtgraft.core.shapes import CORNERS, Profile
+from trtgraft.graph.io.load import Model, load_model
+
+
+def open_model(path: Path | None, folder: Path) -> Model:
+    assert path
+    announce("loading the model")
+    return load_model(path, folder)
+
+
+def read_request(
+    model: Model, options: Options, report: Report, needs_ranges: bool = True
+) -> tuple[Workload, Recipe]:
+    """With `--replay`, the manifest gives the recipe and the shapes, unless flags do."""
+    given = {f.name: getattr(options, f.name) for f in fields(Recipe) if hasattr(options, f.name)}
+    given |= {"precision": options.precision or "tf32", "disabled": options.disable}
+    recipe = Recipe(**given)
+    if (options.keep_fp32 or options.half_io) and recipe.precision in ("tf32", "fp32"):
+        report.warn("--keep-fp32 and --half-io need --precision fp16, bf16 or auto.")
+    workload, command = None, shlex.join(["trtgraft", report.command, report.model])
+    if options.replay:
+        manifest = read_for_replay(Path(options.replay))
+        recipe = _replayed(manifest.recipe, recipe, options)
+        with suppress(InputError):  # The samples lie outside the recorded ranges, so they decide.
+            workload = workload_of(model, within(options, manifest.profiles[0]), command)
+        if SPLIT_LONG_SUMS in recipe.enabled:
+            report.warn("--replay: the long sums of matrix products are split, as they were then.")
+    workload = workload or workload_of(model, options, command, needs_ranges)
+    report.profile, report.precision = workload.profile or {}, recipe.precision
+    return workload, recipe
+
+
+def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
+    if options.precision not in (None, "auto", recorded.precision):
+        raise InputError(
+            f"--replay gives {recorded.precision}, and --precision asks for {options.precision}.",
+            "Drop one.",
+        )
+    require_plugins(recorded, options)
+    names = ("disabled", "lower", "random", "bound", "fallback", "plugins")
+    given = {n: getattr(asked, n) for n in names if getattr(asked, n) != getattr(Recipe(), n)}
+    if options.bound or options.inputs or options.names_shapes:
+        given["recorded_bounds"] = ()  # They were settled for other inputs.
+    return replace(recorded, **given)
+
+
+def require_plugins(recorded: Recipe, options: Options) -> None:
+    """A manifest is data, and is never trusted to name code to run, so the user names it again."""
+    if recorded.plugins and not options.plugins:
+        raise InputError(
+            f"The engine was converted with --plugins {', '.join(recorded.plugins)}.",
+            "Name them again with --plugins.",
+        )
+
+
+def within(options: Options, ranges: Profile) -> Options:
+    """Return the options with an engine's min, opt and max, unless they name other shapes."""
+    if options.names_shapes:
+        return options
+    low, usual, high = ({n: span.at(corner) for n, span in ranges.items()} for corner in CORNERS)
+    return replace(options, min_shapes=low, opt_shapes=usual, max_shapes=high)

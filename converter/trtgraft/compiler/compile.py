@@ -1,0 +1,120 @@
+"""Turn a workload and a recipe into a program, by running the passes phase by phase."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from trtgraft.compiler.on_cpu import observe, runnable
+from trtgraft.compiler.toolchain import Toolchain
+from trtgraft.compiler.workload import Workload
+from trtgraft.core.errors import ConversionError
+from trtgraft.core.precision import HALF_TYPES, Choice
+from trtgraft.core.progress import announce
+from trtgraft.core.recipe import Recipe
+from trtgraft.engine.parser import refusal_probe
+from trtgraft.graph.analysis.infer import infer
+from trtgraft.rewrites import manager, passes
+from trtgraft.rewrites.precision.half import caster_for
+from trtgraft.rewrites.precision.own_types import has_own_types
+from trtgraft.rewrites.precision.policy import choose, keeping_more
+from trtgraft.rewrites.precision.ranges import measure_ranges
+from trtgraft.rewrites.precision.view import View
+from trtgraft.rewrites.precision.widen_overflows import choose_repairs
+from trtgraft.rewrites.program import Program, Settings
+from trtgraft.trt.extensions import load_extensions
+from trtgraft.validate.emulate import emulated
+from trtgraft_plugins import PluginError
+
+
+def normalised(workload: Workload, recipe: Recipe) -> Recipe:
+    """Check a recipe's names, and add what its precision implies for this model."""
+    passes.check_pass_names(recipe)
+    if recipe.precision != "bf16":
+        return recipe
+    if has_own_types(workload.model.proto):  # Only FP16 nodes change, so no wider limit applies.
+        return replace(recipe, precision="fp16")
+    return replace(recipe, enabled=tuple(sorted({*recipe.enabled, passes.RAISE_OPSET})))
+
+
+def lower(workload: Workload, recipe: Recipe, toolchain: Toolchain) -> Program:
+    """Run the phases `normalise` and `lower`."""
+    announce("rewriting the graph")
+    program = Program(workload.model, workload.model.proto, toolchain.target)
+    settings = Settings(recipe, toolchain.target, workload.examples)
+    settings = replace(settings, observe=partial(observe, workload, program))
+    if toolchain.has_parser:
+        with toolchain.started() as trt:
+            refusal = refusal_probe(trt, workload.model.folder)
+            settings = replace(
+                settings, refusal=refusal, external=load_extensions(trt, recipe.plugins)
+            )
+    try:
+        program = manager.transform(program, passes.NORMALISE, settings)
+        return manager.lower(program, passes.LOWER, settings)
+    except PluginError as problem:
+        raise ConversionError(str(problem), "Use `--lower native`.") from None
+
+
+def refine(program: Program, recipe: Recipe) -> Program:
+    """Run the phase `refine`."""
+    return manager.transform(program, passes.REFINE, Settings(recipe, program.target))
+
+
+def set_precision(
+    workload: Workload,
+    lowered: Program,
+    recipe: Recipe,
+    refused_in: Callable[[Program], list[str]] = lambda program: [],
+) -> tuple[Program, Recipe]:
+    """Run the phase `precision`, having chosen the half nodes if the recipe leaves them open.
+
+    `refused_in` names the nodes that the parser refuses in a cast graph. They go back to FP32.
+    Returns the program, and the completed recipe that gives it again with no measuring.
+    """
+    warnings: list[str] = []
+    casts = recipe.precision in HALF_TYPES and passes.CAST_TO_HALF not in recipe.disabled
+    if casts and recipe.choice is None:
+        recipe = replace(recipe, choice=_choose(workload, lowered, recipe, warnings))
+    while True:
+        program = manager.transform(lowered, passes.PRECISION, Settings(recipe, lowered.target))
+        is_cast, choice = passes.CAST_TO_HALF in program.passes, recipe.choice
+        if not (is_cast and choice and not choice.only_repairs):
+            break
+        refused = dict.fromkeys(refused_in(program), "TensorRT's parser refuses its half form")
+        view = caster_for(lowered, recipe.precision).view
+        if not refused or (more := keeping_more(view, choice, refused)) == choice:
+            break
+        recipe = replace(recipe, choice=more)
+    if recipe.precision in HALF_TYPES and not is_cast:
+        recipe = replace(recipe, precision="tf32")  # Nothing was cast, so no wider limit applies.
+    return replace(program, warnings=(*program.warnings, *warnings)), recipe
+
+
+def _choose(
+    workload: Workload, program: Program, recipe: Recipe, warnings: list[str]
+) -> Choice | None:
+    view = caster_for(program, recipe.precision).view
+    if why := has_own_types(program.source.proto):
+        warnings.append(
+            f"The model {why} already, so it keeps its own types, but for nodes that overflow."
+        )
+        if recipe.keep_fp32 or recipe.half_io:
+            warnings.append("--keep-fp32 and --half-io do nothing for such a model.")
+    if workload.profile is not None:
+        _measure(workload, program, view)
+    if view.nodes and not view.spans:
+        warnings.append(
+            "The tensors' ranges could not be measured, so only constants were checked for "
+            "overflow. That takes shapes or --inputs, and a model that ONNX Runtime can run."
+        )
+    if why:
+        return choose_repairs(view)
+    return choose(view, recipe.keep_fp32, program.cpu_nodes, recipe.half_io)
+
+
+def _measure(workload: Workload, program: Program, view: View) -> None:
+    announce("measuring the range of every tensor")
+    exact, _ = emulated(runnable(program, program.model), exact=True)
+    runs = [case.feeds for case in workload.cases if not case.held_out]
+    view.spans = measure_ranges(exact, program.source.folder, runs)
+    view.largest = infer(program.model, workload.examples[-1])

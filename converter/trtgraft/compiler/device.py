@@ -1,0 +1,63 @@
+"""The device that runs and times a built engine."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trtgraft.compiler.build import Artifact
+from trtgraft.compiler.on_cpu import Runner
+from trtgraft.compiler.toolchain import Toolchain
+from trtgraft.core.arrays import Feeds
+from trtgraft.core.interface import RNG_INPUT
+from trtgraft.core.progress import announce
+from trtgraft.core.report import Latency
+from trtgraft.core.target import RTX
+
+if TYPE_CHECKING:
+    from trtgraft.runtime.loaded_engine import Engine
+
+WARM_UP_RUNS = 10
+_RUNS = 100
+
+
+class Device:
+    """The GPU. Its methods are called in TensorRT's process."""
+
+    _preloaded: "Engine | None" = None
+
+    def preload(self, artifact: Artifact, toolchain: Toolchain) -> "Engine":
+        """Load an engine to ask it about itself. The next `load` returns it, which saves time."""
+        self._preloaded = load_engine(artifact, toolchain)
+        return self._preloaded
+
+    def load(self, artifact: Artifact, toolchain: Toolchain) -> Runner:
+        engine, self._preloaded = self._preloaded or load_engine(artifact, toolchain), None
+        return partial(_run_case, engine)
+
+    def time(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> Latency:
+        engine = load_engine(artifact, toolchain, for_timing=True)
+        announce("timing the engine")
+        with engine._stopwatch(
+            {spec.name: feeds[spec.name] for spec in engine.inputs}
+        ) as stopwatch:
+            return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
+
+
+def load_engine(artifact: Artifact, toolchain: Toolchain, for_timing: bool = False) -> "Engine":
+    from trtgraft.runtime.loaded_engine import Engine  # A build needs none of the CUDA runtime.
+
+    announce("loading the engine")
+    choice = "rtx" if toolchain.target.flavour == RTX else "tensorrt"
+    with toolchain.started():
+        return Engine(artifact.plan, artifact.manifest, choice, toolchain.plugins, for_timing)
+
+
+def _run_case(engine: "Engine", feeds: Feeds) -> Feeds:
+    """Run on the inputs that the engine takes. A case may hold more."""
+    return engine.run({name: feeds[name] for name in (RNG_INPUT, *(s.name for s in engine.inputs))})
+
+
+def latency_of(times: list[float], feeds: Feeds) -> Latency:
+    shapes = {name: array.shape for name, array in feeds.items() if name != RNG_INPUT}
+    return Latency(shapes, len(times), *np.percentile(times, (0, 50, 90, 99)).round(4).tolist())

@@ -1,0 +1,223 @@
+"""`evaluate`: compile, build, check and time one recipe. Every command and search uses it."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+
+from trtgraft.compiler import build, compile, judge
+from trtgraft.compiler.build import Artifact
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.on_cpu import Runner, is_cast
+from trtgraft.compiler.toolchain import Toolchain
+from trtgraft.compiler.workload import Workload
+from trtgraft.core.errors import ConversionError, Error, MachineError
+from trtgraft.core.process import Process
+from trtgraft.core.recipe import Recipe
+from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
+from trtgraft.graph.io.digest import graph_digest
+from trtgraft.rewrites.passes import REFINE
+from trtgraft.rewrites.program import Program
+from trtgraft.validate.validator import Judgement
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where recipes are evaluated, and how far. Copies share what has already been worked out."""
+
+    toolchain: Toolchain
+    device: Device | None = None  # With none, engines are built but not run.
+    process: Process = field(default_factory=Process)  # Where TensorRT parses, builds and runs.
+    parses: bool = True
+    builds: bool = True
+    validates: bool = True
+    estimates: bool = False  # With no device, emulate even a graph that has no half precision.
+    times: bool = False
+    keeps_going: bool = False  # Build even a graph that failed its check.
+    on_program: Callable[[Program], None] = lambda program: None  # Called before a parse.
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What came of one recipe. If there is a `failure`, the rest is what was reached before it."""
+
+    recipe: Recipe  # Completed with what was measured.
+    lowered: Program | None = None  # The program before the phase `precision`.
+    program: Program | None = None
+    artifact: Artifact | None = None
+    level: str | None = None  # The furthest level that was checked.
+    checks: tuple[Check, ...] = ()
+    latency: Latency | None = None
+    warnings: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    failure: Error | None = None
+
+    def at(self, level: str) -> list[Check]:
+        return [check for check in self.checks if check.level == level]
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.at("engine" if self.level == "engine" else "graph"))
+
+    def warned(self, *warnings: str) -> "Evaluation":
+        return replace(self, warnings=(*self.warnings, *warnings))
+
+    def judged(self, judgement: Judgement) -> "Evaluation":
+        checks, hints = (*self.checks, *judgement.checks), (*self.hints, *judgement.hints)
+        return replace(self.warned(*judgement.warnings), checks=checks, hints=hints)
+
+
+def evaluate(
+    workload: Workload, recipe: Recipe, bench: Bench, artifact: Artifact | None = None
+) -> Evaluation:
+    """Take a recipe as far as the bench allows. Give `artifact` if its engine is already built."""
+    result = Evaluation(recipe, artifact=artifact)
+    try:
+        for step in _steps(workload, result, bench):
+            result = step
+    except Error as failure:
+        return replace(result, failure=failure)
+    return result
+
+
+def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Evaluation]:
+    """Yield the evaluation after each step, so that a failure keeps what came before it."""
+    if not (result.artifact and bench.device):
+        yield (result := _lowered(workload, result, bench))
+        _stop_at_blockers(result)
+    compares, warnings = judge.reference_warnings(workload) if bench.validates else (False, [])
+    result = result.warned(*warnings)
+    if program := result.program:
+        if compares:
+            result = result.judged(_once(bench, program, judge.judge_graph, workload, program))
+        yield (result := replace(result, level="graph" if bench.validates else None))
+        if result.verdict == FAILED and not bench.keeps_going:
+            return
+        yield (result := _in_precision(workload, result, bench))
+        if result.artifact:
+            _check_same_graph(result)
+        elif bench.builds:
+            yield (result := _built(workload, result, bench))
+        if result.verdict == FAILED:
+            return
+    if bench.validates:
+        yield (result := _checked(workload, result, bench, compares))
+    if bench.times:
+        yield timed(workload, result, bench)
+
+
+def _once(bench: Bench, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    if (function, key) not in bench.memo:
+        bench.memo[function, key] = function(*arguments)
+    return bench.memo[function, key]
+
+
+def _lowered(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
+    """Lower and refine. Recipes that differ only in precision share one lowered graph."""
+
+    def key(recipe: Recipe) -> tuple[Workload, str]:
+        early = tuple(name for name in recipe.enabled if all(name != p.name for p in REFINE))
+        bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None)
+        return workload, repr(replace(bare, enabled=early))
+
+    recipe = compile.normalised(workload, result.recipe)
+    program = _once(bench, key(recipe), _lower_and_parse, workload, recipe, bench)
+    recipe = replace(recipe, recorded_bounds=program.bounds)
+    bench.memo[_lower_and_parse, key(recipe)] = program
+    if not program.blockers:
+        program = _once(bench, (program, recipe.enabled), compile.refine, program, recipe)
+    return replace(result, recipe=recipe, lowered=program, program=program)
+
+
+def _lower_and_parse(workload: Workload, recipe: Recipe, bench: Bench) -> Program:
+    program = compile.lower(workload, recipe, bench.toolchain)
+    bench.on_program(program)
+    if not bench.parses:
+        return program
+    try:
+        return bench.process.call(build.parse, workload, program, recipe, bench.toolchain)
+    except ConversionError as crash:
+        blocker = Decision("the graph", "", "parser", "refused", crash.cause, crash.remedy)
+        return replace(program, decisions=(*program.decisions, blocker))
+
+
+def _stop_at_blockers(result: Evaluation) -> None:
+    assert result.program
+    if blockers := result.program.blockers:
+        lines = "".join(f"\n  {d.op} {d.node!r}: {d.account}" for d in blockers)
+        way_out = "`--fallback onnxruntime` runs such nodes on the CPU, if ONNX Runtime has them."
+        cause = f"Cannot convert {len(blockers)} of the nodes:{lines}\n"
+        raise ConversionError(cause, "" if result.recipe.fallback else way_out)
+
+
+def _in_precision(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
+    def refused_in(program: Program) -> list[str]:
+        bench.on_program(program)
+        given = (workload, program, result.recipe, bench.toolchain)
+        return (
+            [d.node for d in bench.process.call(build.blockers_of, *given)] if bench.parses else []
+        )
+
+    assert result.program
+    program, recipe = compile.set_precision(workload, result.program, result.recipe, refused_in)
+    bench.on_program(program)
+    return replace(result, program=program, recipe=recipe)
+
+
+def _check_same_graph(result: Evaluation) -> None:
+    """With no device, the graph speaks for an engine only if it is the one that was built."""
+    assert result.program and result.artifact and result.artifact.manifest
+    program, manifest = result.program, result.artifact.manifest
+    digest = manifest.graph_sha256 and graph_digest(program.model, program.source.folder)
+    if (digest, program.bounds) != (manifest.graph_sha256, manifest.bounds):
+        raise MachineError(
+            "The engine's recipe no longer gives the graph that was built, so nothing can be shown "
+            "of the engine without running it. trtgraft, onnx or the --plugins have changed.",
+            "Validate it on a GPU, or convert again.",
+        )
+
+
+def _built(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
+    assert result.program
+    plan = workload.model.folder / f"{secrets.token_hex(4)}.engine"
+    given = (workload, result.program, result.recipe, bench.toolchain, plan)
+    artifact, warnings = bench.process.call(build.build, *given)
+    return replace(result.warned(*warnings), artifact=artifact)
+
+
+def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: bool) -> Evaluation:
+    artifact, program, precision = result.artifact, result.program, result.recipe.precision
+    if artifact and bench.device:
+        run = bench.process.hold(bench.device.load, artifact, bench.toolchain)
+        if compares:
+            result = result.judged(judge.judge_engine(workload, run, artifact, precision))
+        return replace(result, level="engine")
+    if compares and program and (bench.estimates or is_cast(program)):
+        result = result.judged(judge.judge_emulation(workload, program, precision))
+    return replace(result, level="build" if artifact else "graph")
+
+
+def timed(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
+    """Add the engine's latency to an evaluation that lacks it."""
+    if result.latency or not (bench.device and result.artifact):
+        return result
+    given = (result.artifact, bench.toolchain, workload.usual_feeds)
+    try:
+        return replace(result, latency=bench.process.call(bench.device.time, *given))
+    except Error as problem:
+        return result.warned(f"The engine was not timed: {problem}")
+
+
+def engine_runner(
+    workload: Workload, result: Evaluation, bench: Bench, model: onnx.ModelProto
+) -> Runner:
+    """Load the engine of `model`: the evaluation's own graph, or a form of it with more outputs."""
+    assert result.program and bench.device
+    if model is not result.program.model:
+        result = _built(
+            workload, replace(result, program=replace(result.program, model=model)), bench
+        )
+    return bench.process.hold(bench.device.load, result.artifact, bench.toolchain)

@@ -1,0 +1,29 @@
+"""The recipe: one way of building a model, as plain data."""
+
+from dataclasses import dataclass, field
+
+from trtgraft.core.precision import Choice
+
+SPLIT_LONG_SUMS = "split_long_sums"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every choice that decides what is built from a model, apart from its shapes.
+
+    A recipe may leave `choice` and `recorded_bounds` open. Compiling measures them on the sample
+    inputs, and the manifest stores the completed recipe, which needs no measuring.
+    """
+
+    precision: str = "tf32"
+    keep_fp32: tuple[str, ...] = ()  # Patterns of the nodes that the user keeps in FP32.
+    half_io: bool = False
+    choice: Choice | None = None
+    enabled: tuple[str, ...] = ()  # The optional passes that run.
+    disabled: tuple[str, ...] = ()
+    lower: dict[str, str] = field(default_factory=dict)  # By operator, with "*" for the rest.
+    random: str = "seeded"
+    bound: dict[str, int] = field(default_factory=dict)  # As the user gave them with --bound.
+    recorded_bounds: tuple[tuple[str, int], ...] = ()  # As an earlier compilation settled them.
+    fallback: str | None = None
+    plugins: tuple[str, ...] = ()  # A manifest is data, so these load only if --plugins names them.

@@ -1,0 +1,104 @@
+"""Every pass, in the order in which they run."""
+
+from collections.abc import Sequence
+
+from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
+from trtgraft.graph.surgery import op_of, walk
+from trtgraft.rewrites.context import Context
+from trtgraft.rewrites.lowering import indexing, layers, numeric
+from trtgraft.rewrites.lowering.control import (
+    branches,
+    loops,
+    repeats,
+    selects,
+    sequences,
+    squeezes,
+)
+from trtgraft.rewrites.lowering.cumsum import scans
+from trtgraft.rewrites.lowering.indexing import masks
+from trtgraft.rewrites.lowering.layers import fills, leaky_relu
+from trtgraft.rewrites.lowering.numeric import storage
+from trtgraft.rewrites.lowering.plugins import builtin, external
+from trtgraft.rewrites.lowering.random import draws
+from trtgraft.rewrites.lowering.sizes import bounds
+from trtgraft.rewrites.lowering.workarounds import builder_faults, foreign, spectral_phase
+from trtgraft.rewrites.manager import Lowering, Pass, Transform
+from trtgraft.rewrites.precision import compensate, half, split_sums
+from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.rule import Rule, apply_rules
+
+RAISE_OPSET = "raise_opset_for_bfloat16"
+CAST_TO_HALF = "cast_to_half"
+
+_EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES)
+NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
+
+
+def _type_foreign_nodes(program: Program, settings: Settings) -> Program | None:
+    """Annotates the results of unknown operators with the types that a sample run shows."""
+    return foreign.with_types(program, {op for rule in NODE_RULES for op in rule.ops}, settings)
+
+
+def _lower_operators(context: Context) -> None:
+    """Folds small constants, and applies the node rules, apart from those that index."""
+    apply_rules(context, _EARLY_RULES)
+
+
+def _lower_indexing(context: Context) -> None:
+    """Applies the node rules again, now with those that select, sort and scatter."""
+    ops = {op_of(node) for node in walk(context.surgery.graph)}
+    if "TopK" in ops:
+        context.estimate_all()
+    reshaped = any(d.rule in ("loop", "if", squeezes.RULE) for d in context.decisions)
+    if reshaped:
+        context.surgery.reinfer()
+    if reshaped or any(op in ops for rule in indexing.RULES for op in rule.ops):
+        apply_rules(context, NODE_RULES)
+
+
+NORMALISE: Sequence[Pass[Transform]] = (
+    Pass(RAISE_OPSET, "normalise", half.raise_opset_for_bfloat16, optional=True),
+    Pass("type_foreign_nodes", "normalise", _type_foreign_nodes),
+)
+LOWER: Sequence[Pass[Lowering]] = (
+    Pass("apply_external_rewrites", "lower", external.apply_external_rewrites),
+    Pass("refuse_impostors", "lower", foreign.refuse_impostors),
+    Pass("resolve_fixed_branches", "lower", branches.resolve_fixed_branches),
+    Pass("lower_repeats", "lower", repeats.lower_repeats),
+    Pass("guard_phases", "lower", spectral_phase.guard_phases),
+    Pass("lower_operators", "lower", _lower_operators),
+    Pass("name_squeeze_axes", "lower", squeezes.name_squeeze_axes),
+    Pass("name_slice_axes", "lower", builder_faults.name_slice_axes),
+    Pass("densify_masks", "lower", masks.densify_masks),
+    Pass("drop_zero_adds", "lower", builder_faults.drop_zero_adds),
+    Pass("widen_half_cumsums", "lower", scans.widen_half_cumsums),
+    Pass("lower_to_plugins", "lower", builtin.lower_to_plugins),
+    Pass("lower_fills", "lower", fills.lower_fills),
+    # This comes before any node is copied, since a copy has no noise stream.
+    Pass("lower_random", "lower", draws.lower_random),
+    Pass("lower_loops", "lower", loops.lower_loops),
+    Pass("join_unlike_branches", "lower", branches.join_unlike_branches),
+    Pass("run_both_branches", "lower", selects.run_both_branches),
+    Pass("lower_indexing", "lower", _lower_indexing),
+    Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
+    Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
+    Pass("lower_cumsums", "lower", scans.lower_cumsums),
+    Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),
+    # This comes last, so that the others may use any ONNX type.
+    Pass("carry_missing_types", "lower", storage.carry_missing_types),
+)
+REFINE: Sequence[Pass[Transform]] = (
+    Pass(SPLIT_LONG_SUMS, "refine", split_sums.split_long_sums, optional=True),
+)
+PRECISION: Sequence[Pass[Transform]] = (
+    Pass(CAST_TO_HALF, "precision", half.cast_to_half),
+    Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
+)
+PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)
+
+
+def check_pass_names(recipe: Recipe) -> None:
+    known = [step.name for step in PASSES]
+    for name in {*recipe.disabled, *recipe.enabled} - {*known}:
+        raise InputError(f"There is no rewrite pass {name!r}.", suggest(name, known))

@@ -1,0 +1,68 @@
+"""Find the nodes whose half precision costs most accuracy. It emulates, so it needs no build."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trtgraft.compiler.evaluate import Evaluation
+from trtgraft.compiler.on_cpu import cpu_runner
+from trtgraft.core.arrays import Feeds, is_float
+from trtgraft.core.errors import BoundError
+from trtgraft.core.precision import Kept
+from trtgraft.core.progress import announce
+from trtgraft.graph.surgery import op_of
+from trtgraft.rewrites.passes import CAST_TO_HALF
+from trtgraft.rewrites.precision.half import cast_to_half, caster_for
+from trtgraft.rewrites.precision.operators import FOLLOWERS
+from trtgraft.rewrites.program import Settings
+from trtgraft.tuning.bisection import Group, rank
+from trtgraft.validate.compare import ordinary
+from trtgraft.validate.oracle import OracleError
+
+
+def most_sensitive_first(half: Evaluation, feeds: Feeds) -> list[Group]:
+    """Rank the half-precision nodes of `half` by the error that they give on these inputs."""
+    lowered, choice = half.lowered, half.recipe.choice
+    if lowered is None or choice is None or choice.only_repairs:
+        return []
+    nodes = caster_for(lowered, half.recipe.precision).view.nodes
+
+    def outputs_with(chosen: set[str]) -> Feeds:
+        kept = tuple(Kept(node.name, "", "") for node in nodes if node.name not in chosen)
+        recipe = replace(half.recipe, choice=replace(choice, kept=kept, half_io=False))
+        program = cast_to_half(lowered, Settings(recipe, lowered.target)) or lowered
+        return cpu_runner(replace(program, passes=(CAST_TO_HALF,)))(feeds)
+
+    def error_of(chosen: Sequence[str]) -> float:
+        announce("measuring each node's share of the error", f"{len(chosen)} nodes")
+        try:
+            return _relative_noise(outputs_with(set(chosen)), exact)
+        except (OracleError, BoundError):
+            return math.inf
+
+    try:
+        exact = outputs_with(set())
+    except (OracleError, BoundError):
+        return []
+    kept = {each.node for each in choice.kept}
+    return rank(
+        [n.name for n in nodes if n.name not in kept and op_of(n) not in FOLLOWERS], error_of
+    )
+
+
+def _relative_noise(outputs: Feeds, exact: Feeds) -> float:
+    """Return the worst output's RMS error over its RMS, or for integers the share that differ."""
+    worst = 0.0
+    for name, want in exact.items():
+        if (got := outputs[name]).shape != want.shape:
+            return math.inf
+        if is_float(want.dtype):
+            counted = ordinary(want.astype(np.float64))
+            ours, theirs = (array.astype(np.float64)[counted] for array in (got, want))
+            noise = np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1.0)
+        else:
+            noise = np.count_nonzero(got != want) / max(want.size, 1)
+        worst = max(worst, float(noise) if np.isfinite(noise) else math.inf)
+    return worst
