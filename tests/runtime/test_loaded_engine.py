@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from cuda.bindings import driver
@@ -13,6 +16,12 @@ pytestmark = pytest.mark.gpu
 
 DOUBLE = "(float[n,2] x, float[n,2] z) => (float[n,2] y) { y = Add(x, z) }"
 NOISE = "() => (float[64] y) {{ y = RandomUniform<shape = [64]{}>() }}"
+SHORT_FLOATS = {
+    "bfloat16": "(bfloat16[16] x) => (bfloat16[16] y) { y = Neg(x) }",
+    "float8_e4m3fn": """(float8e4m3fn[16] x) => (float8e4m3fn[16] y)
+        <float one = {1}, float8e4m3fn zero = {0}> {
+        wide = DequantizeLinear(x, one) minus = Neg(wide) y = QuantizeLinear(minus, one, zero) }""",
+}
 
 
 def load(text, folder, **options):
@@ -160,3 +169,65 @@ def test_an_outputs_memory_serves_again_only_once_nothing_reads_it(tmp_path):
     double(99), double(99)
     tensors += [torch.from_dlpack(capsule)[1] for capsule in capsules]
     assert [tensor.tolist() for tensor in tensors] == [[2 * value] * 2 for value in range(8)]
+
+
+def test_gpu_tensors_that_require_grad_or_have_only_the_cuda_array_interface(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), torch.ones(3, 2, device="cuda")
+
+    def bare(tensor, **more):
+        return SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__ | more)
+
+    for given in (x.clone().requires_grad_(), bare(x), bare(x, version=3, stream=1)):
+        for _ in range(2):  # The second run tries the fast path.
+            assert torch.from_dlpack(engine.run({"x": given, "z": x})["y"]).tolist() == [[2, 2]] * 3
+    for given, message in (
+        (x.bfloat16(), "must be float32"),
+        (x.to(torch.float8_e4m3fn), "must be float32"),
+        (bare(x, mask=x), "cannot be used on the GPU"),
+    ):
+        engine.run({"x": x, "z": x})
+        with pytest.raises(trtgraft.Error, match=message):
+            engine.run({"x": given, "z": x})
+
+
+@pytest.mark.parametrize("name", SHORT_FLOATS)
+def test_short_float_tensors_in_and_out(name, tmp_path):
+    torch = pytest.importorskip("torch")
+    trtgraft.convert(parse(SHORT_FLOATS[name], 19), tmp_path / "m.engine", validate=False)
+    engine = trtgraft.load(tmp_path / "m.engine")
+    x = torch.tensor([0.5, -2, 3, 0] * 4).to(getattr(torch, name))
+    expected = (-x.float()).tolist()
+    assert engine.run({"x": x})["y"].astype(float).tolist() == expected
+    given = [(x.float() * scale).to(x.dtype).cuda() for scale in (1, 2, 4, 8)]
+    results = [torch.from_dlpack(engine.run({"x": each})["y"]) for each in given]
+    assert [y.float().tolist() for y in results] == [(-each.float()).tolist() for each in given]
+
+
+def test_each_thread_has_its_own_last_rng(tmp_path):
+    engine = load(NOISE.format(""), tmp_path)
+    engine.run({}, rng=(1, 2))
+
+    def in_another_thread():
+        before = engine.last_rng
+        engine.run({}, rng=(3, 4))
+        return before, engine.last_rng
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(in_another_thread).result() == (None, (3, 4))
+    assert engine.last_rng == (1, 2)
+
+
+def test_a_run_leaves_the_thread_in_its_own_cuda_context(tmp_path):
+    """A second context stands for a second GPU: the current context decides the current GPU."""
+    engine = load(DOUBLE, tmp_path, dims={"n": "1:2:8"})
+    other = call(driver.cuCtxCreate(None, 0, call(driver.cuDeviceGet(0))))
+    try:
+        assert engine.run({"x": [[1, 2]], "z": [[3, 4]]})["y"].tolist() == [[4, 6]]
+        assert int(call(driver.cuCtxGetCurrent())) == int(other)
+        with pytest.raises(trtgraft.Error, match="No data"):
+            engine.run({})
+        assert int(call(driver.cuCtxGetCurrent())) == int(other)
+    finally:
+        call(driver.cuCtxDestroy(other))
+        engine._memory.device.set_current()

@@ -1,5 +1,6 @@
 """Check a caller's arrays against a model's inputs, and convert them to the inputs' types."""
 
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -41,14 +42,41 @@ def check_shape(shape: Sequence[int], spec: TensorSpec) -> None:
         )
 
 
+def detached(tensor: Any) -> Any:
+    """Return a PyTorch tensor without its gradient, which would forbid sharing its memory."""
+    return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
+
+
+def as_bits(tensor: Any) -> tuple[Any, np.dtype[Any]] | None:
+    """View a bfloat16 or FP8 tensor as integers, and name its type. Return None for other types.
+
+    Libraries can exchange integers, but few can exchange these types.
+    """
+    library, _, name = str(getattr(tensor, "dtype", "")).rpartition(".")
+    is_short = name.startswith(("bfloat", "float8")) and hasattr(ml_dtypes, name)
+    if not is_short or library not in ("", "torch") or not hasattr(tensor, "view"):
+        return None
+    dtype = np.dtype(name)
+    bits = f"int{8 * dtype.itemsize}"
+    return tensor.view(getattr(sys.modules[library], bits) if library else bits), dtype
+
+
 def as_array(data: Any, name: str) -> Array:
+    """Return a list, an array or another library's tensor in host memory as a NumPy array."""
     try:
-        array = np.asarray(data)
-    except (TypeError, ValueError, RuntimeError) as problem:  # PyTorch raises the last one.
+        array = data if type(data) is np.ndarray else _foreign_array(detached(data))
+    except (TypeError, ValueError, RuntimeError, BufferError) as problem:
         raise InputError(f"Input {name!r} is not an array of numbers: {problem}") from None
     if array.dtype.hasobject:
         raise InputError(f"Input {name!r} holds Python objects. Give an array of numbers.")
     return array
+
+
+def _foreign_array(data: Any) -> Array:
+    if hasattr(data, "detach") and (found := as_bits(data)):
+        return np.asarray(found[0]).view(found[1])
+    only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
+    return np.from_dlpack(data) if only_dlpack else np.asarray(data)
 
 
 def conform(data: Any, spec: TensorSpec) -> Array:

@@ -13,10 +13,11 @@ from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.runtime.fast_path import Rerun
-from trtgraft.runtime.memory import Memory, is_on_gpu
+from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.stages import EngineStage, PluginStage, Stage
 from trtgraft.runtime.stopwatch import CaptureError, Stopwatch, captured
 from trtgraft.runtime.tensors import Tensors
+from trtgraft.runtime.views import is_on_gpu
 from trtgraft.trt.archive import CpuModel, PluginCall, StoredStage, read_archive
 from trtgraft.trt.flavour import TensorRT
 from trtgraft_plugins import PluginError
@@ -39,6 +40,7 @@ class Executor:
         self._tensors = Tensors(memory)
         self._bound = 0  # how many stages are bound before anything runs
         self._plain: EngineStage | None = None
+        self.model_dtypes: dict[str, str] = {}  # of the inputs, which the plan may store otherwise
 
         def start(stage: StoredStage) -> Stage:
             if isinstance(stage, CpuModel):
@@ -59,6 +61,10 @@ class Executor:
             engine = EngineStage(trt, plan.read_bytes(), memory, for_timing)
             self._stages, self._plain = [engine], engine
             self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Run once. The outputs are DLPack tensors on the GPU if any input is one, else arrays."""
@@ -119,12 +125,17 @@ class Executor:
         if not given or not all(map(is_on_gpu, given.values())):
             return None
         views = {name: (alias(name), self._memory.borrow(name, x)) for name, x in given.items()}
+        if any(view.dtype != self.inputs[name].dtype for name, (_, view) in views.items()):
+            return None  # An input needs converting.
         return Rerun(stage, self._memory, views, {n: (alias(n), y) for n, y in outputs.items()})
 
     def _feed(self, spec: TensorSpec, given: Any) -> None:
         name, span = spec.name, self.profile.get(spec.name)
         if is_on_gpu(given):
             tensor = self._memory.borrow(name, given)
+            if spec.dtype != tensor.dtype.name == self.model_dtypes.get(name):
+                array = self._memory.download(tensor.ptr, tensor.shape, tensor.dtype)
+                tensor = array.astype(spec.dtype)
             if tensor.dtype != np.dtype(spec.dtype):
                 raise InputError(
                     f"Input {name!r} is {tensor.dtype}. On the GPU it must be {spec.dtype}."

@@ -13,8 +13,9 @@ from typing import Any
 from trtgraft.core.arrays import Array
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.shapes import Shape
-from trtgraft.runtime.memory import ALIGNMENT, Memory, dense_strides, view_of, view_over
+from trtgraft.runtime.memory import ALIGNMENT, Memory
 from trtgraft.runtime.stages import EngineStage
+from trtgraft.runtime.views import view_of, view_over
 
 _form = attrgetter("shape", "strides", "dtype", "device_id")
 
@@ -32,9 +33,9 @@ class _Outputs:
 
     def _add(self, memory: Memory, name: str, key: str, shape: Shape, dtype: Any) -> None:
         buffer = memory.allocate(name, math.prod(shape) * dtype.itemsize)
-        self.views[key] = view_over(buffer, shape, dense_strides(shape), dtype=dtype)
+        self.views[key] = view = view_over(buffer, shape, dtype)
         self.addresses[name] = int(buffer.handle)
-        self._owners += [buffer, self.views[key]]
+        self._owners += [buffer, view, getattr(view, "raw", view)]
 
     def are_free(self) -> bool:
         """Say whether the caller is done: any tensor made from a view holds a reference."""
@@ -63,13 +64,12 @@ class Rerun:
         if len(feeds) != len(self._inputs):
             return None
         memory, addresses, views = self._memory, self._addresses, []
-        memory.device.set_current()
         for name, key, form in self._inputs:
             try:
                 view = view_of(feeds[key], memory.handle)
+                if _form(view) != form:
+                    return None
             except Exception:  # The general path will accept the tensor or name its fault.
-                return None
-            if _form(view) != form:
                 return None
             if (address := view.ptr) != addresses.get(name):
                 if address % ALIGNMENT or not address:

@@ -21,8 +21,8 @@ from trtgraft.core.overflow_flag import check_alarm
 from trtgraft.core.shapes import Profile
 from trtgraft.runtime.executor import Executor
 from trtgraft.runtime.fast_path import Rerun
-from trtgraft.runtime.memory import is_on_gpu
 from trtgraft.runtime.stopwatch import Stopwatch
+from trtgraft.runtime.views import is_on_gpu
 from trtgraft.trt.extensions import load_extensions
 from trtgraft.trt.flavour import (
     TF32_VARIABLE,
@@ -57,6 +57,7 @@ class Engine:
         if manifest and manifest.plugins:
             _register_plugins(trt, manifest)
         self._executor = executor = Executor(trt, plan, for_timing)
+        self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
         self._ranges = manifest.profiles[0] if manifest else {}
         self._lock = threading.Lock()
@@ -69,9 +70,11 @@ class Engine:
         changes = manifest.interface_changes if manifest else ()
         self._aliases |= {c.to: c.tensor for c in changes if c.kind == "renamed"}
         self.takes_rng = RNG_INPUT in executor.inputs
-        self.last_rng: tuple[int, int] | None = None
+        self._this_thread = threading.local()
         self.inputs = manifest.inputs if manifest else self._specs(executor.inputs)
         self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
+        dtypes = {spec.name: spec.dtype for spec in self.inputs}
+        executor.model_dtypes = {n: dtypes.get(self._alias(n), "") for n in executor.inputs}
 
     def _specs(self, specs: Mapping[str, TensorSpec]) -> tuple[TensorSpec, ...]:
         ours = (RNG_INPUT, OVERFLOW_OUTPUT)
@@ -85,18 +88,28 @@ class Engine:
         """The range of each input, including ranges of one size, which TensorRT omits."""
         return self._ranges | {self._alias(n): span for n, span in self._executor.profile.items()}
 
+    @property
+    def last_rng(self) -> tuple[int, int] | None:
+        """The (seed, offset) of the noise in the calling thread's latest run."""
+        return getattr(self._this_thread, "rng", None)
+
     def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
         """Run once. `rng=(seed, offset)`, such as an earlier `last_rng`, replays that run's noise.
 
-        Feeds are NumPy arrays or DLPack tensors. If any is on the GPU it is used in place, and the
-        outputs are DLPack tensors on the GPU, in the engine's own types.
+        Feeds are NumPy arrays, DLPack tensors or objects with `__cuda_array_interface__`. If any is
+        on the GPU it is used in place, and the outputs are DLPack tensors on the GPU, in the
+        engine's own types. The thread's current GPU is left as it was.
         """
         with self._lock:
-            if self._rerun and (_views := self._rerun.bind(feeds)):
-                return self._rerun.run(self._noise_state(rng) if self.takes_rng else None)
-            self._rerun, prepared = None, self._prepare(feeds, rng)
-            results = self._executor.run(prepared)
-            self._rerun = self._executor.rerun(prepared, results, self._alias)
+            previous = self._memory.enter()  # A context manager would slow the fast path.
+            try:
+                if self._rerun and (_views := self._rerun.bind(feeds)):
+                    return self._rerun.run(self._noise_state(rng) if self.takes_rng else None)
+                self._rerun, prepared = None, self._prepare(feeds, rng)
+                results = self._executor.run(prepared)
+                self._rerun = self._executor.rerun(prepared, results, self._alias)
+            finally:
+                self._memory.leave(previous)
         if OVERFLOW_OUTPUT in results:
             check_alarm(results.pop(OVERFLOW_OUTPUT).item(), self._bounds)
         outputs = {self._alias(name): tensor for name, tensor in results.items()}
@@ -128,7 +141,7 @@ class Engine:
             seed, offset = map(operator.index, given)
         except (TypeError, ValueError):
             raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
-        self.last_rng = (seed, offset)
+        self._this_thread.rng = (seed, offset)
         return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
 
 
@@ -144,10 +157,7 @@ def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
 
 
 def _conform(tensor: Any, spec: TensorSpec) -> Any:
-    if is_on_gpu(tensor):
-        return tensor
-    foreign = hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray)
-    return conform(np.from_dlpack(tensor) if foreign else tensor, spec)
+    return tensor if is_on_gpu(tensor) else conform(tensor, spec)
 
 
 def _check_environment(manifest: Manifest) -> None:

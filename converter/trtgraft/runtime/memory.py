@@ -1,31 +1,18 @@
 """GPU memory, and views of tensors that other libraries own."""
 
-import math
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 from cuda.core import Device
-from cuda.core.utils import StridedMemoryView
 
 from trtgraft.core.arrays import Array
-from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.errors import InputError, MachineError, first_line
 from trtgraft.core.shapes import Shape
+from trtgraft.runtime.views import view_of_array_interface, view_of_dlpack, view_over
 from trtgraft.trt.gpu import call
 
 ALIGNMENT = 256  # what TensorRT asks of every address
-_DLPACK_GPU_MEMORY = (2, 13)  # CUDA, and CUDA managed
-
-view_of, view_over = StridedMemoryView.from_dlpack, StridedMemoryView.from_buffer
-
-
-def dense_strides(shape: Shape) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def is_on_gpu(tensor: Any) -> bool:
-    where = getattr(tensor, "__dlpack_device__", None)
-    return where is not None and int(where()[0]) in _DLPACK_GPU_MEMORY
 
 
 class Memory:
@@ -38,6 +25,21 @@ class Memory:
         self.handle = int(self.stream.handle)
         self._stream = driver.CUstream(self.handle)  # a call converts a plain number each time
         self._buffers: dict[str, Any] = {}
+        self._context = int(call(driver.cuCtxGetCurrent()))
+
+    def enter(self) -> Any:
+        """Make our GPU the thread's current one. Return a context for `leave`, or None."""
+        previous = driver.cuCtxGetCurrent()[1]
+        if int(previous) == self._context:
+            return None
+        self.device.set_current()
+        # To CUDA, a thread with no context is on the first GPU already.
+        return previous if int(previous) or self.device.device_id else None
+
+    def leave(self, previous: Any) -> None:
+        """Put the thread back on the GPU that it had before `enter`."""
+        if previous is not None:
+            call(driver.cuCtxSetCurrent(previous))
 
     def allocate(self, name: str, size: int) -> Any:
         try:
@@ -72,7 +74,18 @@ class Memory:
 
     def borrow(self, name: str, tensor: Any) -> Any:
         """View a caller's GPU tensor, and make our stream wait for the work that produces it."""
-        view = view_of(tensor, self.handle)
+        try:
+            if hasattr(tensor, "__dlpack__"):
+                view = view_of_dlpack(tensor, self.handle)
+            else:
+                spare = self.reserve(name, 0)
+                view = view_of_array_interface(tensor, self.handle, self.device, spare)
+            np.dtype(view.dtype)  # cuda.core reads the type only when it is asked for.
+        except Exception as problem:  # The tensor's library chooses the class.
+            raise InputError(
+                f"Input {name!r} cannot be used on the GPU: {first_line(problem)}. "
+                "Give a dense tensor of the input's type, on the engine's GPU."
+            ) from None
         if view.device_id != self.device.device_id:
             raise InputError(f"Input {name!r} is on another GPU than the engine. Move it.")
         step = 1
@@ -94,7 +107,7 @@ class Memory:
 
     def give_away(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
         """Hand the buffer `name` over to the caller, as a DLPack tensor."""
-        return view_over(self._buffers.pop(name), shape, dense_strides(shape), dtype=dtype)
+        return view_over(self._buffers.pop(name), shape, dtype)
 
     def wait(self) -> None:
         call(driver.cuStreamSynchronize(self._stream))
