@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from trtgraft.core.errors import InputError
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import read_manifest
+from trtgraft.core.manifest import ReplacedError, read_manifest
 from trtgraft.core.options import Keywords, Options, StrPath, path_of
 from trtgraft.core.report import Decision, Report
 from trtgraft.worker import perform, work_folder
@@ -72,7 +72,10 @@ def load(
     options = Options.parse({"tensorrt": tensorrt, "plugins": plugins})
     from trtgraft.runtime.loaded_engine import Engine
 
-    return Engine(plan, manifest, options.tensorrt, options.plugins)
+    try:
+        return Engine(plan, manifest, options.tensorrt, options.plugins)
+    except ReplacedError:  # A conversion has just finished, so load its engine.
+        return Engine(plan, read_manifest(plan), options.tensorrt, options.plugins)
 
 
 def default_plan(model: Path) -> Path:

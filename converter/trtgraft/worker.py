@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from trtgraft.core.errors import Error, as_refusal
@@ -20,7 +21,7 @@ from trtgraft.report.files import write_reports
 def work_folder() -> Iterator[Path]:
     """A temporary folder. While it exists, a failure of the file system becomes a refusal."""
     try:
-        with tempfile.TemporaryDirectory(prefix="trtgraft-") as name:
+        with tempfile.TemporaryDirectory(prefix="trtgraft-", ignore_cleanup_errors=True) as name:
             yield Path(name)
     except OSError as problem:
         raise as_refusal(problem) from None
@@ -31,7 +32,7 @@ def perform(
 ) -> tuple[Report, Error | None]:
     """Do a job, and write its reports whether or not it was refused."""
     check_destinations(job.destinations, job.sources)
-    spare_weights(job.options.report_files.values(), [job.model, job.against])
+    spare_weights(job.destinations, [job.model, job.against])
     subject = job.model or job.engine
     name = "MODEL" if subject and subject.parent == folder else str(subject or "")
     report, environment = Report(job.command, name), {"CUDA_VISIBLE_DEVICES": job.gpu or ""}
@@ -62,13 +63,19 @@ def _in_child(job: Job, folder: Path, report: Report) -> tuple[Report, Error | N
     return report, None
 
 
-def spare_weights(reports: Iterable[Path], models: Iterable[Path | None]) -> None:
-    """Refuse reports that would overwrite a model's weights, as they are written in any case."""
-    if existing := [path for path in reports if path.is_file()]:
+def spare_weights(destinations: Iterable[Path], models: Iterable[Path | None]) -> None:
+    """Refuse to overwrite a model's external data, which only reading the model reveals."""
+    existing = [path for path in destinations if path.is_file()]
+    if existing and (holders := [model for model in models if model and _may_name_files(model)]):
         from trtgraft.graph.io.load import data_files
 
-        weights: set[Path] = set()
-        for model in filter(None, models):
-            with suppress(Error):  # The job says what is wrong with the model.
-                weights |= data_files(model)
-        check_destinations(existing, weights)
+        check_destinations(existing, (file for model in holders for file in data_files(model)))
+
+
+def _may_name_files(model: Path) -> bool:
+    """Search for the key that external data has, which is much quicker than importing onnx."""
+    with suppress(OSError, ValueError):  # The job says what is wrong with the model.
+        if model.is_file():
+            with model.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+                return data.find(b"location") >= 0
+    return False

@@ -114,3 +114,12 @@ def test_a_cached_engine_that_is_wrong_fails(tmp_path):
     (entry / "plan.engine.json").write_text(wrong.manifest.to_json())
     report = run(tmp_path, tmp_path / "cache")
     assert (report.cached, report.exit_status) == (True, 1)
+
+
+@pytest.mark.builds
+def test_no_other_user_can_read_the_cache_even_if_they_could_before(tmp_path, built):
+    (tmp_path / "old" / "engines-1").mkdir(0o755, parents=True)
+    for name in ("new", "old"):
+        Store(tmp_path / name).keep(KEY, built.plan, built.manifest)
+    folders = [tmp_path / "new", *tmp_path.glob("*/engines-1")]
+    assert [path.stat().st_mode & 0o077 for path in folders] == [0, 0, 0]

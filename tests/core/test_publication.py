@@ -3,15 +3,17 @@
 import errno
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import pytest
 
-from trtgraft.core.errors import InputError
+from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.files import sha256_of
-from trtgraft.core.manifest import Manifest, manifest_path, publish_engine, read_manifest
+from trtgraft.core.manifest import Manifest, manifest_path, publish_engine, read_manifest, read_plan
+from trtgraft.core.process import Worker
 from trtgraft.core.target import RTX, Target
 
 BLANK = Manifest(
@@ -79,3 +81,67 @@ def test_so_does_a_second_kill_after_the_first(tmp_path, monkeypatch):
     for survivor in moments_of_publishing("new", plan, monkeypatch):
         for moment in moments_of_publishing("newer", survivor, monkeypatch):
             assert read_manifest(moment).model_sha256 == moment.read_text()
+
+
+def publish(label, plan):
+    (source := plan.parent.with_name(f"source {label}")).write_text(label)
+    publish_engine(source, replace(BLANK, model_sha256=label, plan_sha256=sha256_of(source)), plan)
+
+
+def test_writers_at_once_never_mix_pairs_and_readers_always_find_one(tmp_path):
+    publish("first", plan := tmp_path / "out" / "a.engine")
+
+    def use(number):
+        if number % 2:
+            publish(str(number), plan)
+        return read_manifest(plan).model_sha256
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(use, range(60)))) > 1
+    assert read_manifest(plan).model_sha256 == plan.read_text()
+    assert sorted(plan.parent.iterdir()) == [plan, manifest_path(plan)]
+
+
+def test_a_reader_that_a_writer_overtakes_reads_again(tmp_path, monkeypatch):
+    publish("old", plan := tmp_path / "out" / "a.engine")
+
+    def overtaken(path):
+        monkeypatch.undo()
+        publish("new", plan)
+        return sha256_of(path)
+
+    monkeypatch.setattr("trtgraft.core.manifest.sha256_of", overtaken)
+    assert read_manifest(plan).model_sha256 == "new"
+
+
+def test_a_plan_is_never_loaded_with_the_manifest_of_the_one_before(tmp_path):
+    publish("old", plan := tmp_path / "out" / "a.engine")
+    manifest = read_manifest(plan)
+    assert read_plan(plan, manifest) == b"old"
+    publish("new", plan)
+    with pytest.raises(InputError, match="replaced while it was in use"):
+        read_plan(plan, manifest)
+
+
+def test_a_private_pair_stays_private(tmp_path):
+    publish("old", plan := tmp_path / "out" / "a.engine")
+    for path in plan.parent.iterdir():
+        path.chmod(0o600)
+    publish("new", plan)
+    assert [path.stat().st_mode & 0o777 for path in plan.parent.iterdir()] == [0o600] * 2
+
+
+def die_while_publishing(plan, renames):
+    """In a worker: end the process, as the parent's kill would, after that many renames."""
+    rename, done = Path.replace, count()
+    Path.replace = lambda old, new: os._exit(9) if next(done) == renames else rename(old, new)
+    publish("new", plan)
+
+
+@pytest.mark.parametrize(("renames", "survivor"), [(0, "old"), (1, "old"), (2, "new")])
+def test_a_killed_worker_leaves_one_pair_and_nothing_else(renames, survivor, tmp_path):
+    publish("old", plan := tmp_path / "out" / "a.engine")
+    with pytest.raises(ConversionError, match="status 9"):
+        Worker(tmp_path).call(die_while_publishing, plan, renames)
+    assert sorted(plan.parent.iterdir()) == [plan, manifest_path(plan)]
+    assert read_manifest(plan).model_sha256 == plan.read_text() == survivor

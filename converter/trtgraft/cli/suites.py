@@ -16,9 +16,8 @@ from trtgraft.report.files import append_step_summary, write_reports
 from trtgraft.report.terminal import print_progress, print_suite
 from trtgraft.suite.baseline import Baseline
 from trtgraft.suite.file import Entry, read_suite
-from trtgraft.suite.run import job_of, run_models
+from trtgraft.suite.run import check_outputs, run_models
 from trtgraft.suite.verdict import conclude, merge_shards, shard_slice
-from trtgraft.worker import spare_weights
 
 _OVERRIDES = ("require", "precision", "latency", "cache", "tensorrt", "timeout")
 
@@ -27,13 +26,13 @@ def check_suite(suite: Path, given: dict[str, Any]) -> NoReturn:
     """`given` holds the flags that are not None."""
     files, baseline_path = _report_files(given), given.get("baseline")
     with exiting_on_refusal():
-        entries = read_suite(suite, {name: given[name] for name in _OVERRIDES if name in given})
-        entries = _chosen(entries, given.get("only", []))
+        listed = read_suite(suite, {name: given[name] for name in _OVERRIDES if name in given})
+        entries = _chosen(listed, given.get("only", []))
         entries = [_with_cache(entry, given["no_cache"]) for entry in entries]
         result = Report("check", str(suite), roster=[entry.name for entry in entries])
         margins = given["error_margin"], given["latency_margin"]
         baseline = baseline_path and Baseline.read(baseline_path, result.roster, *margins)
-        _check_destinations(entries, [*files.values()], [suite, *filter(None, [baseline_path])])
+        check_outputs(listed, [*files.values()], [suite, *filter(None, [baseline_path])])
 
         entries = entries[shard_slice(given.get("shard"))]
         result.models = run_models(entries, given["jobs"], print_progress)
@@ -49,17 +48,6 @@ def merge_reports(shards: list[Path], given: dict[str, Any]) -> NoReturn:
     with exiting_on_refusal():
         check_destinations(files.values(), shards)
         _finish(merge_shards(shards), files)
-
-
-def _check_destinations(entries: list[Entry], reports: list[Path], sources: list[Path]) -> None:
-    """Across the suite: one model's output may be another's input."""
-    jobs = list(map(job_of, entries))
-    check_destinations(
-        [*reports, *(path for job in jobs for path in job.destinations)],
-        [*sources, *(path for job in jobs for path in job.sources)],
-    )
-    own_reports = (path for job in jobs for path in job.options.report_files.values())
-    spare_weights([*reports, *own_reports], (job.model for job in jobs))
 
 
 def _report_files(given: dict[str, Any]) -> dict[str, Path]:

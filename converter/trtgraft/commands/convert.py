@@ -102,4 +102,7 @@ def _save(program: Program, path: Path, report: Report) -> None:
 
 
 def _withholding(report: Report, product: str) -> list[str]:
-    return [f"{f'no {product}' if report.written else 'nothing'} written (--keep-failed keeps it)"]
+    if not report.written:
+        return ["nothing written (--keep-failed keeps it)"]
+    saved = f"{report.written[0]} now holds the graph of this failed run"
+    return [f"no {product} written (--keep-failed keeps it), but {saved}"]

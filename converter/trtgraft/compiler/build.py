@@ -114,6 +114,7 @@ def build(
     renames = network.renames() if isinstance(network, Network) else []
     with toolchain.started():
         network.build(profile, built_as(recipe.precision), plan)
+        shapes = network.output_shapes([profile]) if isinstance(network, Network) else {}
     manifest = Manifest(
         trtgraft=__version__,
         model_sha256=source.sha256,
@@ -133,6 +134,7 @@ def build(
         cpu_nodes=tuple(sorted(program.cpu_nodes)),
         recipe=recipe,
         graph_sha256=digest,
+        output_shapes=shapes,
     )
     warnings = []
     try:

@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from trtgraft.core.cleanup import cleaning_up
 from trtgraft.core.errors import InputError
-from trtgraft.core.files import sha256_of
+from trtgraft.core.files import make_private_folder, sha256_of
 from trtgraft.core.manifest import Manifest, manifest_path, read_manifest
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.target import Target
@@ -38,12 +39,18 @@ def engine_key(recipe: Recipe, target: Target, *subject: object) -> str:
 
 
 class Store:
-    """The engine cache in one folder, which evicts the least recently used entries."""
+    """The engine cache in one folder, private to its user. The least recently used entries go."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._engines = root / _ENGINES
         self._capacity = _capacity()
+        with suppress(OSError):  # `keep` reports a cache that cannot be written.
+            self._make_folders()
+
+    def _make_folders(self) -> None:
+        self._root.mkdir(0o700, parents=True, exist_ok=True)  # One that exists is the user's.
+        make_private_folder(self._engines)
 
     def fetch(self, key: str, plan: Path) -> Manifest | None:
         """Copy the engine to `plan`. The copy is what is verified, whatever others do meanwhile."""
@@ -66,15 +73,16 @@ class Store:
     def keep(self, key: str, plan: Path, manifest: Manifest) -> None:
         entry, draft = self._engines / key, self._draft()
         try:
-            draft.mkdir(parents=True)
-            shutil.copyfile(plan, draft / _PLAN)
-            manifest_path(draft / _PLAN).write_text(manifest.to_json(), encoding="utf-8")
-            draft.rename(entry)
+            self._make_folders()
+            with cleaning_up(shutil.rmtree, draft):
+                draft.mkdir(0o700)
+                (draft / _PLAN).touch(0o600)
+                shutil.copyfile(plan, draft / _PLAN)
+                manifest_path(draft / _PLAN).write_text(manifest.to_json(), encoding="utf-8")
+                draft.rename(entry)
         except OSError:
             if not entry.is_dir():  # else another writer came first, with an engine as good
                 raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         with suppress(OSError):  # another process is evicting too
             self._evict(sparing=entry)
 

@@ -1,9 +1,11 @@
 """One request, as it travels to the child process."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtgraft.core.defaults import MAX_BUILDS
+from trtgraft.core.files import data_path
 from trtgraft.core.manifest import manifest_path
 from trtgraft.core.options import Options
 
@@ -32,6 +34,12 @@ class Job:
     def sources(self) -> list[Path]:
         paths = [path for path in (self.model, self.engine, self.against) if path]
         paths += [manifest_path(self.engine)] if self.engine else []
+        if self.options.replay:
+            replayed = {Path(self.options.replay), manifest_path(Path(self.options.replay))}
+            own = [self.output, manifest_path(self.output)] if self.output else []
+            # A conversion may replay the engine that it replaces.
+            if {*map(os.path.realpath, own)}.isdisjoint(map(os.path.realpath, replayed)):
+                paths += replayed
         data = [Path(source) for source in self.options.inputs if isinstance(source, str)]
         held = (p for d in data for p in d.glob("**/*") if p.suffix.lower() in _DATA_SUFFIXES)
         return [*paths, *data, *held, *map(Path, self.options.plugins)]
@@ -44,6 +52,8 @@ class Job:
             paths.append(manifest_path(self.output))
         if self.output and self.command == "diagnose":
             paths += repro_companions(self.output)
+        models = [self.options.save_onnx, self.command in ("rewrite", "diagnose") and self.output]
+        paths += [data_path(Path(model)) for model in models if model]
         return [*paths, *self.options.report_files.values()]
 
 

@@ -1,15 +1,17 @@
 """The JSON file beside a plan: what the engine is, and what it needs."""
 
+import hashlib
 import json
 import re
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trtgraft.core.cleanup import cleaning_up
 from trtgraft.core.errors import InputError, first_line
-from trtgraft.core.files import replacing, sha256_of
+from trtgraft.core.files import locked, rename, replacing, sha256_of
 from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange, TensorSpec
 from trtgraft.core.magic_bytes import check_plan_start
 from trtgraft.core.precision import HALF_TYPES, PRECISIONS
@@ -19,6 +21,10 @@ from trtgraft.core.shapes import Profile
 from trtgraft.core.target import RTX, STANDARD, Target
 
 SCHEMA = 1
+
+
+class ReplacedError(InputError):
+    """A plan is not the one that its manifest describes."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Manifest:
     cpu_nodes: tuple[str, ...] = ()  # what --fallback runs in ONNX Runtime
     recipe: Recipe = field(default_factory=Recipe)
     graph_sha256: str | None = None  # of the graph that was parsed, with its weights
+    # As TensorRT computes them, with None for a size that varies. The model's may be stale.
+    output_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
 
     @property
     def description(self) -> str:
@@ -77,46 +85,78 @@ def _pending_path(plan: Path) -> Path:
 
 
 def publish_engine(source: Path, manifest: Manifest, plan: Path) -> None:
-    """Whenever this is cut short, the plan on disk still has a manifest that matches it."""
-    _settle(plan)  # an earlier one may have been cut short
-    try:
+    """Copy in a plan. Whenever this is cut short, the plan on disk has a manifest that matches."""
+    with cleaning_up(_settle_if_abandoned, plan), locked(plan):
+        _settle(plan)  # An earlier one may have been cut short.
         with replacing(plan) as draft:
-            shutil.move(source, draft)
-            with replacing(_pending_path(plan)) as pending:
+            shutil.copyfile(source, draft)
+            with replacing(_pending_path(plan), like=manifest_path(plan)) as pending:
                 pending.write_text(manifest.to_json(), encoding="utf-8")
-    except InputError:
-        with suppress(OSError):
-            _pending_path(plan).unlink()
-        raise
-    _pending_path(plan).replace(manifest_path(plan))
+        rename(_pending_path(plan), manifest_path(plan))
+
+
+def _settle_if_abandoned(plan: Path) -> None:
+    if _pending_path(plan).exists():
+        with locked(plan, briefly=True):
+            _settle(plan)
 
 
 def _settle(plan: Path) -> None:
-    """Put in its place a manifest that was left waiting for this plan."""
-    with suppress(InputError, OSError):
-        if _read(_pending_path(plan)).plan_sha256 == sha256_of(plan):
-            _pending_path(plan).replace(manifest_path(plan))
+    """Put a waiting manifest in its place if its plan arrived, and otherwise remove it."""
+    pending = _pending_path(plan)
+    with suppress(InputError):  # There is none.
+        digest = _read(pending).plan_sha256
+        if plan.is_file() and digest == sha256_of(plan):
+            rename(pending, manifest_path(plan))
+        else:
+            pending.unlink()
 
 
 def read_manifest(plan: Path) -> Manifest | None:
     """The manifest of `plan`, or None for an engine that has none, such as trtexec's."""
     try:
+        return _matching_manifest(plan)
+    except ReplacedError:
+        # A conversion may be replacing the pair. Only now is the lock worth a write to the folder.
+        with ExitStack() as stack:
+            with suppress(InputError):  # We may be allowed only to read there.
+                stack.enter_context(locked(plan))
+            return _matching_manifest(plan)
+
+
+def _matching_manifest(plan: Path) -> Manifest | None:
+    try:
         if not plan.is_file():
-            raise InputError(f"There is no engine at {plan}. Make one with `trtgraft convert`.")
-        paths = [path for path in (manifest_path(plan), _pending_path(plan)) if path.is_file()]
-        if not paths:
+            raise InputError(f"There is no engine at {plan}.", "Make one with `trtgraft convert`.")
+        manifests = []
+        with suppress(InputError):  # A waiting one is read first, as it may become the other.
+            manifests.append(_read(_pending_path(plan)))
+        if manifest_path(plan).is_file():
+            manifests.append(_read(manifest_path(plan)))
+        if not manifests:
             check_plan_start(plan)
             return None
         digest = sha256_of(plan)
     except OSError as problem:
-        raise InputError(f"Cannot read the engine {plan}: {problem.strerror}.") from None
-    for manifest in map(_read, paths):
+        raise InputError(
+            f"Cannot read the engine {plan}: {problem.strerror}.", "Check the path."
+        ) from None
+    for manifest in manifests:
         if manifest.plan_sha256 == digest:
             return manifest
-    raise InputError(
-        f"{paths[0]} describes another plan than {plan}: one of them is damaged or was replaced. "
-        "Convert again, or delete the manifest to use the plan alone."
+    raise ReplacedError(
+        f"{manifest_path(plan)} describes another plan than {plan}: one of them is damaged or was "
+        "replaced.",
+        "Convert again, or delete the manifest to use the plan alone.",
     )
+
+
+def read_plan(plan: Path, manifest: Manifest | None) -> bytes:
+    """Read a plan, and make sure that it is still the one that `manifest` describes."""
+    data = plan.read_bytes()
+    if manifest and hashlib.sha256(data).hexdigest() != manifest.plan_sha256:
+        raise ReplacedError(f"{plan} was replaced while it was in use.", "Try again.")
+    return data
 
 
 def read_for_replay(path: Path) -> Manifest:

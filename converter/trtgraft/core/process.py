@@ -18,8 +18,8 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
+from trtgraft.core.cleanup import do_noted_cleanups, note_cleanups_in
 from trtgraft.core.errors import ConversionError, as_refusal
-from trtgraft.core.files import note_drafts_in, remove_drafts
 from trtgraft.core.progress import announce, listening
 
 Result = TypeVar("Result")
@@ -96,13 +96,17 @@ class Worker(Process):
         self.call(_hold, factory, *arguments)
         return partial(self.call, _call_held)
 
+    def guard_folder(self) -> None:
+        """Start the child now, so that the folder is removed if the parent is killed."""
+        self._child = self._child or self._start()
+
     def close(self) -> None:
         if child := self._child:
             self._child = None
             if child.poll() is None:
                 _kill_tree(child.pid)
             child.wait()
-            remove_drafts(self._folder)
+            do_noted_cleanups(self._folder)
             for pipe in filter(None, (child.stdin, child.stdout)):
                 with suppress(OSError):
                     pipe.close()
@@ -131,7 +135,7 @@ class Worker(Process):
         raise queue.Empty
 
     def _last_words(self) -> str:
-        lines = self._log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        lines = self._log.read_text("utf-8", errors="replace").strip().splitlines()[-_LOG_LINES:]
         return "".join(f"\n  {line}" for line in ["Its last words:", *lines]) if lines else ""
 
 
@@ -162,9 +166,12 @@ def _fate(status: int) -> str:
 def _kill_tree(pid: int) -> None:
     with suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in (*root.children(recursive=True), root):
+        family = [*root.children(recursive=True), root]
+        for process in family:
             with suppress(psutil.Error):
                 process.kill()
+        if sys.platform == "win32":  # Their files cannot be removed until they are gone.
+            psutil.wait_procs(family, timeout=10)
 
 
 def serve() -> None:
@@ -172,7 +179,7 @@ def serve() -> None:
     pipe, channel = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Whatever a library prints goes to the log.
-    note_drafts_in(folder := Path(sys.argv.pop()))
+    note_cleanups_in(folder := Path(sys.argv.pop()))
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, requests, folder), daemon=True).start()
     lock = threading.Lock()
@@ -195,7 +202,7 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]", folder: Path)
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             requests.put(pickle.load(pipe))
-    remove_drafts(folder)  # The pipe closes when the parent dies, however it dies.
+    do_noted_cleanups(folder)  # The pipe closes when the parent dies, however it dies.
     shutil.rmtree(folder, ignore_errors=True)
     _kill_tree(os.getpid())
 

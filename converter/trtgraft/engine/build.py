@@ -1,6 +1,8 @@
 """Parse and build, with TensorRT's own parser and builder."""
 
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +115,26 @@ class Network:
                 "the graph that it was given.",
             ) from None
         plan.write_bytes(serialised)
+
+    def output_shapes(self, profiles: Sequence[Profile]) -> dict[str, tuple[int | None, ...]]:
+        """Return the shapes that the plan declares. This changes the network, so build first."""
+        models_names = {change.to: change.tensor for change in self.renames()}
+        for tensor in self._inputs():
+            name = models_names.get(tensor.name, tensor.name)
+            spans = [p[name] for p in profiles if name in p and not p[name].of_values]
+            axes = zip(*(corner for span in spans for corner in (span.min, span.max)), strict=True)
+            # The builder treats a range of one size as a fixed size.
+            pinned = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in axes]
+            if pinned and pinned != list(tensor.shape):
+                tensor.shape = pinned
+        shapes = {}
+        for info, tensor in zip(
+            self._graph.output, self._interface()[self._network.num_inputs :], strict=True
+        ):
+            with suppress(RuntimeError, ValueError):  # TensorRT does not know its rank.
+                shapes[info.name] = tuple(None if size < 0 else size for size in tensor.shape)
+        self._trt.take_errors()
+        return shapes
 
     def _optimization_profile(self, profile: Profile) -> Any:
         result = self._builder.create_optimization_profile()

@@ -101,7 +101,6 @@ class Surgery:
         self._protos = {node.name: node for node in all_nodes(model.graph)}
         self.names = Names([*tensor_names(model.graph), *self._protos])
         scopes = list(all_graphs(model.graph))
-        self._sparse = {s.values.name: s for scope in scopes for s in scope.sparse_initializer}
         self._declared = {
             info.name: info for g in scopes for info in (*g.value_info, *g.output, *g.input)
         }
@@ -138,7 +137,7 @@ class Surgery:
     def values_of(self, tensor: Tensor) -> Array | None:
         if (small := self.fact(tensor).value) is not None:
             return small
-        if isinstance(tensor, gs.Constant) and tensor.name not in self._sparse:
+        if isinstance(tensor, gs.Constant):
             return self.array_of(tensor_proto(tensor))
         for node in tensor.inputs:
             if op_of(node) == "Constant" and "value" in node.attrs:
@@ -196,11 +195,8 @@ class Surgery:
         model.CopyFrom(self._original)
         self._export_graph(self.graph, model.graph)
         used = [*self.graph.outputs, *(t for node in walk(self.graph) for t in node.inputs)]
-        for name, tensor in {t.name: t for t in used if isinstance(t, gs.Constant)}.items():
-            if name in self._sparse:
-                model.graph.sparse_initializer.append(self._sparse[name])
-            else:
-                model.graph.initializer.append(tensor_proto(tensor))
+        for tensor in {t.name: t for t in used if isinstance(t, gs.Constant)}.values():
+            model.graph.initializer.append(tensor_proto(tensor))
         called = {node.overload for node in all_nodes(model.graph)}
         model.functions.extend(f for f in self.functions if f.overload in called)
         imported = {opset.domain for opset in model.opset_import}
@@ -210,7 +206,7 @@ class Surgery:
         return model
 
     def _export_graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
-        for field in ("node", "input", "output", "value_info", "initializer", "sparse_initializer"):
+        for field in ("node", "input", "output", "value_info", "initializer"):
             proto.ClearField(field)
         proto.input.extend(self._infos(graph.inputs))
         proto.output.extend(self._infos(graph.outputs))

@@ -11,6 +11,7 @@ import numpy as np
 from trtgraft.core.arrays import check_shape
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
+from trtgraft.core.manifest import Manifest, read_plan
 from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.memory import Memory
@@ -35,7 +36,10 @@ class Executor:
     """The stages of one engine, with the GPU memory and the stream that they share."""
 
     @_plugin_errors()
-    def __init__(self, trt: TensorRT, plan: Path, for_timing: bool = False) -> None:
+    def __init__(
+        self, trt: TensorRT, plan: Path, for_timing: bool = False, manifest: Manifest | None = None
+    ) -> None:
+        data = read_plan(plan, manifest)
         self._memory = memory = Memory()
         self._tensors = Tensors(memory)
         self._bound = 0  # how many stages are bound before anything runs
@@ -51,14 +55,14 @@ class Executor:
                 return PluginStage(stage)
             return EngineStage(trt, stage, memory, for_timing)
 
-        if archive := read_archive(plan):
+        if archive := read_archive(plan, data):
             with ThreadPoolExecutor() as pool:  # TensorRT-RTX compiles kernels as it loads
                 self._stages = list(pool.map(start, archive.stages))
             self.inputs = {spec.name: spec for spec in archive.inputs}
             self.outputs = {spec.name: spec for spec in archive.outputs}
             self.profile = archive.profile
         else:
-            engine = EngineStage(trt, plan.read_bytes(), memory, for_timing)
+            engine = EngineStage(trt, data, memory, for_timing)
             self._stages, self._plain = [engine], engine
             self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
 

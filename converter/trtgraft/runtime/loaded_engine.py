@@ -56,7 +56,7 @@ class Engine:
         load_extensions(trt, plugins)
         if manifest and manifest.plugins:
             _register_plugins(trt, manifest)
-        self._executor = executor = Executor(trt, plan, for_timing)
+        self._executor = executor = Executor(trt, plan, for_timing, manifest)
         self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
         self._ranges = manifest.profiles[0] if manifest else {}

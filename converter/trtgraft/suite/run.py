@@ -5,24 +5,37 @@ import queue
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from trtgraft.core.errors import Error
+from trtgraft.core.files import check_destinations
 from trtgraft.core.job import Job
 from trtgraft.core.options import REPORT_OPTIONS
+from trtgraft.core.process import Worker
 from trtgraft.core.report import Report
 from trtgraft.suite.file import Entry
-from trtgraft.worker import perform, work_folder
+from trtgraft.worker import perform, spare_weights, work_folder
 
 
 def job_of(entry: Entry) -> Job:
     return Job("convert", entry.options, entry.model, output=entry.output)
 
 
+def check_outputs(entries: Sequence[Entry], reports: list[Path], sources: list[Path]) -> None:
+    """Refuse a suite in which anything written would overwrite what any model reads or writes."""
+    jobs = list(map(job_of, entries))
+    destinations = [*reports, *(path for job in jobs for path in job.destinations)]
+    check_destinations(destinations, [*sources, *(path for job in jobs for path in job.sources)])
+    spare_weights(destinations, (job.model for job in jobs))
+
+
 def run_models(entries: Sequence[Entry], jobs: int, say: Callable[[str], None]) -> list[Report]:
     gpus = visible_gpus()
-    with work_folder() as folder:
+    with work_folder() as folder, closing(Worker(folder)) as janitor:
+        janitor.guard_folder()
         conversions = [
             replace(_quiet(job_of(entry)), scratch=folder / f"{number}.engine")
             for number, entry in enumerate(entries)
@@ -93,9 +106,13 @@ def _run_all(
 
     with ThreadPoolExecutor(len(slots) or 1) as pool:
         try:
-            return list(pool.map(run, range(len(jobs))))
+            futures = [pool.submit(run, index) for index in range(len(jobs))]
+            while wait(futures, timeout=0.2).not_done:
+                pass  # On Windows, Ctrl-C does not end a wait that has no timeout.
+            return [future.result() for future in futures]
         finally:
             stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _run_one(job: Job, stop: threading.Event) -> Report:
@@ -119,7 +136,9 @@ def visible_gpus() -> list[str | None]:
 def _installed_gpus() -> list[str]:
     command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+        answer = subprocess.run(
+            command, capture_output=True, encoding="utf-8", timeout=30, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return []
     return [line for line in answer.stdout.splitlines() if line.startswith("GPU-")]

@@ -1,5 +1,6 @@
 """The file format of a staged engine: a zip of `stages.json` and each stage's plan or model."""
 
+import io
 import json
 import zipfile
 from collections.abc import Sequence
@@ -74,13 +75,13 @@ def _read_stage(file: zipfile.ZipFile, kind: str, **fields: Any) -> StoredStage:
     return CpuModel(file.read(fields["model"])) if kind == "onnxruntime" else PluginCall(**fields)
 
 
-def read_archive(path: Path) -> Archive | None:
-    """Read a staged engine. Return None if the file is a plain plan."""
-    with path.open("rb") as raw:
-        if raw.read(4) != b"PK\x03\x04":
-            return None
+def read_archive(path: Path, data: bytes | None = None) -> Archive | None:
+    """Read a staged engine, from `data` if the file has been read. A plain plan gives None."""
+    data = path.read_bytes() if data is None else data
+    if not data.startswith(b"PK\x03\x04"):
+        return None
     try:
-        with zipfile.ZipFile(path) as file:
+        with zipfile.ZipFile(io.BytesIO(data)) as file:
             index = json.loads(file.read(_INDEX))
             if index["schema"] > SCHEMA:
                 raise InputError(f"{path} was written by a newer trtgraft. Upgrade to run it.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trtgraft.core.errors import InputError
-from trtgraft.core.files import replacing
+from trtgraft.core.files import make_private_folder, replacing
 from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
 from trtgraft.trt.gpu import find_gpu
 
@@ -82,5 +82,7 @@ def _read(path: Path) -> bytes:
 def _write(path: Path, serialised: Any) -> None:
     if serialised is not None:
         data = bytes(serialised)
-        with suppress(InputError), replacing(path) as draft:
-            draft.write_bytes(hashlib.sha256(data).digest() + data)
+        with suppress(InputError, OSError):
+            make_private_folder(path.parent)
+            with replacing(path) as draft:
+                draft.write_bytes(hashlib.sha256(data).digest() + data)

@@ -22,9 +22,10 @@ def write(key: str, content: bytes) -> None:
     """Store an entry by renaming a temporary file, so that no reader sees half of it."""
     with contextlib.suppress(OSError, RuntimeError):
         folder = _folder()
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         draft = folder / f"{uuid.uuid4().hex}.draft"
         try:
+            draft.touch(0o600)
             draft.write_bytes(hashlib.sha256(content).digest() + content)
             draft.replace(folder / key)
         finally:

@@ -8,6 +8,7 @@ missing name and depends on the real one: a symbolic link that needs no folder.
 """
 
 import ctypes
+import mmap
 import os
 import struct
 import sys
@@ -42,6 +43,8 @@ def provide(alias: str, library: str) -> None:
 
 
 def _is_loaded(name: str) -> bool:
+    if sys.platform != "linux":
+        return False
     try:
         ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
     except OSError:
@@ -60,7 +63,7 @@ def _empty_library(name: str, dependency: str) -> bytes:
         identity, _, machine, *_ = _HEADER.unpack(python.read(_HEADER.size))
     layout = (_HEADER.size, 0, 0, _HEADER.size, _SEGMENT.size, 3, 0, 0, 0)
     segments = [
-        (_PT_LOAD, 0, size, os.sysconf("SC_PAGE_SIZE")),
+        (_PT_LOAD, 0, size, mmap.PAGESIZE),
         (_PT_DYNAMIC, entries_at, entries_size, 8),
         (_PT_GNU_STACK, 0, 0, 16),  # without it, the loader asks for an executable stack
     ]

@@ -35,7 +35,7 @@ def _graph(graph: onnx.GraphProto, tensors: dict[str, Any]) -> Any:
             tensors[name] = gs.Variable(name)
         return tensors[name] if name else gs.Variable.empty()
 
-    given = (*graph.input, *graph.initializer, *graph.sparse_initializer)
+    given = (*graph.input, *graph.initializer)
     tensors.update((tensor.name, tensor) for tensor in map(OnnxImporter.import_tensor, given))
     nodes = []
     for node in graph.node:

@@ -17,6 +17,7 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.magic_bytes import START_BYTES, check_model_start
 from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.io import soundness, weights
+from trtgraft.graph.io.sparse import make_dense
 from trtgraft.graph.io.tidy import tensor_names, tidy
 from trtgraft.graph.protos import onnx_type, spec_of
 
@@ -57,6 +58,7 @@ def load_model(path: Path, folder: Path) -> Model:
     weights.set_aside(proto, path, folder)
     # A message keeps the memory of cleared fields; a copy does not.
     proto = _inlined(onnx.ModelProto.FromString(proto.SerializeToString()))
+    make_dense(proto, folder)
     soundness.check_graph(proto)
     tidy(proto)
     _check_interface(proto)
@@ -65,15 +67,11 @@ def load_model(path: Path, folder: Path) -> Model:
 
 
 def data_files(path: Path) -> set[Path]:
-    """Return the files that hold a model's external data."""
-    with suppress(OSError):
-        if (
-            path.is_file()
-            and path.stat().st_size <= _LARGEST_FILE
-            and b"location" not in path.read_bytes()
-        ):
-            return set()  # much quicker than parsing it
-    return {extent.path for extent in weights.external_extents(_read(path)[0], path)}
+    """Return the files that a model names for its external data, even if it cannot be loaded."""
+    with suppress(OSError, DecodeError):  # Such a file names none.
+        if path.stat().st_size <= _LARGEST_FILE:
+            return weights.named_files(onnx.ModelProto.FromString(path.read_bytes()), path)
+    return set()
 
 
 def _read(path: Path) -> tuple[onnx.ModelProto, bytes]:

@@ -5,16 +5,11 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import uses_external_data
 
-from trtgraft.core.files import replacing
+from trtgraft.core.files import data_path, locked, replacing
 from trtgraft.graph.io import weights
 from trtgraft.graph.protos import model_tensors
 
 _PROTOBUF_LIMIT = 2**31 - 2**20
-
-
-def data_path(model: Path) -> Path:
-    """Return the path of the weights file that a model needs if it does not fit in one file."""
-    return model.with_name(f"{model.name}.data")
 
 
 def save_model(skeleton: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
@@ -29,7 +24,7 @@ def save_model(skeleton: onnx.ModelProto, folder: Path, path: Path) -> list[Path
             draft.write_bytes(model.SerializeToString())
         return [path]
     data = data_path(path)
-    with replacing(path) as draft, replacing(data) as data_draft:
+    with locked(path), replacing(path) as draft, replacing(data) as data_draft:
         with data_draft.open("wb") as file:
             weights.gather(model, folder, file, data.name)
         draft.write_bytes(model.SerializeToString())

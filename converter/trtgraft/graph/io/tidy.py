@@ -52,7 +52,6 @@ def _assign(field: Any, items: list[Any]) -> None:
 
 def _defined_in(graph: onnx.GraphProto) -> list[str]:
     constants = [tensor.name for tensor in graph.initializer]
-    constants += [sparse.values.name for sparse in graph.sparse_initializer]
     defaults = set(constants)
     inputs = [info.name for info in graph.input if info.name not in defaults]
     return [*inputs, *constants, *(name for node in graph.node for name in node.output if name)]
@@ -105,8 +104,7 @@ def _rename_shadows(
     is_nested = len(outer.maps) > 1
     seen.update(local)
     scope = outer.new_child(local)
-    sparse_values = (sparse.values for sparse in graph.sparse_initializer)
-    for tensor in (*graph.input, *graph.initializer, *graph.value_info, *sparse_values):
+    for tensor in (*graph.input, *graph.initializer, *graph.value_info):
         tensor.name = scope.get(tensor.name, tensor.name)
     for node in graph.node:
         if is_nested:  # the main graph keeps its names

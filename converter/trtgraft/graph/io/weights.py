@@ -1,6 +1,7 @@
 """Keep large tensors in files in the work folder, so that graphs are cheap to copy."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,14 @@ def external_extents(model: onnx.ModelProto, source: Path) -> list[Extent]:
     return [extent_of(t, source) for t in model_tensors(model) if uses_external_data(t)]
 
 
+def named_files(model: onnx.ModelProto, source: Path) -> set[Path]:
+    """Return the paths at which a model that was read from `source` expects external data."""
+    tensors = filter(uses_external_data, model_tensors(model))
+    names = {_entries(tensor).get("location", "") for tensor in tensors}
+    # Protobuf returns a name that is not UTF-8 as bytes.
+    return {source.parent / name for name in map(os.fsdecode, names) if "\0" not in name}
+
+
 def set_aside(model: onnx.ModelProto, source: Path, folder: Path) -> None:
     """Make every large tensor refer to a file in `folder`, and every small one hold its data."""
     for tensor in filter(uses_external_data, sparse_parts(model)):
@@ -83,14 +92,17 @@ def store(values: Array, folder: Path) -> onnx.TensorProto:
 def _link_in_place(model: onnx.ModelProto, source: Path, folder: Path) -> list[onnx.TensorProto]:
     """Link to the files of the main graph's large external weights, and return those tensors."""
     links: dict[Path, Path] = {}
-    linked = []
+    linked: list[onnx.TensorProto] = []
     for tensor in filter(uses_external_data, model.graph.initializer):
         extent = extent_of(tensor, source)
         if extent.length > _LARGEST_INLINE_BYTES:
             if extent.path not in links:
                 links[extent.path] = link = folder / f"{_LINK_PREFIX}{len(links)}"
                 link.unlink(missing_ok=True)
-                link.symlink_to(extent.path)
+                try:
+                    link.symlink_to(extent.path)
+                except OSError:  # Windows lets few users make links, so their weights are copied.
+                    return linked
             _point_to(tensor, links[extent.path].name, extent.offset, extent.length)
             linked.append(tensor)
     return linked
