@@ -4,12 +4,16 @@ The names below are the whole public interface; the submodules may change in any
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from trtgraft.core.errors import Error
 from trtgraft.core.version import __version__
 
 __all__ = ["Error", "Report", "RewriteResult", "__version__", "convert", "load", "rewrite"]
+
+# ONNX Runtime reads this as it starts, and every process of ours imports this package first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from trtgraft.api import RewriteResult, convert, load, rewrite
