@@ -24,7 +24,7 @@ check: .venv/runtime-$(RTX)
 schema: .venv/runtime-$(RTX)
 	$(BIN)/python -m trtgraft.report.schema > docs/report.schema.json
 
-test: .venv/runtime-$(RTX) .venv/tools
+test: .venv/runtime-$(RTX) .venv/tools .venv/peers/ready
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
 gpu-test:
@@ -38,6 +38,7 @@ lint: .venv/runtime-$(RTX) .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/mypy --strict --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 $(BIN)/python:
@@ -51,6 +52,18 @@ $(BIN)/python:
 
 .venv/tools: pyproject.toml | .venv/runtime-$(RTX)
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# NVIDIA's own Triton server, and the bindings of the oldest and a recent TensorRT, for the tests
+# that use them. Each has a folder of its own, since their requirements conflict with ours.
+PEER := $(PIP) --no-deps --no-compile --only-binary :all: --target .venv/peers
+.venv/peers/ready: Makefile | $(BIN)/python
+	rm -rf $(@D) && mkdir $(@D)
+ifeq ($(shell uname -sm),Linux x86_64)
+	$(PEER)/triton nvidia-pytriton==0.7.0
+	$(PEER)/tensorrt-10 tensorrt-cu12-bindings==10.8.0.43
+	$(PEER)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
+endif
 	touch $@
 
 .venv/oldest: Makefile | $(BIN)/python

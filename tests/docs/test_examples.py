@@ -27,7 +27,7 @@ NOT_RUN = {
     r"python (-m benchmarks\.|benchmarks/)": "minutes long, and most need a GPU; see below",
     r"python models/(minilm|piper|kokoro|export)\.py": "big downloads, or PyTorch; see below",
     r"polygraphy convert$": "the name of a row; benchmarks/wall_time.py runs it",
-    r"tritonserver ": "a server that we lack; tests/triton checks what it would read",
+    r"tritonserver ": "it needs a GPU and never ends; tests/triton/test_server.py runs one",
     r"compute-sanitizer ": "needs the CUDA toolkit and a GPU; tests/plugins runs those kernels",
 }
 PLACEHOLDERS = {"COMMAND": "convert", "MODEL": "model.onnx", "ENGINE": "model.engine"}

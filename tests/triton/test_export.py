@@ -1,19 +1,16 @@
-"""There is no Triton server here: configs meet its schema, and model.py a stand-in for its API."""
+"""Configs are read with Triton's own schema. test_server.py runs a server on them."""
 
 import json
 import runpy
-import sys
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
-from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from tests.support import cli, prove, save
+from tests.support import cli, convert, save
 from trtgraft.commands.export_triton import export_triton
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.files import sha256_of
@@ -25,7 +22,6 @@ from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import RTX, STANDARD, Target
-from trtgraft.validate.oracle import Oracle
 
 ODD = 'x:0,"größe"\\\n} input { name: "evil'
 PLAIN = Manifest(
@@ -49,6 +45,7 @@ PLAIN = Manifest(
     environment={},
     plugins=(),
     staged=False,
+    output_shapes={"y": (None, 8, None, 3)},
 )
 
 
@@ -119,7 +116,7 @@ def test_the_python_backend_declares_what_the_model_has(tmp_path):
         {"staged": True},
         {"plugins": ("TrtgraftFill",)},
         {"environment": {"NVIDIA_TF32_OVERRIDE": "0"}},
-        {"outputs": (TensorSpec("y", "float32", ()),)},
+        {"output_shapes": {"y": ()}},
         {"inputs": (TensorSpec("x", "float8_e4m3fn", (2,)),)},
     ],
     ids=lambda change: next(iter(change)),
@@ -138,7 +135,7 @@ def test_plugins_are_named_by_the_user_and_never_by_the_manifest(tmp_path):
     assert json.loads(read_config(home).parameters["plugins"].string_value) == ['/a "b".py']
 
 
-@pytest.mark.parametrize("name", ["", "..", "a/b", "a\nb"])
+@pytest.mark.parametrize("name", ["", "..", "a/b", "a\\b", "C:b", "a\nb"])
 def test_a_name_stays_in_the_repository(name, tmp_path):
     with pytest.raises(InputError, match="--name"):
         export(tmp_path, PLAIN, served_name=name)
@@ -146,7 +143,11 @@ def test_a_name_stays_in_the_repository(name, tmp_path):
 
 def test_an_unknown_rank_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ConversionError, match="'y', which is float32 of unknown rank"):
-        export(tmp_path, replace(PLAIN, outputs=(TensorSpec("y", "float32", None),)))
+        export(
+            tmp_path,
+            replace(PLAIN, outputs=(TensorSpec("y", "float32", None),), output_shapes={}),
+            python_backend=True,
+        )
     assert not (tmp_path / "repo").exists()
 
 
@@ -159,26 +160,19 @@ def test_the_command(tmp_path):
     assert tensors(read_config(tmp_path / "relu").input) == [("x", "TYPE_FP32", [-1, 3])]
 
 
-def test_the_served_model_answers_and_reports_an_overflow(level, tmp_path, monkeypatch):
-    text = """(float[2] x) => (int64[n] y, float total) <int64 zero = {0}, int64 one = {1}> {
-        total = ReduceSum<keepdims = 0>(x) count = Cast<to = 7>(total)
-        y = Range(zero, count, one) }"""
-    proof = prove(text, tmp_path, level, bound="8", inputs={"x": [1, 2]})
-    home, _ = export(tmp_path, proof.manifest, proof.plan)
-    api = SimpleNamespace(Tensor=lambda *pair: pair, InferenceResponse=dict, TritonError=str)
-    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", api)
-    served = runpy.run_path(str(Path(home, "1", "model.py")))["TritonPythonModel"]()
-    if level == "engine":
-        served.initialize({"model_config": "{}", "model_instance_device_id": "0"})
-    else:  # the rewritten graph, which has the same alarm
-        graph = Oracle(proof.model, proof.folder, bounds=proof.manifest.bounds)
-        served.engine = SimpleNamespace(inputs=proof.manifest.inputs, run=graph.run)
+def test_output_shapes_are_the_plans_whatever_the_model_says(level, tmp_path):
+    text = """(float[n,m] x) => (float[1,7] stale, float[n,m] misnamed, float[a,b] vague) {
+        stale = Neg(x) misnamed = Concat<axis = 1>(x, x) vague = ReduceMax<axes = [0]>(x) }"""
+    proof = convert(text, tmp_path, level, dims={"n": "1:2:4", "m": "3"})
+    plans = {"stale": (None, 3), "misnamed": (None, 6), "vague": (1, 3)}
+    if proof.engine:
+        assert {name: y.shape for name, y in proof.engine._executor.outputs.items()} == plans
+    home, _ = export(tmp_path, replace(proof.manifest, target=PLAIN.target), proof.plan)
+    assert [dims for _, _, dims in tensors(read_config(home).output)] == [[-1, 3], [-1, 6], [1, 3]]
 
-    def request(*values):
-        tensor = SimpleNamespace(name=lambda: "x", as_numpy=lambda: np.array(values, np.float32))
-        return SimpleNamespace(inputs=lambda: [tensor])
 
-    refused, answered = served.execute([request(5, 6), request(1, 2)])
-    assert not refused["output_tensors"] and "--bound" in refused["error"]
-    answers = {name: array.tolist() for name, array in answered["output_tensors"]}
-    assert answers == {"y": [0, 1, 2], "total": [3.0]}
+def test_without_recorded_shapes_no_size_of_an_output_is_claimed(tmp_path):
+    manifest = replace(PLAIN, output_shapes={})
+    assert not read_config(export(tmp_path, manifest)[0]).output  # Triton reads them from the plan.
+    [y] = read_config(export(tmp_path, manifest, python_backend=True)[0]).output
+    assert y.dims == [-1] * 4

@@ -1,15 +1,14 @@
 """`export-triton`: put an engine into a Triton model repository."""
 
-import shutil
 from importlib.resources import files
 from pathlib import Path
 
 from trtgraft.commands.request import require_plugins
 from trtgraft.core.errors import InputError
-from trtgraft.core.files import check_destinations, replacing
+from trtgraft.core.files import check_destinations, locked, replacing
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import manifest_path, publish_engine, read_manifest
+from trtgraft.core.manifest import manifest_path, publish_engine, read_manifest, read_plan
 from trtgraft.core.report import Report
 from trtgraft.triton.config import python_config, tensorrt_config, why_python
 
@@ -26,7 +25,7 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
             f"{job.engine} has no manifest to write a config from. Make it with `trtgraft convert`."
         )
     name = job.engine.stem if job.served_name is None else job.served_name
-    if not name or name.startswith(".") or "/" in name or not name.isprintable():
+    if not name or name.startswith(".") or {*name} & {*"/\\:"} or not name.isprintable():
         raise InputError(f"{name!r} cannot name a model's folder. Give another with --name.")
     home = job.output / name
     plan, reason = home / "1" / "model.plan", why_python(manifest)
@@ -46,9 +45,11 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
 
     written = [plan, manifest_path(plan), *texts]
     check_destinations(written, job.sources)
-    publish_engine(shutil.copyfile(job.engine, folder / plan.name), manifest, plan)
-    for path, text in texts.items():
-        with replacing(path) as draft:
-            draft.write_text(text, encoding="utf-8")
+    (copy := folder / plan.name).write_bytes(read_plan(job.engine, manifest))
+    with locked(home / "config.pbtxt"):  # Two exports must not mix a plan with another's config.
+        publish_engine(copy, manifest, plan)
+        for path, text in texts.items():
+            with replacing(path) as draft:
+                draft.write_text(text, encoding="utf-8")
     report.target, report.written = manifest.target, list(map(str, written))
-    report.summary = f"for Triton's {backend}; the server needs {needs}; no server has loaded it"
+    report.summary = f"for Triton's {backend}; the server needs {needs}"

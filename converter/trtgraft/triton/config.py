@@ -34,9 +34,9 @@ def why_python(manifest: Manifest) -> str | None:
         return "it has plugins"
     if manifest.environment:
         return f"it needs {', '.join(manifest.environment)} set"
-    if any(spec.shape == () for spec in (*manifest.inputs, *manifest.outputs)):
-        return "it has a scalar input or output"
     inputs, outputs = _plan_interface(manifest)
+    if any(spec.shape == () for spec in (*inputs, *outputs)):
+        return "it has a scalar input or output"
     if odd := [spec for spec in (*inputs, *outputs) if spec.dtype not in _PLAN_TYPES]:
         return f"{odd[0].name!r} is {odd[0].dtype}"
     return None
@@ -45,7 +45,10 @@ def why_python(manifest: Manifest) -> str | None:
 def tensorrt_config(name: str, manifest: Manifest) -> str:
     """Configure the TensorRT backend, which finds `is_shape_tensor` in the plan by itself."""
     lines = [*_header(name), 'platform: "tensorrt_plan"']
-    for role, specs in zip(("input", "output"), _plan_interface(manifest), strict=True):
+    inputs, outputs = _plan_interface(manifest)
+    if not all(spec.name in manifest.output_shapes for spec in manifest.outputs):
+        outputs = []  # Triton then reads them from the plan.
+    for role, specs in (("input", inputs), ("output", outputs)):
         for spec in specs:
             lines += _tensor(role, spec)
     return "\n".join(lines) + "\n"
@@ -87,28 +90,18 @@ def _plan_interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSp
 
 
 def _interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """Return the inputs and outputs, with a number for each dimension that the profile pins."""
+    """Return the inputs and outputs, with a number only for each size that the plan fixes."""
     inputs = []
-    pinned: dict[str, int | None] = {}
     for spec in manifest.inputs:
         span = manifest.profiles[0].get(spec.name)
         if span and not span.of_values:
-            sizes = [
-                low if low == high else None for low, high in zip(span.min, span.max, strict=True)
-            ]
-            pinned |= {
-                d: n for d, n in zip(spec.shape or (), sizes, strict=False) if isinstance(d, str)
-            }
-            spec = replace(spec, shape=tuple(sizes))
+            ends = zip(span.min, span.max, strict=True)
+            spec = replace(spec, shape=tuple(low if low == high else None for low, high in ends))
         inputs.append(spec)
-    outputs = [
-        replace(
-            spec,
-            shape=spec.shape
-            and tuple(pinned.get(d) if isinstance(d, str) else d for d in spec.shape),
-        )
-        for spec in manifest.outputs
-    ]
+    outputs = []
+    for spec in manifest.outputs:
+        rank_alone = spec.shape and (None,) * len(spec.shape)  # The model's sizes may be stale.
+        outputs.append(replace(spec, shape=manifest.output_shapes.get(spec.name, rank_alone)))
     return inputs, outputs
 
 

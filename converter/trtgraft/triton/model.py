@@ -27,9 +27,10 @@ class TritonPythonModel:
         if TF32_VARIABLE in needed:
             os.environ[TF32_VARIABLE] = needed[TF32_VARIABLE]
 
-        from cuda.core import Device
+        if args["model_instance_kind"] == "GPU":
+            from cuda.core import Device
 
-        Device(int(args["model_instance_device_id"])).set_current()
+            Device(int(args["model_instance_device_id"])).set_current()
         plugins = json.loads(args["model_config"]).get("parameters", {}).get("plugins")
         self.engine = trtgraft.load(
             PLAN, plugins=json.loads(plugins["string_value"]) if plugins else ()
@@ -39,7 +40,7 @@ class TritonPythonModel:
         return [self._respond(request) for request in requests]
 
     def _respond(self, request: Any) -> Any:
-        feeds = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        feeds = {tensor.name(): _from_triton(tensor) for tensor in request.inputs()}
         for spec in self.engine.inputs:
             if spec.shape == () and spec.name in feeds:
                 feeds[spec.name] = feeds[spec.name].reshape(())
@@ -49,10 +50,20 @@ class TritonPythonModel:
             return triton.InferenceResponse(
                 output_tensors=[], error=triton.TritonError(str(refusal))
             )
-        tensors = [triton.Tensor(name, _for_triton(array)) for name, array in outputs.items()]
+        tensors = [_to_triton(name, array) for name, array in outputs.items()]
         return triton.InferenceResponse(output_tensors=tensors)
 
 
-def _for_triton(array: Any) -> Any:
-    """Give an array at least one dimension, and FP32 in place of a float type that NumPy lacks."""
-    return np.ascontiguousarray(array, np.float32 if array.dtype.isbuiltin == 2 else None)
+# Tensors cross by DLPack. Under NumPy 2, the `as_numpy` and `Tensor` of Triton up to 24.10 fill a
+# tensor with copies of its first value.
+def _from_triton(tensor: Any) -> Any:
+    return np.from_dlpack(tensor)
+
+
+def _to_triton(name: str, array: Any) -> Any:
+    # Triton has no scalars, and NumPy's DLPack takes only writable arrays of NumPy's own types.
+    dtype = np.float32 if array.dtype.isbuiltin == 2 else None
+    array = np.require(np.atleast_1d(array), dtype, ("C_CONTIGUOUS", "WRITEABLE"))
+    if not array.size:  # Triton's DLPack takes an empty array for one that is not contiguous.
+        return triton.Tensor(name, array)
+    return triton.Tensor.from_dlpack(name, array)
