@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import trtgraft
 from tests.support import save
@@ -78,3 +81,13 @@ def test_an_installed_copy_converts_with_plugins(source, tmp_path):
     run(tmp_path, command, "convert", save(MODEL, tmp_path), *flags)
     assert len(json.loads((tmp_path / "model.engine.json").read_text())["plugins"]) == 2
     assert "CumSum" in (tmp_path / "report.html").read_text()
+
+
+def test_the_cuda_12_requirements_are_the_projects_but_for_cuda():
+    def split(lines):
+        lines = [line for line in lines if line and not line.startswith("#")]
+        cuda = {line for line in lines if re.match("cuda-(bindings|core)|nvidia|tensorrt", line)}
+        return set(lines) - cuda, {Requirement(line).name.removesuffix("-cu12") for line in cuda}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert split((ROOT / "requirements-cuda12.txt").read_text().splitlines()) == split(project)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
-from cuda.core import Device
 
 from trtgraft.core.arrays import Array
 from trtgraft.core.errors import InputError, MachineError, first_line
 from trtgraft.core.shapes import Shape
+from trtgraft.runtime.cuda_core import Device
 from trtgraft.runtime.views import view_of_array_interface, view_of_dlpack, view_over
 from trtgraft.trt.gpu import call
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from cuda.core.utils import StridedMemoryView
 
 from trtgraft.core.arrays import as_bits, detached
 from trtgraft.core.shapes import Shape
+from trtgraft.runtime.cuda_core import StridedMemoryView
 
 _DLPACK_GPU_MEMORY = (2, 13)  # CUDA, and CUDA managed
 _DLPACK_TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10}  # the short floats that TensorRT has

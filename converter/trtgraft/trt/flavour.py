@@ -4,6 +4,8 @@ import ctypes
 import importlib
 import importlib.util
 import shlex
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 
 from trtgraft.core.errors import InputError, MachineError, first_line
 from trtgraft.core.target import RTX, STANDARD, Target
-from trtgraft.trt.gpu import Gpu, find_gpu
+from trtgraft.trt.gpu import CUDA_MAJOR, DRIVER, Gpu, find_gpu
 
 TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
@@ -42,17 +44,42 @@ def installed_flavours() -> list[str]:
 
 
 def choose_flavour(choice: str) -> str:
-    """Resolve `--tensorrt`. `auto` prefers TensorRT, but only RTX builds without a GPU."""
+    """Resolve `--tensorrt`. `auto` prefers TensorRT if it can be used, which takes a GPU."""
     if choice != "auto":
         return RTX if choice == "rtx" else STANDARD
     installed = installed_flavours()
-    return STANDARD if STANDARD in installed and (RTX not in installed or find_gpu()) else RTX
+    if installed == [STANDARD]:
+        return STANDARD
+    return (
+        STANDARD if STANDARD in installed and find_gpu() and not import_problem(STANDARD) else RTX
+    )
+
+
+@cache
+def import_problem(flavour: str) -> str | None:
+    """Say why an installed flavour is of no use, or return None.
+
+    Another process tries it, so that this one never holds the libraries of both flavours.
+    """
+    script = f"import sys; sys.path[:] = sys.argv[1:]; import {_MODULES[flavour]} as api\n"
+    command = [sys.executable, "-c", f"{script}print(api.__version__)", *map(str, sys.path)]
+    trial = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if trial.returncode:
+        reason = trial.stderr.strip().rpartition("\n")[2] or f"status {trial.returncode}"
+        return f"{flavour} does not import ({first_line(reason)})"
+    target = Target(flavour, trial.stdout.split()[-1])
+    return f"{target} is too old" if target.release < _OLDEST[flavour] else None
+
+
+def _wheel(flavour: str) -> str:
+    """Name a flavour's package for the CUDA that is installed. The plain name means CUDA 13."""
+    return flavour if CUDA_MAJOR >= 13 else f"{flavour}-cu{CUDA_MAJOR}"
 
 
 @cache
 def import_tensorrt(flavour: str) -> TensorRT:
     oldest = ".".join(map(str, _OLDEST.get(flavour, ())))
-    fix = f"Run: pip install '{flavour}>={oldest}'"
+    fix = f"Run: pip install '{_wheel(flavour)}>={oldest}'"
     if flavour not in _MODULES:
         raise MachineError("The engine is for a TensorRT flavour that this trtgraft does not know.")
     try:
@@ -172,7 +199,7 @@ def import_as_built(built_by: Target) -> TensorRT:
     trt = import_tensorrt(built_by.flavour) if built_by.flavour in installed_flavours() else None
     if trt is None or trt.target.release != built_by.release:
         here = f"and this is {trt.target}" if trt else "which is not installed"
-        wheel = shlex.quote(f"{built_by.flavour}=={built_by.version}")
+        wheel = shlex.quote(f"{_wheel(built_by.flavour)}=={built_by.version}")
         raise InputError(
             f"The engine was built by {built_by}, {here}. "
             f"Convert again, or run: pip install {wheel}"
@@ -182,10 +209,11 @@ def import_as_built(built_by: Target) -> TensorRT:
 
 def advice_for(target: Target, gpu: Gpu) -> str:
     """Say how to fix a machine on which `target` cannot run an engine."""
-    if gpu.cuda_version < (13, 0):
-        return "Install NVIDIA driver 580 or later, which CUDA 13 needs."
+    if gpu.cuda_version < (CUDA_MAJOR, 0):
+        other = ", or trtgraft's CUDA 12 dependencies" if gpu.cuda_version >= (12, 0) else ""
+        return f"CUDA {CUDA_MAJOR} needs a newer driver. Install {DRIVER}{other}."
     if target.flavour == RTX and gpu.capability == (9, 0) and target.release != (1, 6):
-        return "Release 1.6 runs on this GPU. Run: pip install 'tensorrt-rtx==1.6.*'"
+        return f"Release 1.6 runs on this GPU. Run: pip install '{_wheel(RTX)}==1.6.*'"
     if target.flavour == RTX:
-        return "Try TensorRT itself. Run: pip install 'tensorrt>=10.8'"
+        return f"Try TensorRT itself. Run: pip install '{_wheel(STANDARD)}>=10.8'"
     return "Try TensorRT-RTX: add `--tensorrt rtx`."

@@ -10,7 +10,11 @@ from cuda.bindings import driver
 
 from trtgraft.core.errors import MachineError
 
+CUDA_MAJOR: int = driver.CUDA_VERSION // 1000  # of the installed packages, not of the driver
+DRIVER = "NVIDIA driver 580 or later"  # It serves CUDA 12 and 13.
+
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
+_NO_LIBRARY = "libcuda was not found"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def _start_driver() -> str | None:
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
-        return "libcuda was not found"
+        return _NO_LIBRARY
     return None if status == _SUCCESS else str(status.name)
 
 
@@ -64,12 +68,13 @@ def driver_problem() -> str | None:
     """Explain why a GPU that the machine has cannot be used, or return None."""
     failure = _start_driver()
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    present = any(Path("/dev").glob("nvidia[0-9]*"))
+    # Windows has no device files, but there only a machine with a GPU has the driver's library.
+    present = any(Path("/dev").glob("nvidia[0-9]*")) or (os.name == "nt" and failure != _NO_LIBRARY)
     if failure in (None, "CUDA_ERROR_NO_DEVICE") or hidden or not present:
         return None
     return (
         f"This machine has an NVIDIA GPU, but its driver does not start ({failure}). "
-        "Check `nvidia-smi`, and install driver 580 or later; in Docker, add `--gpus all`."
+        f"Check `nvidia-smi`, and install {DRIVER}; in Docker, add `--gpus all`."
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from trtgraft_plugins.runtime import fields
 from trtgraft_plugins.runtime.dimension import Algebra
 from trtgraft_plugins.runtime.errors import PluginError
+from trtgraft_plugins.runtime.field_data import values_of
 from trtgraft_plugins.runtime.plugin import FORMAT_FIELD, Plugin
 from trtgraft_plugins.runtime.tensor import DType, Tensor
 
@@ -140,8 +141,9 @@ def _pack(trt: Any, texts: dict[str, str]) -> list[Any]:
 def _unpack(trt: Any, collection: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for field in collection:
+        data = values_of(trt, field)
         if field.type in (trt.PluginFieldType.CHAR, trt.PluginFieldType.UNKNOWN):
-            values[field.name] = field.data.tobytes().rstrip(b"\0")
+            values[field.name] = data.tobytes().rstrip(b"\0")
         else:
-            values[field.name] = field.data.item() if field.size == 1 else field.data.tolist()
+            values[field.name] = data.item() if field.size == 1 else data.tolist()
     return values

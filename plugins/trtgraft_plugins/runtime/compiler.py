@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cuda import pathfinder
 from cuda.bindings import nvrtc
-from cuda.core import Program, ProgramOptions
 
 from trtgraft_plugins.runtime import cache as disk
 from trtgraft_plugins.runtime.errors import PluginError
@@ -33,6 +32,10 @@ def compile_source(source: Path, defines: Mapping[str, object], architecture: in
         raise PluginError(f"Cannot read {problem.filename}: {problem.strerror}.") from None
     key = hashlib.sha256(repr((nvrtc.nvrtcVersion(), target, macros, texts)).encode()).hexdigest()
     if (image := disk.read(key)) is None:
+        try:
+            from cuda.core import Program, ProgramOptions
+        except ImportError as problem:
+            raise PluginError(f"Cannot compile {source.name}: {problem}") from None
         options = ProgramOptions(
             name=source.name,
             arch=target,
