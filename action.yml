@@ -47,24 +47,28 @@ outputs:
 runs:
   using: composite
   steps:
+    # The job keeps its own Python. Ours finds its shared library only through LD_LIBRARY_PATH
+    # on a self-hosted runner, so each step that starts it sets that.
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
 
-    - name: Install trtgraft
+    - id: install
+      name: Install trtgraft
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         TENSORRT: ${{ inputs.tensorrt }}
       run: |
+        export LD_LIBRARY_PATH=${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         "$PYTHON" -m venv "$RUNNER_TEMP/trtgraft"
         "$RUNNER_TEMP/trtgraft/bin/pip" install --quiet -- "$GITHUB_ACTION_PATH" "$TENSORRT"
 
     # An entry cannot be replaced, so each run restores the newest and saves one of its own.
     - if: inputs.cache == 'true' && inputs.merge == ''
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       with:
         path: ${{ runner.temp }}/trtgraft-cache
         key: trtgraft-${{ github.job }}-${{ inputs.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -75,6 +79,7 @@ runs:
       name: Check
       shell: bash
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         SUITE: ${{ inputs.suite }}
         REQUIRE: ${{ inputs.require }}
         JOBS: ${{ inputs.jobs }}
@@ -84,6 +89,7 @@ runs:
         LATENCY_MARGIN: ${{ inputs.latency-margin }}
         MERGE: ${{ inputs.merge }}
       run: |
+        export LD_LIBRARY_PATH=${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         reports=$(mktemp -d "$RUNNER_TEMP/trtgraft-reports.XXXXXX")
         echo "reports=$reports" >> "$GITHUB_OUTPUT"
         flags=(--report "$reports/report.json" --junit "$reports/report.xml" --html "$reports/report.html")
@@ -98,13 +104,13 @@ runs:
           ${LATENCY_MARGIN:+"--latency-margin=$LATENCY_MARGIN"} -- "$SUITE"
 
     - if: ${{ !cancelled() && steps.check.outputs.reports && inputs.cache == 'true' && inputs.merge == '' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         path: ${{ runner.temp }}/trtgraft-cache
         key: trtgraft-${{ github.job }}-${{ inputs.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
 
     - if: ${{ !cancelled() && steps.check.outputs.reports && inputs.artifact }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.check.outputs.reports }}

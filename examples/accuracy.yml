@@ -15,7 +15,7 @@ jobs:
   build:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Write the models
         run: python3 -m venv .venv && .venv/bin/pip install onnx && .venv/bin/python -m models.samples out
       - uses: ./
@@ -33,7 +33,7 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Write the models
         run: python3 -m venv .venv && .venv/bin/pip install onnx && .venv/bin/python -m models.samples out
       - uses: ./
@@ -49,8 +49,8 @@ jobs:
     if: ${{ !cancelled() && needs.engine.result != 'skipped' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards

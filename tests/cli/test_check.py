@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -93,7 +94,8 @@ def test_without_a_gpu_it_is_exit_4_and_each_job_has_its_own_device(tmp_path, mo
     assert check(tmp_path, suite, "--shard", "1/2")["exit_status"] == 4
 
 
-def test_an_interrupt_stops_every_job(tmp_path):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_an_interrupt_stops_every_job(number, status, tmp_path):
     save(ENDLESS, tmp_path)
     (scratch := tmp_path / "scratch").mkdir()
     (tmp_path / "s.toml").write_text(
@@ -111,8 +113,13 @@ def test_an_interrupt_stops_every_job(tmp_path):
     environment = {**os.environ, "TMPDIR": str(scratch)}
     with subprocess.Popen(command, stderr=-1, text=True, env=environment) as process:
         assert process.stderr.readline() == "no: error\n"
-        process.terminate()
-        assert process.wait() == 128 + signal.SIGTERM
+        process.send_signal(number)
+        assert process.wait() == status
+    for _ in range(
+        600 if status < 0 else 0
+    ):  # After a kill, the workers tidy up in their own time.
+        if any(scratch.glob("trtgraft-*")):
+            time.sleep(0.1)
     assert not list(scratch.glob("trtgraft-*"))
 
 
@@ -124,13 +131,15 @@ def test_the_actions_script_checks_shards_and_merges_them(tmp_path):
     )
     step = next(step for step in action["runs"]["steps"] if step.get("id") == "check")
     (program := tmp_path / "trtgraft" / "bin" / "trtgraft").parent.mkdir(parents=True)
-    program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m trtgraft "$@"')
+    finds_library = '[ "${LD_LIBRARY_PATH%%:*}" = /tools/x64/lib ] || exit 127'
+    program.write_text(f'#!/bin/sh\n{finds_library}\nexec "{sys.executable}" -m trtgraft "$@"')
     program.chmod(0o755)
     save(NEGATE, tmp_path)
     (suite := tmp_path / "$(my) suite.toml").write_text("model = [{path='model.onnx', dims='n=2'}]")
 
     def run(**inputs):
         runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "output")}
+        runner |= {"PYTHON": "/tools/x64/bin/python"}
         environment = os.environ | dict.fromkeys(step["env"], "") | runner | inputs
         return subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=environment)
 
@@ -140,11 +149,28 @@ def test_the_actions_script_checks_shards_and_merges_them(tmp_path):
     assert json.loads((reports / "report.json").read_text())["passed"] is True
 
 
+def test_the_actions_python_finds_its_library_as_it_installs(tmp_path):
+    action = pytest.importorskip("yaml").safe_load(
+        (Path(__file__).parents[2] / "action.yml").read_text()
+    )
+    step = next(step for step in action["runs"]["steps"] if step.get("id") == "install")
+    programs = [tmp_path / "x64" / "bin" / "python", tmp_path / "trtgraft" / "bin" / "pip"]
+    for program in programs:
+        program.parent.mkdir(parents=True)
+        program.write_text('#!/bin/sh\necho "$LD_LIBRARY_PATH"')
+        program.chmod(0o755)
+    runner = {"PYTHON": str(programs[0]), "RUNNER_TEMP": str(tmp_path), "LD_LIBRARY_PATH": "/cuda"}
+    said = subprocess.check_output(["bash", "-ec", step["run"]], env=os.environ | runner, text=True)
+    assert said.splitlines() == [f"{tmp_path}/x64/lib:/cuda"] * 2
+
+
 def test_assert_converts(tmp_path, level):
     files = {"junit": tmp_path / "r.xml", "html": tmp_path / "r.html"}
     report = assert_converts(parse(NEGATE), dims="n=2", require=level, **files)
     assert (report.level, report.written, bool(report.latency)) == (level, [], level == "engine")
-    assert ElementTree.parse(files["junit"]).getroot().get("skipped") == str(int(level == "build"))
+    assert ElementTree.parse(files["junit"]).getroot()[0].get("skipped") == str(
+        int(level == "build")
+    )
     with pytest.raises(AssertionError, match="y on generated at level graph: error"):
         assert_converts(parse(DRIFTS), require=level)
 

@@ -70,12 +70,9 @@ def test_junit_has_a_case_for_each_level_shape_and_output():
         "unsure": ["failure"] * 4,
         "broken": ["error", "skipped"],
     }
-    assert [root.get(n) for n in ("tests", "failures", "errors", "skipped")] == [
-        "18",
-        "8",
-        "1",
-        "3",
-    ]
+    assert root.attrib.keys() == {"name", "tests", "failures", "errors"}  # as Jenkins allows
+    assert [root.get(n) for n in ("tests", "failures", "errors")] == ["18", "8", "1"]
+    assert [suite.get("skipped") for suite in root] == ["0", "0", "2", "0", "1"]
 
 
 def test_junit_is_red_when_nothing_was_compared():

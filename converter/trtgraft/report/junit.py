@@ -17,6 +17,7 @@ def to_junit(report: Report) -> str:
     root = Element("testsuites", name=f"trtgraft {report.command}")
     root.extend(map(_suite, report.parts))
     _count(root)
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a <testsuite>.
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
