@@ -52,7 +52,7 @@ def build_stock(model: Path, profile: Profile) -> Path:
 
 
 def start(plan: Path) -> Executor:
-    return Executor(import_tensorrt(RTX), plan, for_timing=True)
+    return Executor(import_tensorrt(RTX), plan, kernels="specialised")
 
 
 def warm_up(executor: Executor, feeds: Mapping[str, Any]) -> None:

@@ -34,7 +34,7 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     assert job.engine
     manifest = read_manifest(job.engine)
     model = _model_of(job, manifest, folder)
-    engine = open_engine(job, manifest, folder, report, for_timing=True)
+    engine = open_engine(job, manifest, folder, report, kernels="specialised")
     samples = read_samples(job.options.inputs, engine.inputs)
     feeds = samples[0][1] if samples else _filler(engine, job)
     _time_engine(engine, feeds, job.runs, report)

@@ -6,7 +6,7 @@ import onnx
 
 from trtgraft.core.report import Diagnosis, Report
 from trtgraft.diagnose.locate import CURES, Location
-from trtgraft.diagnose.wiring import Wiring
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.report.tables import figure
 
 _MOST_LISTED = 10

@@ -12,7 +12,7 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Latency
-from trtgraft.core.target import RTX
+from trtgraft.core.target import RTX, Kernels
 
 if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
@@ -36,7 +36,7 @@ class Device:
         return partial(_run_case, engine)
 
     def time(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> Latency:
-        engine = load_engine(artifact, toolchain, for_timing=True)
+        engine = load_engine(artifact, toolchain, kernels="specialised")
         announce("timing the engine")
         with engine._stopwatch(
             {spec.name: feeds[spec.name] for spec in engine.inputs}
@@ -44,13 +44,15 @@ class Device:
             return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
 
 
-def load_engine(artifact: Artifact, toolchain: Toolchain, for_timing: bool = False) -> "Engine":
+def load_engine(
+    artifact: Artifact, toolchain: Toolchain, kernels: Kernels = "adaptive"
+) -> "Engine":
     from trtgraft.runtime.loaded_engine import Engine  # A build needs none of the CUDA runtime.
 
     announce("loading the engine")
     choice = "rtx" if toolchain.target.flavour == RTX else "tensorrt"
     with toolchain.started():
-        return Engine(artifact.plan, artifact.manifest, choice, toolchain.plugins, for_timing)
+        return Engine(artifact.plan, artifact.manifest, choice, toolchain.plugins, kernels)
 
 
 def _run_case(engine: "Engine", feeds: Feeds) -> Feeds:

@@ -1,9 +1,14 @@
 """The TensorRT that will build the engine, and its known faults, as the rewrites see it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 RTX = "tensorrt-rtx"
 STANDARD = "tensorrt"
+
+# TensorRT-RTX runs a new shape on general kernels first, and meanwhile compiles specialised ones.
+# That is "adaptive". The other two keep to one kind, so that a check or a timing knows which ran.
+Kernels = Literal["adaptive", "first", "specialised"]
 
 MERGES_CUMSUMS = "merges-cumsums"
 RESIZE_AFTER_LOOP = "resize-after-loop"

@@ -13,9 +13,9 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError
 from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.report import FAILED, Comparison
-from trtgraft.diagnose.wiring import Wiring
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.io.load import Model
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, mismatch_in_form
 from trtgraft.validate.oracle import Oracle, OracleError

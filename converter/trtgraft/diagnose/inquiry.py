@@ -15,9 +15,9 @@ from trtgraft.diagnose.evidence import Examiner
 from trtgraft.diagnose.locate import Location, locate
 from trtgraft.diagnose.pieces import Pieces
 from trtgraft.diagnose.shrink import shrink
-from trtgraft.diagnose.wiring import Wiring
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.graph.parts.stages import Piece
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.cases import Case
 
 

@@ -15,7 +15,7 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import Error
 from trtgraft.core.progress import announce
 from trtgraft.diagnose.evidence import Examiner, Finding
-from trtgraft.diagnose.wiring import Wiring
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.oracle import OracleError
 
 CURES, BREAKS = "cures the fault", "breaks the build"

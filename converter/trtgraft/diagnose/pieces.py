@@ -9,11 +9,11 @@ import onnx
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.shapes import Profile, Shape, ShapeRange
-from trtgraft.diagnose.wiring import Wiring
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.io.tidy import Names, tensor_names
 from trtgraft.graph.parts.stages import Piece
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.oracle import Oracle, OracleError
 
 _LONGEST_SHAPE = 8  # TensorRT's highest rank

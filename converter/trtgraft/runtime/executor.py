@@ -13,6 +13,7 @@ from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest, read_plan
 from trtgraft.core.shapes import ShapeRange, format_shape
+from trtgraft.core.target import Kernels
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.stages import EngineStage, PluginStage, Stage
@@ -37,7 +38,11 @@ class Executor:
 
     @_plugin_errors()
     def __init__(
-        self, trt: TensorRT, plan: Path, for_timing: bool = False, manifest: Manifest | None = None
+        self,
+        trt: TensorRT,
+        plan: Path,
+        kernels: Kernels = "adaptive",
+        manifest: Manifest | None = None,
     ) -> None:
         data = read_plan(plan, manifest)
         self._memory = memory = Memory()
@@ -53,7 +58,7 @@ class Executor:
                 return CpuStage(stage.serialised)
             if isinstance(stage, PluginCall):
                 return PluginStage(stage)
-            return EngineStage(trt, stage, memory, for_timing)
+            return EngineStage(trt, stage, memory, kernels)
 
         if archive := read_archive(plan, data):
             with ThreadPoolExecutor() as pool:  # TensorRT-RTX compiles kernels as it loads
@@ -62,7 +67,7 @@ class Executor:
             self.outputs = {spec.name: spec for spec in archive.outputs}
             self.profile = archive.profile
         else:
-            engine = EngineStage(trt, data, memory, for_timing)
+            engine = EngineStage(trt, data, memory, kernels)
             self._stages, self._plain = [engine], engine
             self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
 

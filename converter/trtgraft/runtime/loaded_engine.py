@@ -19,6 +19,7 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.overflow_flag import check_alarm
 from trtgraft.core.shapes import Profile
+from trtgraft.core.target import Kernels
 from trtgraft.runtime.executor import Executor
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.stopwatch import Stopwatch
@@ -43,7 +44,7 @@ class Engine:
         manifest: Manifest | None,
         tensorrt: str = "auto",
         plugins: Sequence[str] = (),
-        for_timing: bool = False,
+        kernels: Kernels = "adaptive",
     ) -> None:
         if manifest:
             _check_environment(manifest)
@@ -56,7 +57,7 @@ class Engine:
         load_extensions(trt, plugins)
         if manifest and manifest.plugins:
             _register_plugins(trt, manifest)
-        self._executor = executor = Executor(trt, plan, for_timing, manifest)
+        self._executor = executor = Executor(trt, plan, kernels, manifest)
         self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
         self._ranges = manifest.profiles[0] if manifest else {}

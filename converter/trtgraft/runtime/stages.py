@@ -6,6 +6,7 @@ import trtgraft_plugins
 from trtgraft.core.errors import ConversionError, InputError, MachineError
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape, ShapeRange
+from trtgraft.core.target import Kernels
 from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.trt.archive import PluginCall
@@ -78,7 +79,7 @@ class PluginStage:
 class EngineStage:
     """A stage that runs one TensorRT plan in an execution context of its own."""
 
-    def __init__(self, trt: TensorRT, plan: bytes, memory: Memory, for_timing: bool) -> None:
+    def __init__(self, trt: TensorRT, plan: bytes, memory: Memory, kernels: Kernels) -> None:
         memory.device.set_current()
         self._trt = trt
         self._runtime = create_runtime(trt)  # must outlive the engine
@@ -88,7 +89,7 @@ class EngineStage:
                 f"{trt.target} cannot load the engine: {trt.take_errors()}.",
                 "It is damaged, or was built for another TensorRT or GPU. Convert it again here.",
             )
-        self._context, self._needed_by_context = start_context(trt, engine, plan, for_timing)
+        self._context, self._needed_by_context = start_context(trt, engine, plan, kernels)
         if self._context is None:
             raise MachineError(
                 f"TensorRT cannot start the engine: {trt.take_errors()}. Check the GPU's free "

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from trtgraft.core.errors import InputError, MachineError, first_line
-from trtgraft.core.target import RTX, STANDARD, Target
+from trtgraft.core.target import RTX, STANDARD, Kernels, Target
 from trtgraft.trt.gpu import CUDA_MAJOR, DRIVER, Gpu, find_gpu
 
 TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 _MODULES = {RTX: "tensorrt_rtx", STANDARD: "tensorrt"}
 _OLDEST = {RTX: (1, 6), STANDARD: (10, 8)}
+_STRATEGIES = {"adaptive": "LAZY", "first": "NONE", "specialised": "EAGER"}
 _LIBRARY_ENTRY_POINTS = ("getCreators", "getPluginCreators")  # the second is deprecated
 
 
@@ -182,15 +183,14 @@ def adapt_config(trt: TensorRT, config: Any) -> None:
 
 
 def create_context(
-    trt: TensorRT, engine: Any, for_timing: bool, config: Any = None
+    trt: TensorRT, engine: Any, kernels: Kernels, config: Any = None
 ) -> tuple[Any, Any]:
     """Return an execution context, and the configuration that must outlive it."""
-    if trt.target.flavour != RTX or (config is None and not for_timing):
+    if trt.target.flavour != RTX or (config is None and kernels == "adaptive"):
         return engine.create_execution_context(), None
     config = engine.create_runtime_config() if config is None else config
-    if for_timing:  # RTX tunes kernels to each shape in the background; a timing must wait.
-        strategies = trt.api.DynamicShapesKernelSpecializationStrategy
-        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+    strategy = getattr(trt.api.DynamicShapesKernelSpecializationStrategy, _STRATEGIES[kernels])
+    config.dynamic_shapes_kernel_specialization_strategy = strategy
     return engine.create_execution_context(config), config
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from trtgraft.core.errors import InputError
 from trtgraft.core.files import make_private_folder, replacing
+from trtgraft.core.target import Kernels
 from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
 from trtgraft.trt.gpu import find_gpu
 
@@ -47,16 +48,16 @@ def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
     _write(path, cache.serialize())
 
 
-def start_context(trt: TensorRT, engine: Any, plan: bytes, for_timing: bool) -> tuple[Any, Any]:
+def start_context(trt: TensorRT, engine: Any, plan: bytes, kernels: Kernels) -> tuple[Any, Any]:
     """Return an execution context that uses the runtime cache, and what must outlive it."""
     if not _folders or not compiles_at_load(trt):
-        return create_context(trt, engine, for_timing)
+        return create_context(trt, engine, kernels)
     config, path = engine.create_runtime_config(), _path("runtime", trt, plan)
     cache, stored = config.create_runtime_cache(), _read(path)
     found = bool(stored) and cache.deserialize(stored)
     config.set_runtime_cache(cache)
     trt.take_errors()
-    context, _ = create_context(trt, engine, for_timing, config)  # compiles what the cache lacks
+    context, _ = create_context(trt, engine, kernels, config)  # compiles what the cache lacks
     if context is not None and not found:
         _write(path, cache.serialize())
     return context, (config, cache)
