@@ -41,7 +41,8 @@ def _corners(b: Builder, boxes: Value) -> _Boxes:
     if b.attribute("center_point_box", 0):
         return _Boxes(q - s / 2, p - r / 2, q + s / 2, p + r / 2, r * s)
     top, left, bottom, right = b.Min(p, r), b.Min(q, s), b.Max(p, r), b.Max(q, s)
-    return _Boxes(top, left, bottom, right, (bottom - top) * (right - left))
+    # A GPU's Min may drop a NaN. The area keeps it, so that such a box overlaps nothing.
+    return _Boxes(top, left, bottom, right, b.Abs((r - p) * (s - q)))
 
 
 def _overlaps(b: Builder, some: _Boxes, others: _Boxes, threshold: Value) -> Value:

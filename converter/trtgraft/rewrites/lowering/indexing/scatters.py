@@ -5,7 +5,7 @@
 There are no atomics, so the same input gives the same bits.
 """
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
@@ -49,11 +49,17 @@ def _mean_by_target(b: Builder, data: Value, targets: Value, updates: Value) -> 
     return ((sums if is_float(data.dtype) else sums - sums % counts) / counts).to(data.dtype)
 
 
+def _combined(b: Builder, op: str, x: Value, y: Value) -> Value:
+    if op in ("Max", "Min") and is_float(x.dtype):  # A GPU's own maximum may drop a NaN.
+        return b.Where((x > y if op == "Max" else x < y) | b.IsNaN(x), x, y)
+    return b.emit(op, x, y)
+
+
 def _combine_by_target(b: Builder, data: Value, targets: Value, updates: Value) -> Value:
     dtype = data.dtype
     if dtype.itemsize < 4:
         data, updates = (x.to(np.float32 if is_float(dtype) else np.int32) for x in (data, updates))
-    combine: Callable[..., Value] = getattr(b, _REDUCTIONS[b.attribute("reduction")])
+    combine = partial(_combined, b, _REDUCTIONS[b.attribute("reduction")])
     # A spare update for a row past the end ensures that there is always a last run to close.
     spare = b.size(data, 0)
     targets = b.vector([targets, spare]).to(np.int32)

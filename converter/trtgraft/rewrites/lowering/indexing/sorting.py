@@ -25,17 +25,27 @@ _MIRRORS = [int(k == level) for level in range(1, _MOST_LEVELS + 1) for k in ran
 
 
 def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
-    """Return the int64 positions that sort each row of a matrix. NaN counts as +infinity."""
+    """Return the int64 positions that sort each row of a matrix. NaN is the greatest value."""
     keys = comparable(b, rows)
-    if is_float(keys.dtype):
+    length = b.size(keys, 1).to(np.int32)
+    positions = b.arange(b.size(keys, 1)).to(np.int32)
+    ties = b.Expand(positions, b.shape(keys))
+    if is_float(keys.dtype):  # A NaN sorts as an infinity whose position lies outside the row.
+        ties = b.Where(
+            b.IsNaN(keys), positions - length if descending else positions + length, ties
+        )
         keys = b.Where(b.IsNaN(keys), np.inf, keys)
     else:  # The loop needs a copy of the keys, and this one reverses their order.
         keys, descending = -1 - keys, not descending
-    positions = b.arange(b.size(keys, 1)).to(np.int32)
     shape = keys.fact.static_shape
     few = shape and math.prod(shape) * shape[1] <= _MOST_PAIRS
     precedes = partial(_precedes, descending)
-    return (_by_counting if few else _by_network)(b, keys, positions, precedes).to(np.int64)
+    if few:
+        return _by_counting(b, keys, ties, positions, precedes).to(np.int64)
+    order = _by_network(b, keys, ties, positions, precedes)
+    if is_float(keys.dtype):
+        order = b.Where(order < 0, order + length, b.Where(order < length, order, order - length))
+    return order.to(np.int64)
 
 
 def comparable(b: Builder, x: Value) -> Value:
@@ -61,16 +71,17 @@ def _precedes(
 
 
 def _by_counting(
-    b: Builder, keys: Value, positions: Value, precedes: Callable[..., Value]
+    b: Builder, keys: Value, ties: Value, positions: Value, precedes: Callable[..., Value]
 ) -> Value:
-    earlier = precedes(
-        b.unsqueeze(keys, 1), positions, b.unsqueeze(keys, 2), b.unsqueeze(positions, 1)
-    )
+    earlier = precedes(*(b.unsqueeze(x, axis) for axis in (1, 2) for x in (keys, ties)))
     order = b.Expand(positions, b.shape(keys))
     return b.ScatterElements(order, b.reduce("ReduceSum", earlier.to(np.int32), [2]), order, axis=1)
 
 
-def _by_network(b: Builder, keys: Value, positions: Value, precedes: Callable[..., Value]) -> Value:
+def _by_network(
+    b: Builder, keys: Value, ties: Value, positions: Value, precedes: Callable[..., Value]
+) -> Value:
+    """Return `ties` in the order that sorts the keys."""
     length = b.size(keys, 1)
     levels, end = doublings(b, length), length.to(np.int32)
 
@@ -85,8 +96,7 @@ def _by_network(b: Builder, keys: Value, positions: Value, precedes: Callable[..
         return [stored(b.Where(swap, *pair)) for pair in ((their_keys, keys), (their_order, order))]
 
     # The order counts from 1, as TensorRT-RTX fails if a state starts as a tensor the body reads.
-    order = b.Expand(positions + 1, b.shape(keys))
-    return repeat_counted(b, levels * (levels + 1) / 2, [keys, order], stage)[1] - 1
+    return repeat_counted(b, levels * (levels + 1) / 2, [keys, ties + 1], stage)[1] - 1
 
 
 def stored(x: Value) -> Value:

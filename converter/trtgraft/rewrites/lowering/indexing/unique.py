@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trtgraft.core.arrays import is_float
 from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import flatten, move_axis, sizes_of, volume
 from trtgraft.rewrites.context import Outcome
@@ -23,7 +24,10 @@ def _unique(b: Builder) -> Outcome:
     positions = b.arange(length)
     order = _lexical_order(b, rows, positions)
     previous = b.Gather(order, b.at_least(positions - 1, 0))
-    differs = ~b.Equal(b.Gather(rows, order), b.Gather(rows, previous))
+    these, those = b.Gather(rows, order), b.Gather(rows, previous)
+    differs = ~b.Equal(these, those)
+    if is_float(x.dtype) and b.rank(x) == 1:  # As in onnx.reference, all NaNs are one value.
+        differs = differs & ~b.IsNaN(those)
     opens = (b.reduce("ReduceMax", differs.to(np.int32), [1]) > 0) | b.Equal(positions, 0)
 
     # Tensors with one entry for each group stay padded to the input's length until the last step.
