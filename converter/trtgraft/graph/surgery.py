@@ -217,7 +217,14 @@ class Surgery:
         proto.value_info.extend(self._infos(t for t in computed if self._is_annotated(t, returned)))
 
     def _is_annotated(self, tensor: Tensor, returned: set[str]) -> bool:
-        return tensor.name in self._declared and tensor.name not in returned
+        """Keep an annotation unless it is stale, since ONNX Runtime plans its memory by it."""
+        if tensor.name not in self._declared or tensor.name in returned:
+            return False
+        said, found = Fact.of_info(self._declared[tensor.name]).shape, self.fact(tensor).shape
+        if said is None or found is None:
+            return True
+        sizes = zip(said, found, strict=False)
+        return len(said) == len(found) and all(None in pair or pair[0] == pair[1] for pair in sizes)
 
     def _export_node(self, node: Node, proto: onnx.NodeProto) -> None:
         proto.CopyFrom(self._protos[node.name])
