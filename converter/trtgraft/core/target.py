@@ -12,6 +12,7 @@ Kernels = Literal["adaptive", "first", "specialised"]
 
 MERGES_CUMSUMS = "merges-cumsums"
 RESIZE_AFTER_LOOP = "resize-after-loop"
+ELU_BETWEEN_LOOPS = "elu-between-loops"
 BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
@@ -22,6 +23,7 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     # github.com/NVIDIA/TensorRT/issues/4513 and /4551. Seen up to 10.11; neither names a fix.
     (MERGES_CUMSUMS, STANDARD, (10, 8), None),
     (RESIZE_AFTER_LOOP, RTX, (1, 6), None),  # the builder fails: insert_point is not in bb
+    (ELU_BETWEEN_LOOPS, RTX, (1, 6), None),  # the builder fails: CHECK(false) in shape.cpp
     (BRANCHES_OF_ONE_SHAPE, RTX, (1, 6), None),  # the run fails: call to stub applyGenericCopy
     # After a run at the opt shapes, a branch keeps them, and leaves a larger output half written.
     (STALE_SHAPES_IN_BRANCHES, RTX, (1, 6), None),

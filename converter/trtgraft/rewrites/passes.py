@@ -82,6 +82,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("run_both_branches", "lower", selects.run_both_branches),
     Pass("lower_indexing", "lower", _lower_indexing),
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
+    Pass("respell_elus", "lower", builder_faults.respell_elus),
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
     Pass("lower_cumsums", "lower", scans.lower_cumsums),
     Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),

@@ -2,12 +2,13 @@
 
 Add(x, ConstantOfShape<0>(Shape(x)))  ->  x          after a Conv it fails with `nbdims_bias`
 Resize(... LSTM(x)), dynamic          ->  Gathers    it fails with `insert_point is not in bb`
+LSTM(... Elu(LSTM(x)))                ->  Selu       it fails with `CHECK(false)`
 Slice(x, starts, ends)                ->  with axes  the parser wants a start for every axis
 """
 
-from trtgraft.core.target import RESIZE_AFTER_LOOP
+from trtgraft.core.target import ELU_BETWEEN_LOOPS, RESIZE_AFTER_LOOP
 from trtgraft.graph.builder import Builder
-from trtgraft.graph.surgery import op_of, producer
+from trtgraft.graph.surgery import op_of, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.layers.fills import fill_value
 from trtgraft.rewrites.lowering.layers.resize import resize_by_gathers
@@ -50,6 +51,18 @@ def unfuse_resizes(context: Context) -> None:
 
     if downstream:
         context.apply("resize-after-loop", {"Resize"}, lower)
+
+
+def respell_elus(context: Context) -> None:
+    """Writes Elu as Selu in a model with several loops or LSTMs, for the builder."""
+    loops = sum(op_of(node) in _LOOPS for node in walk(context.surgery.graph))
+
+    def lower(b: Builder) -> Outcome:
+        same = b.Selu(b.input(0), alpha=b.attribute("alpha", 1.0), gamma=1.0)
+        return same, "a Selu, since the builder fails on an Elu between two loops"
+
+    if loops > 1 and context.settings.target.has_fault(ELU_BETWEEN_LOOPS):
+        context.apply("elu-between-loops", {"Elu"}, lower)
 
 
 def _lacks_axes(b: Builder) -> bool:
