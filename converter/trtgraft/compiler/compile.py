@@ -40,7 +40,9 @@ def lower(workload: Workload, recipe: Recipe, toolchain: Toolchain) -> Program:
     """Run the phases `normalise` and `lower`."""
     announce("rewriting the graph")
     program = Program(workload.model, workload.model.proto, toolchain.target)
-    settings = Settings(recipe, toolchain.target, workload.examples)
+    settings = Settings(
+        recipe, toolchain.target, workload.examples, has_samples=bool(workload.samples)
+    )
     settings = replace(settings, observe=partial(observe, workload, program))
     if toolchain.has_parser:
         with toolchain.started() as trt:

@@ -56,3 +56,4 @@ class Settings:
     refusal: Callable[[onnx.ModelProto], str | None] = lambda model: "there is no parser to ask"
     # Returns a model's outputs for each set of sample inputs, or None where there are no samples.
     observe: Callable[[onnx.ModelProto], list[Feeds] | None] = lambda model: None
+    has_samples: bool = False  # Some of those inputs are the user's own.

@@ -3,7 +3,7 @@
 TopK(x, 4000)  ->  Slice(argsort(x), 0, 4000)
 """
 
-from trtgraft.graph.analysis.integer_ranges import upper_limit
+from trtgraft.graph.analysis.value_ranges import upper_limit
 from trtgraft.graph.builder import Builder
 from trtgraft.graph.formulas.axes import move_axis, sizes_of, volume
 from trtgraft.rewrites.context import Outcome

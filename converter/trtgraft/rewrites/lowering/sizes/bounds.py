@@ -8,7 +8,6 @@ try to know it in advance. The Min tells it how much memory to plan for.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,28 +15,15 @@ import numpy as np
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.interface import OVERFLOW_OUTPUT, InterfaceChange
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.inner_shapes import HEADROOM
-from trtgraft.graph.analysis.integer_ranges import upper_limit
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, past, producer, walk
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.lowering.control.loops import scan_outputs
 from trtgraft.rewrites.lowering.sizes.counts import count_first, limit_count
+from trtgraft.rewrites.lowering.sizes.defaults import Size, choose_bounds
 from trtgraft.rewrites.lowering.sizes.origins import data_tensors, find_sizes, is_limit
 
 _LARGEST_USEFUL_LIMIT = 2**24
-_UNSEEN_BOUND = 1024  # for `inspect`, which builds nothing
-
-
-@dataclass
-class _Size:
-    """An integer tensor that is computed from data and sets a shape."""
-
-    tensor: Tensor
-    label: str  # its name for the user
-    limited: bool  # the graph itself keeps it small
-    bound: int | None = None
 
 
 def bound_sizes(context: Context) -> None:
@@ -57,14 +43,14 @@ def bound_sizes(context: Context) -> None:
         surgery.prune()
         tensors = _outside_subgraphs(context, find_sizes(surgery, shape_inputs))
     data = data_tensors(surgery, shape_inputs) if tensors else set()
-    sizes = [_Size(t, _label(context, t), _is_limited(surgery, t, data)) for t in tensors]
+    sizes = [Size(t, _label(context, t), _is_limited(surgery, t, data)) for t in tensors]
     for name, bound in given.items():
         for size in _meant_by(name, sizes, context):
             size.bound = bound if name != "*" or size.bound is None else size.bound
     for label, bound in context.settings.recipe.recorded_bounds:  # Labels may repeat, in order.
         for size in [s for s in sizes if s.label == label and s.bound is None][:1]:
             size.bound = bound
-    _bound_by_observation(context, [s for s in sizes if not s.limited and s.bound is None])
+    choose_bounds(context, sizes)
     if sizes:
         _apply(context, sizes, data)
 
@@ -97,11 +83,13 @@ def _label(context: Context, tensor: Tensor) -> str:
 
 def _is_limited(surgery: Surgery, tensor: Tensor, data: set[str]) -> bool:
     node = producer(tensor, "Min")
-    limit = upper_limit(surgery, tensor)
-    return bool(node) and is_limit(node, data) and (limit or 0) <= _LARGEST_USEFUL_LIMIT
+    if node is None or not is_limit(node, data):
+        return False
+    limits = (surgery.fact(limit).value for limit in node.inputs if limit.name not in data)
+    return any(limit is None or limit.max() <= _LARGEST_USEFUL_LIMIT for limit in limits)
 
 
-def _meant_by(name: str, sizes: list[_Size], context: Context) -> list[_Size]:
+def _meant_by(name: str, sizes: list[Size], context: Context) -> list[Size]:
     """Find the sizes that `--bound NAME` means. NAME may also be a tensor before or after one."""
     if name == "*":
         return [size for size in sizes if not size.limited]
@@ -124,24 +112,6 @@ def _meant_by(name: str, sizes: list[_Size], context: Context) -> list[_Size]:
             return near
     labels = suggest(name, dict.fromkeys(size.label for size in sizes))
     raise InputError(f"--bound: {name!r} is not one size that is computed from data. {labels}")
-
-
-def _bound_by_observation(context: Context, sizes: list[_Size]) -> None:
-    if not sizes:
-        return
-    surgery = context.surgery
-    runs = context.settings.observe(computing(surgery.export(), (s.tensor.name for s in sizes)))
-    for size in sizes:
-        if runs is None:
-            size.bound = _UNSEEN_BOUND
-        elif not runs:
-            raise InputError(
-                f"The size {size.label!r} is computed from data, and ONNX Runtime could not run "
-                f"the model to see it. Give the most that it may be: --bound '{size.label}=N'."
-            )
-        else:
-            seen = max(int(np.abs(run[size.tensor.name]).max(initial=1)) for run in runs)
-            size.bound = min(HEADROOM * seen, 2**31 - 2)
 
 
 class _Edits:
@@ -168,11 +138,11 @@ class _Edits:
         graph.nodes = nodes
 
 
-def _apply(context: Context, sizes: list[_Size], data: set[str]) -> None:
+def _apply(context: Context, sizes: list[Size], data: set[str]) -> None:
     edits = _Edits(context)
     flags: list[Value] = []
 
-    def bounded(size: _Size, bound: int, x: Value) -> Value:
+    def bounded(size: Size, bound: int, x: Value) -> Value:
         b = x.builder
         result = (x if size.limited else _on_the_gpu(x)).to(np.int64)
         flags.append(b.ReduceMax(b.reshape((b.Abs(result) > bound).to(np.int32), [-1])))

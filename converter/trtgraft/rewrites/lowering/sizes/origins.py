@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS
-from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, walk, with_nested
+from trtgraft.graph.analysis.value_ranges import ValueRanges
+from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, operand, walk, with_nested
 from trtgraft.rewrites.lowering.control.loops import scan_outputs
 
 _SIZE_ARITHMETIC = MOVERS | ARITHMETIC | {"Abs", "Clip", "Equal", "Greater", "Less", "Not", "Where"}
@@ -52,11 +53,17 @@ def _is_short(fact: Fact, kinds: str) -> bool:
 def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
     """Return, in graph order, the integer tensors nearest to the data that set shapes."""
     data = data_tensors(surgery, shape_inputs)
+    ranges = ValueRanges(surgery)
     derived: set[str] = set()  # by size arithmetic, from short integer tensors
     for node in walk(surgery.graph):
         sources = [tensor for tensor in node.inputs if tensor.name in data]
         short = all(t.name in derived or _is_short(surgery.fact(t), "iu") for t in sources)
-        if short and op_of(node) in _SIZE_ARITHMETIC and not is_limit(node, data):
+        if (
+            sources
+            and short
+            and op_of(node) in _SIZE_ARITHMETIC
+            and not _narrows(node, data, ranges)
+        ):
             derived.update(t.name for t in node.outputs if _is_short(surgery.fact(t), "biu"))
     operands = (tensor for node in walk(surgery.graph) for tensor in _size_operands(node))
     pending = [tensor for tensor in operands if surgery.fact(tensor).dtype is not None]
@@ -81,3 +88,13 @@ def find_sizes(surgery: Surgery, shape_inputs: Collection[str]) -> list[Tensor]:
 def is_limit(node: Node, data: Collection[str]) -> bool:
     """Tell whether the node is a Min of data and of something that TensorRT can bound."""
     return op_of(node) == "Min" and sum(t.name in data for t in node.inputs) == 1 < len(node.inputs)
+
+
+def _narrows(node: Node, data: Collection[str], ranges: ValueRanges) -> bool:
+    """Tell whether the node's result has a limit that its data lacks, so it is the one to bound."""
+    if op_of(node) in ("Mod", "Clip"):
+        limit = operand(node, 1 if node.op == "Mod" else 2)
+        return limit is not None and limit.name not in data
+    if op_of(node) == "Where":
+        return ranges.of(node.outputs[0]).magnitude < math.inf
+    return is_limit(node, data)
