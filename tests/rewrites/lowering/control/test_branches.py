@@ -133,3 +133,15 @@ def test_a_constant_condition_leaves_one_branch_with_its_noise(tmp_path):
         y = If(no) <then_branch = p () => (u) { u = RandomNormalLike(x) },
                     else_branch = q () => (v) { v = RandomUniformLike(x) }> }"""
     assert "If" not in prove(text, tmp_path).ops
+
+
+def test_an_inlined_branch_sheds_the_other_ones_annotation(tmp_path):
+    """PyTorch exports `scatter_reduce` so, and annotates the results with the wrong rank."""
+    text = """(float[n,4] x, int64[e,4] i, float[e,4] u) => (y)
+        <int64 zero = {0}, int64[1] flat = {-1}, float[k] same> {
+        shape = Shape(x) rank = Size(shape) is_scalar = Equal(rank, zero)
+        t = If(is_scalar) <then_branch = p () => (float[k] line) { line = Reshape(x, flat) },
+                           else_branch = q () => (float[k] same) { same = Identity(x) }>
+        y = ScatterElements<reduction = "add">(t, i, u) }"""
+    model = prove(text, tmp_path, dims={"n": "2:3:9", "e": "1:4:9"}).model
+    assert "same" not in {info.name for info in model.graph.value_info}

@@ -48,8 +48,12 @@ def test_a_sort_keeps_ties_in_order_and_nan_is_greatest(largest, length, tmp_pat
         order = np.argsort(-ranks if largest else ranks, axis=1, kind="stable")
         return np.take_along_axis(feeds["x"], order, 1), order
 
-    sizes = {"n": (1, 4100) if length == "n" else (4000, 4000)}
-    trial = {"feeds": lambda d: {"x": d.awkward(2, d.n)}, "reference": stable_sort, "trials": 4}
+    sizes = {"n": (1, 4100)} if length == "n" else {}
+    trial = {
+        "feeds": lambda d: {"x": d.awkward(2, d.sizes.get("n", 4000))},
+        "reference": stable_sort,
+        "trials": 4,
+    }
     assert "TopK" not in holds(text, tmp_path, sizes=sizes, validate=False, **trial).ops
 
 
@@ -98,10 +102,11 @@ def test_nms_with_tied_scores_nans_and_degenerate_boxes(centred, length, tmp_pat
         y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, iou, floor) }}"""
 
     def feeds(d):
-        boxes = np.where(d.floats(2, d.n, 4) > 1.9, np.nan, d.integers(-1, 4, 2, d.n, 4))
-        return {"boxes": boxes, "scores": d.awkward(2, 2, d.n)}
+        n = d.sizes.get("n", 40)
+        boxes = np.where(d.floats(2, n, 4) > 1.9, np.nan, d.integers(-1, 4, 2, n, 4))
+        return {"boxes": boxes, "scores": d.awkward(2, 2, n)}
 
-    holds(text, tmp_path, sizes=ROWS if length == "n" else {"n": (40, 40)}, feeds=feeds)
+    holds(text, tmp_path, sizes=ROWS if length == "n" else {}, feeds=feeds)
 
 
 def test_the_rows_that_a_mask_leaves_out_may_hold_anything(tmp_path):
