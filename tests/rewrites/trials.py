@@ -80,7 +80,8 @@ def holds(
 
     sample, *cases = filter(None, map(drawn, range(trials + 1)))
     assert len(cases) >= trials // 4, "too many trials were skipped"
-    dims = [f"{name}={low}:{(low + high + 1) // 2}:{high}" for name, (low, high) in sizes.items()]
+    spans = ((n, span) for n, span in sizes.items() if any(n in spec.shape for spec in specs))
+    dims = [f"{name}={low}:{(low + high + 1) // 2}:{high}" for name, (low, high) in spans]
     options = {"inputs": sample, **({"dims": dims} if dims else {}), **options}
     proof = convert(model, folder, level, **options)
     reference = reference or in_onnx_runtime(model)

@@ -108,6 +108,10 @@ class Surgery:
     def fact(self, tensor: Tensor) -> Fact:
         return self.facts.get(tensor.name, Fact())
 
+    def declared(self, tensor: Tensor) -> Fact:
+        """Return what the model itself says of a tensor, which may be stale."""
+        return Fact.of_info(self._declared.get(tensor.name, onnx.ValueInfoProto()))
+
     def learn(self, name: str, fact: Fact) -> None:
         """Add to what is known of a tensor. `refine` passes it on to the nodes that read it."""
         if (better := self.facts.get(name, Fact()).refined_by(fact)) is not None:

@@ -29,6 +29,7 @@ _KEEP_RANK = (
     *("Split", "Slice", "Pad", "Tile", "Resize"),
     *("GroupNormalization", "MeanVarianceNormalization"),
 )
+_SCALED = ("Resize", "Upsample")
 _POOLS_AS_RUN = 22  # older rules count a last window that starts in the padding
 _MOST_REMEMBERED = 20_000
 _remembered: dict[object, list[Fact]] = {}
@@ -92,7 +93,7 @@ def _infer_standard(node: onnx.NodeProto, inputs: Sequence[Fact], opset: int) ->
     if node.op_type in ("AveragePool", "LpPool", "MaxPool"):
         opset = max(opset, _POOLS_AS_RUN)
     outputs = _apply_shape_rule(node, inputs, opset)
-    if node.op_type == "Resize" and outputs[0].shape and (sizes := _scaled_sizes(node, inputs)):
+    if node.op_type in _SCALED and outputs[0].shape and (sizes := _scaled_sizes(node, inputs)):
         kept = outputs[0].symbols if len(sizes) == len(outputs[0].shape) else ()
         outputs = [Fact(outputs[0].dtype, sizes, None, kept)]
     if any(fact.shape is None for fact in outputs) and (rank := _rank_of(node, inputs)) is not None:
@@ -115,11 +116,13 @@ def _scaled_sizes(node: onnx.NodeProto, inputs: Sequence[Fact]) -> tuple[int | N
     place = 1 if len(node.input) == 2 else 2
     scales = named.get(node.input[place], Fact()).value if len(node.input) > place else None
     shape = inputs[0].shape
-    if scales is None or shape is None or scales.size != len(shape):
+    if scales is None or shape is None:
         return None
-    if any(attribute.name == "axes" for attribute in node.attribute):
+    axes = next((a.ints for a in node.attribute if a.name == "axes"), range(len(shape)))
+    if scales.size != len(axes):
         return None
-    return tuple(d and int(np.float32(d) * scale) for d, scale in zip(shape, scales, strict=True))
+    by_axis = {axis % len(shape): scale for axis, scale in zip(axes, scales, strict=True)}
+    return tuple(d and int(np.float32(d) * by_axis.get(a, 1)) for a, d in enumerate(shape))
 
 
 def _rank_of(node: onnx.NodeProto, inputs: Sequence[Fact]) -> int | None:

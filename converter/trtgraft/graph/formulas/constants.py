@@ -3,6 +3,7 @@
 import onnx_graphsurgeon as gs
 
 from trtgraft.core.arrays import Array
+from trtgraft.graph.analysis.flow import ancestors
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.io.weights import store
 from trtgraft.graph.surgery import Surgery, Tensor, op_of
@@ -10,6 +11,11 @@ from trtgraft.graph.surgery import Surgery, Tensor, op_of
 
 def is_constant(tensor: Tensor) -> bool:
     return isinstance(tensor, gs.Constant) or any(op_of(n) == "Constant" for n in tensor.inputs)
+
+
+def comes_from_shapes(tensor: Tensor) -> bool:
+    """Is the tensor computed from constants and shapes alone, and from no input's values?"""
+    return all(source.inputs or is_constant(source) for source in ancestors([tensor]))
 
 
 def new_weights(surgery: Surgery, wish: str, values: Array) -> Tensor:

@@ -93,11 +93,19 @@ def _bias(b: Builder, q: Value, k: Value) -> Value | None:
     if before >= 0:
         limits.append(keys >= queries - before)
     if after >= 0:
-        limits.append(keys <= queries + after)
+        limits.append(keys <= queries + _keys_ahead(b, after))
     bias = (mask := b.optional(_MASK)) and _lengthened(b, _additive(b, mask), b.size(k, 2))
     if limits:
         return b.Where(reduce(b.And, limits), bias or b.constant(0, q.dtype), -np.inf)
     return bias
+
+
+def _keys_ahead(b: Builder, usual: int) -> Value | int:
+    """In ONNX Runtime, a lone causal query after a cache sees all the new keys, however many."""
+    q, k, past = b.input(0), b.input(1), b.optional(_PAST_KEY)
+    if not (past and b.attribute("is_causal", 0)) or q.fact.dims[-2] == k.fact.dims[-2]:
+        return usual
+    return b.Where((b.size(q, -2) < 2) & (b.size(past, 2) > 0), b.size(k, -2), 0)
 
 
 def _additive(b: Builder, mask: Value) -> Value:

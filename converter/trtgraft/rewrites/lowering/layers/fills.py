@@ -14,7 +14,9 @@ import onnx
 
 from trtgraft.core.arrays import BFLOAT16, Array, is_float
 from trtgraft.core.errors import InputError
-from trtgraft.graph.builder import Builder
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.exact_sizes import is_power_of_two, steps_in
+from trtgraft.graph.formulas.storage_types import widened
 from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Context, Outcome
 
@@ -47,19 +49,41 @@ def _constant_of_shape(b: Builder) -> Outcome:
 
 
 def _range(b: Builder) -> Outcome:
-    operands = [b.input(index) for index in range(3)]
-    dtype = operands[0].dtype
+    dtype = b.input(0).dtype
     if dtype is None or not is_float(dtype):
         return None, "fill layer"
-    known = [float(x.fact.value.item()) for x in operands if x.fact.value is not None]
-    if len(known) == 3 and known[2] and all(map(math.isfinite, known)):
-        # TensorRT would count in FP32, and be one out on a long range.
-        start, limit, step = known
-        count = max(math.ceil((limit - start) / step), 0)
+    if (counted := counted_range(b))[0] is not None:
+        return counted
+    if dtype.itemsize < 4:
+        operands = (b.input(index).to(np.float32) for index in range(3))
+        return b.Range(*operands).to(dtype), "fill layer, in FP32"
+    return None, "fill layer"
+
+
+def counted_range(b: Builder) -> Outcome:
+    """Count a float Range as ONNX Runtime does: the span in its own type, the quotient exactly.
+
+    TensorRT divides in FP32, and so finds three steps of 0.1 below 0.3 where there are four.
+    """
+    dtype = b.input(0).dtype
+    start, limit, step = (b.scalar(widened(b.input(index))) for index in range(3))
+    first, last, stride = (x.fact.value for x in (start, limit, step))
+    count: Value | int
+    if first is not None and last is not None and stride is not None:
+        if not (stride and np.isfinite([first, last, stride]).all()):
+            return None, ""
+        count = max(math.ceil(float(last - first) / float(stride)), 0)
         if count >= 2**63:
             raise InputError(f"Range {b.node.name!r} has {count:.1e} values. Check its step.")
-        steps = b.Range(b.constant(0, np.int64), count, 1).to(np.float32)
-        return (steps * step + start).to(dtype), "integer fill, scaled, so the length is exact"
-    if dtype.itemsize < 4:
-        return b.Range(*(x.to(np.float32) for x in operands)).to(dtype), "fill layer, in FP32"
-    return None, "fill layer"
+    elif stride is not None and is_power_of_two(float(stride)):
+        return None, ""
+    elif dtype == np.float64:
+        count = b.at_least(b.Ceil((limit - start) / step).to(np.int64), 0)
+    else:
+        count = steps_in(limit - start, step)
+    if isinstance(count, Value) and (first is None or stride is None):
+        # The builder fails on a float that sets a size and is also data, unless the layer reads it.
+        safe_limit = start + b.at_least(count.to(start.dtype) - 0.5, 0) * step
+        return b.Range(start, safe_limit, step).to(dtype), "fill layer, with its length made exact"
+    values = b.arange(count).to(start.dtype) * step + start
+    return values.to(dtype), "integer fill, scaled, so the length is exact"

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.formulas.axes import along, full, lowest, product, take_or, within
+from trtgraft.graph.formulas.axes import along, full, lowest, product, take, take_or, within
 from trtgraft.graph.formulas.storage_types import is_integer, widened
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.sliding import Slide, paddings, slides, steps
@@ -41,7 +41,7 @@ def _max_pool(b: Builder) -> Outcome:
     if len(b.node.outputs) > 1 and not b.is_used(1):
         return b.repeat(x), "without the indices, which nothing reads"
     b.rank(x)  # This raises if the input's type is unknown.
-    y = x.to(np.int32) if is_integer(x.dtype) else x
+    y = x.to(np.int32) if is_integer(x.dtype) else b.Where(b.IsNaN(x), -np.inf, x)
     positions = _positions(b, x) if b.is_used(1) else None
     for slide in _slides(b):
         windows = _windows(b, y, slide, lowest(y.dtype))
@@ -51,7 +51,21 @@ def _max_pool(b: Builder) -> Outcome:
             beaten = windows < b.unsqueeze(y, slide.axis + 1)
             holders = b.Where(beaten, nowhere, _windows(b, positions, slide, nowhere))
             positions = b.reduce("ReduceMin", holders, [slide.axis + 1])
+    if not is_integer(x.dtype) and (positions or _is_dilated(b)):
+        # ONNX Runtime scans such a window from its first element, and nothing beats a NaN there.
+        first = _first_in_each_window(b, x)
+        y = b.Where(b.IsNaN(first), first, y)
+        if positions:
+            start = _first_in_each_window(b, _positions(b, x))
+            positions = b.Where(b.IsNaN(first), start, positions)
     return [y.to(x.dtype), positions and _indices(b, x, positions.to(np.int64))], _WHY
+
+
+def _first_in_each_window(b: Builder, x: Value) -> Value:
+    for slide in _slides(b):
+        starts = b.arange(slide.count) * slide.stride - slide.before
+        x = take(b, x, slide.axis, b.Where(starts < 0, starts % slide.dilation, starts))
+    return x
 
 
 def _positions(b: Builder, x: Value) -> Value:

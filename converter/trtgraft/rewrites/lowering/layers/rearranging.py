@@ -81,18 +81,13 @@ def _hardmax(b: Builder) -> Outcome:
     axis = b.attribute("axis", -1 if b.surgery.opset >= 13 else 1) % b.rank(x)
     if b.surgery.opset < 13:
         flat, axis = b.Flatten(x, axis=axis), 1
-    places = along(b, b.arange(b.size(flat, axis)), axis, flat)
-    hot = b.Equal(places, b.ArgMax(flat, axis=axis)).to(x.dtype)
-    return b.reshape(hot, [b.shape(x)]), "a comparison with ArgMax"
-
-
-def _length_is_dynamic(b: Builder) -> bool:
-    shape = b.input(0).fact.shape
-    if not shape:
-        return False
-    if b.surgery.opset < 13:
-        return None in shape[b.attribute("axis", 1) :]
-    return shape[b.attribute("axis", -1)] is None
+    places = along(b, b.arange(b.size(flat, axis)).to(np.int32), axis, flat)
+    numbers = b.Where(b.IsNaN(flat), -np.inf, flat)
+    beaten = numbers < b.reduce("ReduceMax", numbers, [axis], keep=True)
+    best = b.reduce("ReduceMin", b.Where(beaten, 2**31 - 1, places), [axis], keep=True)
+    # As in ONNX Runtime's scan, a NaN is skipped, but one that comes first leaves no maximum.
+    hot = b.Equal(places, best) & ~b.IsNaN(b.slice(flat, axis, 0, 1))
+    return b.reshape(hot.to(x.dtype), [b.shape(x)]), "a comparison with the first maximum's place"
 
 
 def _eye_like(b: Builder) -> Outcome:
@@ -126,6 +121,6 @@ RULES = (
         _one_hot,
         _depth_is_computed,
     ),
-    Rule("hardmax", {"Hardmax"}, "An axis of dynamic length.", _hardmax, _length_is_dynamic),
+    Rule("hardmax", {"Hardmax"}, "Marks the first maximum, and skips NaN.", _hardmax, always),
     Rule("eye-like", {"EyeLike"}, "Dynamic sizes, by comparing two ranges.", _eye_like),
 )

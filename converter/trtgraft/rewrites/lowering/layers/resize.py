@@ -10,11 +10,13 @@ A filter widens as the output shrinks, so the work stays in proportion to the in
 import numpy as np
 
 from trtgraft.core.arrays import is_float
+from trtgraft.graph.analysis.flow import ancestors
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import along, ceil_div, clamp, column, known_size, take, within
 from trtgraft.graph.formulas.storage_types import widened
 from trtgraft.graph.opsets.upgrade import may_round_up
 from trtgraft.graph.opsets.versions import OLDEST_OPSET, OpsetTooOldError
+from trtgraft.graph.surgery import producer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.resize_axes import (
     Stretch,
@@ -114,28 +116,29 @@ def _mishandled(b: Builder) -> bool:
     if mode != "nearest" and (transformation(b) == "tf_half_pixel_for_nn" or not is_float(x.dtype)):
         return True
     scales = None if given(b, 3) else given(b, 2)
-    factors = None if scales is None else scales.fact.value
-    if factors is not None and not _sizes_imply_scales(b, factors.tolist()):
+    if scales is not None and not _sizes_imply_scales(b, scales):
         return True
     outer = rank - _LAYER_AXES.get(mode, rank)
     return outer > 0 and _changes_outer_axes(b, outer)
 
 
 def _old_form_is_mishandled(b: Builder) -> bool:
-    scales = b.optional(1)
     if b.node.op == "Resize" and may_round_up(b, b.input(1)):
         return True
-    known = b.attribute("scales") if scales is None else scales.fact.value
-    return known is not None and not _sizes_imply_scales(b, list(known))
+    return not _sizes_imply_scales(b, b.optional(1) or b.constant(b.attribute("scales"), "f"))
 
 
-def _sizes_imply_scales(b: Builder, scales: list[float]) -> bool:
+def _sizes_imply_scales(b: Builder, scales: Value) -> bool:
     """Is each scale the exact ratio of the sizes? TensorRT uses that ratio; ONNX, the scale."""
+    if transformation(b) == "align_corners":
+        return True
+    if scales.fact.value is None:  # Exporters turn a wanted size into a scale by a division.
+        return any(producer(tensor, "Div") for tensor in ancestors([scales.tensor]))
     shape = b.input(0).fact.shape or ()
     sizes = [shape[axis] or 1 for axis in b.attribute("axes", range(len(shape)))]
-    return transformation(b) == "align_corners" or all(
-        float(np.float32(size) * np.float32(scale)).is_integer()
-        for size, scale in zip(sizes, scales, strict=False)
+    return all(
+        float(np.float32(size) * scale).is_integer()
+        for size, scale in zip(sizes, scales.fact.value, strict=False)
     )
 
 

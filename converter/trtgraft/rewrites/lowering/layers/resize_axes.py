@@ -1,19 +1,16 @@
 """What a Resize does to each axis, and where in the input each output element lies."""
 
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from functools import cache
 
 import numpy as np
 
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import element, known_size
+from trtgraft.graph.formulas.exact_sizes import scaled_length
 from trtgraft.rewrites.lowering.layers.shape_entries import entry, is_length_of
 
 # A float32 scale of 2^-11 or more is a whole number of these.
 _UNITS = 2**34
-_LARGEST_DENOMINATOR = 4096
-_LONGEST_AXIS = 2**21
 
 
 @dataclass(frozen=True)
@@ -71,25 +68,10 @@ def _is_identity(stretch: Stretch) -> bool:
 
 
 def _by_scale(b: Builder, axis: int, before: Value, scale: Value) -> Stretch:
-    known = scale.fact.value
-    if known is not None and (ratio := _as_ratio(known.item())) is not None:
-        after = before * ratio.numerator
-        return Stretch(
-            axis, before, after / ratio.denominator if ratio.denominator > 1 else after, scale
-        )
+    if (known := scale.fact.value) is not None:
+        return Stretch(axis, before, scaled_length(before, known.item()), scale)
     after = b.Floor(before.to(np.float32) * scale).to(np.int64)
     return Stretch(axis, before, after, _apart_from_sizes(scale))
-
-
-@cache
-def _as_ratio(scale: float) -> Fraction | None:
-    """Find a fraction that gives ONNX Runtime's output size for every length. Integer arithmetic
-    is safer, since TensorRT's floats can give another size for a length computed from data."""
-    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
-    lengths = np.arange(_LONGEST_AXIS)
-    sizes = (lengths.astype(np.float32) * np.float32(scale)).astype(np.int64)
-    same = np.array_equal(sizes, lengths * ratio.numerator // ratio.denominator)
-    return ratio if same or scale.is_integer() else None
 
 
 def _to_size(b: Builder, axis: int, sizes: Value, index: int) -> Stretch:
@@ -108,7 +90,8 @@ def _keep_aspect_ratio(b: Builder, found: list[Stretch]) -> list[Stretch]:
     if policy == "stretch":
         return found
     scale = b.emit("Min" if policy == "not_larger" else "Max", *(s.scale for s in found))
-    sizes = [b.Floor(s.before.to(np.float32) * scale + 0.5).to(np.int64) for s in found]
+    # Doubling is exact, and leaves no sum that could be fused with the product.
+    sizes = [((s.before.to(np.float32) * (scale * 2)).to(np.int64) + 1) / 2 for s in found]
     scale = _apart_from_sizes(scale)
     return [replace(s, after=size, scale=scale) for s, size in zip(found, sizes, strict=True)]
 

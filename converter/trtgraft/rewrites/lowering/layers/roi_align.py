@@ -13,6 +13,7 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import along, as_size, clamp, column, move_axis
+from trtgraft.graph.formulas.exact_sizes import rounded_product
 from trtgraft.graph.formulas.storage_types import widened
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.sampling import weighted_corners
@@ -41,7 +42,9 @@ class _Bins:
 def _bins(b: Builder, x: Value, axis: int) -> _Bins:
     default = "half_pixel" if b.surgery.opset >= 16 else "output_half_pixel"
     centred = b.attribute("coordinate_transformation_mode", default) == "half_pixel"
-    boxes = b.input(1).to(x.dtype) * b.attribute("spatial_scale", 1.0) - 0.5 * centred
+    boxes = (
+        rounded_product(b.input(1).to(x.dtype), b.attribute("spatial_scale", 1.0)) - 0.5 * centred
+    )
     start, stop = (b.unsqueeze(b.slice(boxes, 1, i, i + 1), 2) for i in (3 - axis, 5 - axis))
     extent = stop - start if centred else b.at_least(stop - start, 1)
     count = b.attribute("output_height" if axis == 2 else "output_width", 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import along, clamp, column, move_axis, product
+from trtgraft.graph.formulas.exact_sizes import round_half_away, rounded_product
 from trtgraft.graph.formulas.storage_types import widened
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
@@ -16,8 +17,8 @@ _UNITS = 2**36
 
 def _pixels(b: Builder, x: Value, axis: int) -> tuple[Value, Value]:
     """Return each bin's pixels as [box, bin, pixel], padded with its last, and which have any."""
-    boxes = widened(b.input(1)) * b.attribute("spatial_scale", 1.0)
-    boxes = (b.Sign(boxes) * b.Floor(b.Abs(boxes) + 0.5)).to(np.int64)
+    boxes = rounded_product(widened(b.input(1)), b.attribute("spatial_scale", 1.0))
+    boxes = round_half_away(boxes).to(np.int64)
     start, stop = (b.unsqueeze(b.slice(boxes, 1, i, i + 1), 2) for i in (4 - axis, 6 - axis))
     count, size = b.attribute("pooled_shape")[axis - 2], b.size(x, axis)
     # The cast rounds correctly, which a GPU's float division need not.

@@ -60,8 +60,9 @@ def _attend(
         penalty = b.constant(max(b.attribute("mask_filter_value", -1e4), least), q.dtype)
         scores = scores + b.Where(_allowed(b, mask, q, k), 0, penalty)
     if b.attribute("unidirectional"):
-        length, keys = b.size(q, 2), b.size(k, 2)
-        last = b.Where(length > 1, b.arange(length) + past, keys)  # a lone query sees every key
+        queries, keys = b.arange(b.size(q, 2)), b.size(k, 2)
+        # The last query sees every key, even where the keys outnumber the queries.
+        last = b.Where(queries < b.size(q, 2) - 1, queries + past, keys)
         scores = b.Where(b.arange(keys) > b.unsqueeze(last, 1), least, scores)
     return joined_heads(b, b.MatMul(b.Softmax(scores, axis=-1), v))
 

@@ -1,12 +1,14 @@
 """ONNX Runtime's GroupQueryAttention, in which each row of the batch has its own cache length.
 
-The cache that it returns is always the past one's length plus the query's, as it is in ONNX Runtime
-unless the caller shares one buffer between the two.
+The cache that it returns is as long as the past one or the total length, whichever is greater. So a
+cache of fixed capacity keeps its size, and one that is full grows.
 """
 
 import numpy as np
 
 from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
+from trtgraft.graph.formulas.axes import as_size, known_size
+from trtgraft.graph.formulas.constants import comes_from_shapes
 from trtgraft.graph.formulas.storage_types import finfo
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.numeric.fused.attention import (
@@ -30,15 +32,31 @@ def _projections(b: Builder, heads: int, groups: int) -> list[Value]:
     return [b.slice(packed, 1, *span) for span in spans]
 
 
-def _appended(b: Builder, past: Value | None, new: Value, cached: Value) -> Value:
+def _cache_length(b: Builder) -> Value:
+    """Return the length of the new cache. Shapes decide where they can, as data is slow to size."""
+    past, total = b.input(3), b.input(6)
+    capacity = b.size(past, 2)
+    grown = capacity + b.size(b.input(0), 1)
+    if comes_from_shapes(total.tensor):
+        return b.Max(as_size(b, total), capacity)
+    declared = b.surgery.declared(b.node.outputs[1]).dims[2:3] if b.is_used(1) else ()
+    if declared == past.fact.dims[2:3]:
+        return capacity
+    is_stated = bool(declared) and isinstance(declared[0], int)
+    if is_stated or not known_size(capacity) or not b.is_used(1):
+        return grown
+    total = b.reduce("ReduceMax", as_size(b, total), [0], keep=True)
+    return b.Min(b.at_least(total, capacity), grown)
+
+
+def _appended(b: Builder, past: Value, new: Value, cached: Value, length: Value) -> Value:
     """Return the new cache: each row's `cached` entries, then the new ones, then zeros."""
-    if past is None:
-        return new
-    both = b.Concat(past, new, axis=2)
-    places, cached = b.unsqueeze(b.arange(b.size(both, 2)), 1), b.reshape(cached, [-1, 1, 1, 1])
+    places, cached = b.unsqueeze(b.arange(length), 1), b.reshape(cached, [-1, 1, 1, 1])
     filled = places < cached + b.size(new, 2)
-    source = b.Where((places >= cached) & filled, places - cached + b.size(past, 2), places)
-    return b.Where(filled, b.GatherElements(both, b.Expand(source, b.shape(both)), axis=2), 0)
+    source = b.Where(places >= cached, places - cached + b.size(past, 2), places)
+    shape = b.vector([b.shape(new, range(2)), length, b.size(new, 3)])
+    source = b.Expand(b.Where(filled, source, 0), shape)
+    return b.Where(filled, b.GatherElements(b.Concat(past, new, axis=2), source, axis=2), 0)
 
 
 def _shared(b: Builder, x: Value, heads: int, groups: int) -> Value:
@@ -59,7 +77,9 @@ def _lower(b: Builder) -> Outcome:
         positions = given.to(np.int64) if (given := b.optional(9)) else places
         tables, paired = [b.input(7), b.input(8)], bool(b.attribute("rotary_interleaved"))
         q, k = (rotated(b, x, positions, tables, paired) for x in (q, k))
-    k, v = _appended(b, b.optional(3), k, cached), _appended(b, b.optional(4), v, cached)
+    if b.optional(3):
+        room = _cache_length(b)
+        k, v = (_appended(b, b.input(i), new, cached, room) for i, new in ((3, k), (4, v)))
     scores = scaled_scores(b, q, _shared(b, k, heads, groups))
     if cap := b.attribute("softcap"):
         scores = b.Tanh(scores / cap) * cap
