@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import onnxruntime as ort
 from trtgraft.core.arrays import Array
 from trtgraft.graph.io.weights import linked_files
 from trtgraft.graph.opsets.versions import is_redefined
-from trtgraft.graph.protos import onnx_type
+from trtgraft.graph.protos import STANDARD_DOMAINS, onnx_type
 
 # ONNX Runtime refuses files newer than itself, though it never reads what they add.
 ORT_IR_VERSION = 10
@@ -64,6 +64,18 @@ def evaluate(node: onnx.NodeProto, inputs: Sequence[Array], opset: int) -> list[
 
 def has_kernel(node: onnx.NodeProto, dtypes: Sequence[np.dtype[Any]], opset: int) -> bool:
     return _session_for(node, dtypes, opset) is not None
+
+
+def is_unknown_operator(node: onnx.NodeProto) -> bool:
+    """Tell whether neither ONNX nor ONNX Runtime says what the node's operator computes."""
+    domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+    return not onnx.defs.has(node.op_type, domain) and (domain, node.op_type) not in _kernels()
+
+
+@cache
+def _kernels() -> frozenset[tuple[str, str]]:
+    kernels = ort.capi.onnxruntime_pybind11_state.get_all_opkernel_def()
+    return frozenset((k.domain, k.op_name) for k in kernels if k.provider == "CPUExecutionProvider")
 
 
 def _session_for(node: onnx.NodeProto, dtypes: Sequence[np.dtype[Any]], opset: int) -> Any:

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import onnx
 
+from trtgraft.core.arrays import Array
 from trtgraft.graph.builder import Builder, CannotLowerError, Replacement
 from trtgraft.graph.opsets.versions import unknown_part
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import op_of, with_nested
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.folding import fold
+
+# reference(attributes, *inputs) returns a node's outputs. An input that is left out is None.
+Reference = Callable[..., Sequence[Array]]
 
 
 def never(b: Builder) -> bool:
@@ -28,6 +32,9 @@ class Rule:
     `lower` returns the node's new outputs, or (None, "") to let a later rule try. It raises
     CannotLowerError with a reason that the user sees if no other rule succeeds. `mishandled`
     raises the same error when it cannot tell, and the user is then warned if the node stays.
+
+    `reference` computes an operator that ONNX Runtime lacks, in NumPy. The validator judges `lower`
+    by it, so it must share no code with `lower`.
     """
 
     name: str
@@ -36,6 +43,7 @@ class Rule:
     lower: Callable[[Builder], Outcome]
     mishandled: Callable[[Builder], bool] = never  # true if TensorRT would build it wrongly
     caveat: Callable[[Builder], str | None] = lambda b: None  # a warning about a node it lowers
+    reference: Reference | None = None
 
 
 def apply_rules(context: Context, rules: Sequence[Rule]) -> None:

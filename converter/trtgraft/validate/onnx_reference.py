@@ -12,6 +12,7 @@ from trtgraft.core.arrays import Array, is_float
 from trtgraft.graph.opsets.versions import is_redefined
 from trtgraft.graph.ort import evaluate
 from trtgraft.graph.protos import all_nodes, numpy_type, onnx_type, opset_of
+from trtgraft.validate.numpy_operators import numpy_operator
 from trtgraft.validate.ort_faults import with_explicit_pads
 
 # In some release, onnx.reference lacks these, or errs in a `ceil_mode` window, a negative pad,
@@ -30,7 +31,9 @@ def stand_in(model: onnx.ModelProto) -> Any:
     if is_too_new and any(is_redefined(node.op_type, opset) for node in all_nodes(model.graph)):
         raise ValueError(f"onnx {onnx.__version__} does not know opset {opset}; upgrade onnx")
     borrowed = [type(op, (_FromOrt,), {}) for op in _BETTER_IN_ORT]
-    return ReferenceEvaluator(model, new_ops=[Cast, CastLike, Loop, *borrowed])
+    foreign = {(n.op_type, n.domain) for n in all_nodes(model.graph) if numpy_operator(n)}
+    supplied = [type(op, (_FromNumpy,), {"op_domain": domain}) for op, domain in foreign]
+    return ReferenceEvaluator(model, new_ops=[Cast, CastLike, Loop, *borrowed, *supplied])
 
 
 # onnx.reference finds an operator by the name of its class.
@@ -74,6 +77,15 @@ def _cast(x: Array, dtype: Any, saturate: bool = True, round_mode: str = "up") -
     if is_float(x.dtype) and dtype.name in _SHORT_INTEGERS:
         x = x.astype(np.float64).astype(np.int64)
     return cast_to(x, onnx_type(dtype), saturate, round_mode)  # type: ignore[arg-type]
+
+
+class _FromNumpy(OpRun):
+    """An operator that a rule or a plugin computes, inside a loop or a branch."""
+
+    def _run(self, *inputs: Any, **_: Any) -> Any:
+        operator = numpy_operator(self.onnx_node)
+        assert operator
+        return tuple(map(np.asarray, operator(*inputs)))[: len(self.onnx_node.output)]
 
 
 class _FromOrt(OpRun):

@@ -13,11 +13,14 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.overflow_flag import Bounds, check_alarm
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.io import weights
-from trtgraft.graph.ort import ORT_IR_VERSION, open_session, session_options
+from trtgraft.graph.ort import ORT_IR_VERSION, is_unknown_operator, open_session, session_options
 from trtgraft.graph.protos import all_nodes
+from trtgraft.validate.mixed_session import MixedSession
+from trtgraft.validate.numpy_operators import numpy_operator
 from trtgraft.validate.ort_faults import loses_updates_in_threads, ort_fault
 
 ORT = "ONNX Runtime"
+ORT_AND_NUMPY = "ONNX Runtime with NumPy operators"
 
 
 class OracleError(Exception):
@@ -38,26 +41,35 @@ class Oracle:
         self._inputs = {info.name: Fact.of_info(info).dtype for info in graph.graph.input}
         self._outputs = [info.name for info in graph.graph.output]
         model = deepcopy(graph)
-        try:
-            self._session = _ort_session(model, folder, optimise)
-            self.name = ORT
-        except Exception as refusal:  # neither library's errors have a narrower base
-            self._session = _reference_session(model, folder, first_line(refusal))
-            self.name = "onnx.reference"
+        unknown = list(filter(is_unknown_operator, all_nodes(model.graph)))
+        if unknown and all(map(numpy_operator, unknown)):
+            self._session: Any = MixedSession(model, lambda part: _load(part, folder, optimise)[0])
+            self.name = ORT_AND_NUMPY
+        else:
+            self._session, self.name = _load(model, folder, optimise)
 
     def run(self, feeds: Feeds) -> Feeds:
         typed = {name: np.asarray(feeds[name], dtype) for name, dtype in self._inputs.items()}
         try:
             with np.errstate(all="ignore"):
                 results = self._session.run(self._outputs, typed)
+        except OracleError:
+            raise
         except Exception as problem:
-            failure = RejectedInputsError if self.name == ORT else OracleError
+            failure = RejectedInputsError if self.name in (ORT, ORT_AND_NUMPY) else OracleError
             raise failure(f"{self.name} failed: {first_line(problem)}") from None
         arrays = (result if isinstance(result, list) else np.asarray(result) for result in results)
         outputs: dict[str, Any] = dict(zip(self._outputs, arrays, strict=True))
         if OVERFLOW_OUTPUT in outputs:
             check_alarm(outputs.pop(OVERFLOW_OUTPUT).item(), self._bounds)
         return outputs
+
+
+def _load(model: onnx.ModelProto, folder: Path, optimise: bool) -> tuple[Any, str]:
+    try:
+        return _ort_session(model, folder, optimise), ORT
+    except Exception as refusal:  # neither library's errors have a narrower base
+        return _reference_session(model, folder, first_line(refusal)), "onnx.reference"
 
 
 def _ort_session(model: onnx.ModelProto, folder: Path, optimise: bool) -> Any:

@@ -1,15 +1,27 @@
 """Apply the rewrites that a `--plugins` module lists in its TRTGRAFT_REWRITES."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
 import onnx
 
 from trtgraft.core.errors import InputError, first_line
-from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.protos import STANDARD_DOMAINS, with_attributes_bound
-from trtgraft.graph.surgery import op_of, walk
+from trtgraft.graph.builder import Builder, Replacement, Value
+from trtgraft.graph.io.load import Model
+from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.ort import is_unknown_operator
+from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
+from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, with_attributes_bound
+from trtgraft.graph.replace import replace_nodes
+from trtgraft.graph.surgery import Surgery, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.plugins.call import call_plugin
 from trtgraft.rewrites.lowering.plugins.claims import Claim, check_claims
 from trtgraft_plugins import Plugin, find
+
+Rewrites = Mapping[str, Callable[..., Any]]
 
 
 def apply_external_rewrites(context: Context) -> None:
@@ -18,25 +30,17 @@ def apply_external_rewrites(context: Context) -> None:
     claims: list[Claim] = []
 
     def lower(b: Builder) -> Outcome:
-        node, label = onnx.NodeProto(), f"The rewrite for {op_of(b.node)}"
-        node.CopyFrom(b.surgery.proto_of(b.node))
-        inputs = [b.value(tensor) for tensor in b.node.inputs if tensor.name]
-        try:
-            answer = rewrites[op_of(b.node)](node)
-        except Exception as problem:  # the user's code
-            raise InputError(f"{label} failed on {node.name!r}: {first_line(problem)}.") from None
+        node, inputs, answer = _ask(b, rewrites)
         if isinstance(answer, onnx.FunctionProto):
             return _inline(b, answer, inputs), "by a --plugins module"
-        if isinstance(answer, Plugin) and len(node.output) == answer.output_count == 1:
-            if not context.wants_plugin(b, only_a_plugin_works=True):
-                return None, ""
-            if find(answer.op_type) is None:
-                raise InputError(f"{label} returns an unknown plugin. Mark its class with @add.")
+        if answer is None or not context.wants_plugin(b, only_a_plugin_works=True):
+            return None, ""
+        reference: Callable[..., Value] = Builder.repeat
+        if is_unknown_operator(node):
+            reference = partial(_as_plugin_node, answer)
+        else:
             claims.append(Claim(node, answer, is_nested=bool(b.enclosing)))
-            return call_plugin(b, answer, inputs, Builder.repeat), "plugin of a --plugins module"
-        if answer is not None:
-            raise InputError(f"{label} must return a one-output Plugin, a FunctionProto or None.")
-        return None, ""
+        return call_plugin(b, answer, inputs, reference), "plugin of a --plugins module"
 
     if not rewrites:
         return
@@ -47,6 +51,58 @@ def apply_external_rewrites(context: Context) -> None:
     before = context.surgery.export()
     context.apply("external", rewrites, lower)
     check_claims(context, before, claims)
+
+
+def with_operators_defined(model: Model, rewrites: Rewrites) -> Model:
+    """Return the model with the user's function or plugin for each operator that nothing defines.
+
+    An operator that ONNX or ONNX Runtime defines stays, so that it can judge the user's rewrite.
+    """
+
+    def define(b: Builder) -> Replacement:
+        if not is_unknown_operator(b.surgery.proto_of(b.node)):
+            return None
+        _, inputs, answer = _ask(b, rewrites)
+        if isinstance(answer, onnx.FunctionProto):
+            return _inline(b, answer, inputs)
+        return None if answer is None else _as_plugin_node(answer, b, *inputs)
+
+    def define_all(surgery: Surgery) -> Model:
+        if not replace_nodes(surgery, define, ops=rewrites):
+            return model
+        proto = surgery.export()
+        if all(opset.domain != PLUGIN_DOMAIN for opset in proto.opset_import):
+            proto.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
+        return replace(model, proto=proto)
+
+    if not (rewrites and any(map(is_unknown_operator, all_nodes(model.proto.graph)))):
+        return model
+    return edit(model.proto, model.folder, define_all)
+
+
+def _ask(
+    b: Builder, rewrites: Rewrites
+) -> tuple[onnx.NodeProto, list[Value], onnx.FunctionProto | Plugin | None]:
+    """Return a copy of the node, its inputs, and what the user's rewrite makes of it."""
+    node, label = onnx.NodeProto(), f"The rewrite for {op_of(b.node)}"
+    node.CopyFrom(b.surgery.proto_of(b.node))
+    try:
+        answer = rewrites[op_of(b.node)](node)
+    except Exception as problem:  # the user's code
+        raise InputError(f"{label} failed on {node.name!r}: {first_line(problem)}.") from None
+    if isinstance(answer, Plugin) and len(node.output) == answer.output_count == 1:
+        if find(answer.op_type) is None:
+            raise InputError(f"{label} returns an unknown plugin.", "Mark its class with @add.")
+    elif not isinstance(answer, onnx.FunctionProto | None):
+        raise InputError(f"{label} must return a one-output Plugin, a FunctionProto or None.")
+    return node, [b.value(tensor) for tensor in b.node.inputs if tensor.name], answer
+
+
+def _as_plugin_node(plugin: Plugin, b: Builder, *inputs: Value) -> Value:
+    """Emit a node that calls no function. On the CPU, the plugin's `reference` computes it."""
+    attributes: dict[str, Any] = plugin.attributes()
+    node = onnx.helper.make_node(plugin.op_type, [], [], domain=PLUGIN_DOMAIN, **attributes)
+    return b.repeat(*inputs, like=node)
 
 
 def _inline(b: Builder, function: onnx.FunctionProto, inputs: list[Value]) -> list[Value]:
