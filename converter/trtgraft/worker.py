@@ -32,7 +32,7 @@ def perform(
 ) -> tuple[Report, Error | None]:
     """Do a job, and write its reports whether or not it was refused."""
     check_destinations(job.destinations, job.sources)
-    spare_weights(job.destinations, [job.model, job.against])
+    spare_weights(job.destinations, job.models)
     subject = job.model or job.engine
     name = "MODEL" if subject and subject.parent == folder else str(subject or "")
     report, environment = Report(job.command, name), {"CUDA_VISIBLE_DEVICES": job.gpu or ""}

@@ -62,10 +62,10 @@ def test_replay_refuses_another_graph_or_precision(converted):
 
 
 @pytest.mark.no_gpu
-def test_an_estimate_that_misses_is_a_warning_and_no_verdict():
+def test_an_estimate_that_misses_fails():
     report = trtgraft.rewrite(CANCELLING, precision="fp16").report
-    assert report.passed and report.level == "graph" and report.types.error > 0.1
-    assert any("probably will" in warning for warning in report.warnings)
+    assert report.exit_status == 1 and report.level == "graph" and report.types.error > 0.1
+    assert "emulated on the CPU" in report.summary and "--precision auto" in report.summary
 
 
 @pytest.mark.gpu

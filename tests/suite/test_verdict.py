@@ -83,13 +83,58 @@ def test_the_margins_are_the_users(tmp_path):
         (replace(model_report(ms=9.0), gpu="B"), "the baseline's is for A"),
         (model_report(), "only one of the two runs"),
         (model_report(level="build"), "this run did not"),
-        (model_report(output="z", ms=1.0), "lacks 4 of 4 results"),
         (model_report("other"), "lacks this model"),
     ],
 )
 def test_what_cannot_be_compared_is_said(tmp_path, new, warning):
     report = against(tmp_path, model_report(ms=1.0), new)
     assert report.passed and warning in " ".join(report.warnings)
+
+
+def edited(report, outputs=None, **changes):
+    """Return the report with these changes to every check, and `outputs` to every result."""
+    checks = [
+        replace(c, outputs=tuple(replace(r, **outputs or {}) for r in c.outputs), **changes)
+        for c in report.checks
+    ]
+    return replace(report, checks=checks)
+
+
+def test_a_baseline_that_matches_nothing_is_no_evidence(tmp_path):
+    old = model_report()
+    for new in (model_report(output="z"), edited(old, case="renamed"), edited(old, shapes={})):
+        report = against(tmp_path, old, new)
+        assert (report.exit_status, report.passed) == (5, False)
+        assert "none of its cases matches" in report.summary
+
+
+def test_generated_cases_do_not_stand_for_renamed_samples(tmp_path):
+    def with_sample(name):
+        made = edited(model_report(), generated=True)
+        return replace(made, checks=made.checks + edited(made, case=name, generated=False).checks)
+
+    assert against(tmp_path, with_sample("a.npy"), with_sample("a.npy")).exit_status == 0
+    assert against(tmp_path, with_sample("a.npy"), with_sample("b.npy")).exit_status == 5
+
+
+@pytest.mark.parametrize(("was", "status"), [(1e-4, 1), (1e-3, 0), (None, 0)])
+def test_a_channels_error_is_compared_where_the_baseline_has_it(tmp_path, was, status):
+    old, new = (edited(model_report(), {"channel_error": error}) for error in (was, 1e-3))
+    assert against(tmp_path, old, new).exit_status == status
+
+
+def test_a_model_that_left_the_suite_is_named_and_may_have_been_renamed(tmp_path):
+    [path] = saved(tmp_path, suite_report(model_report("a"), model_report("b")))
+    baseline = Baseline.read(path, ["a", "c"], 100, 20)
+    assert baseline.warnings == ["The baseline's model 'b' has left the suite."]
+    for name, status in (("a", 0), ("c", 5)):
+        baseline.judge(report := model_report(name))
+        assert report.exit_status == status
+
+
+def test_a_suite_shows_weak_evidence():
+    suite = suite_report(model_report("a"), edited(model_report("b"), {"weak": True}))
+    assert suite.passed and suite.summary.endswith("weak evidence for y of b")
 
 
 def test_a_baseline_of_another_suite_is_refused(tmp_path):

@@ -27,7 +27,7 @@ def test_a_long_sum_is_not_blamed_for_the_references_rounding(tmp_path):
     exact = x.cumsum(dtype=np.float64)
     right = judge(CUMSUM, tmp_path, x, exact)
     assert right.verdict == "passed" and "float64" in right.note
-    near = judge(CUMSUM, tmp_path, x, exact * 1.001)
+    near = judge(CUMSUM, tmp_path, x, exact * np.linspace(1, 1.001, x.size))
     assert near.verdict == "passed" and "widened" in near.note
     assert judge(CUMSUM, tmp_path, x, exact * 1.05).verdict == "failed"
 

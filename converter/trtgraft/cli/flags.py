@@ -82,6 +82,7 @@ _FLAGS = {
     ),
     "disable": _many(metavar="PASS", help="Leave out a rewrite pass."),
     "require": _one(str, "graph|build|engine", "The least evidence that is a pass."),
+    "reference": _one(Path, "MODEL.onnx", "Compare with this model, not with the one converted."),
     "atol": _one(float, None, "The absolute error allowed."),
     "rtol": _one(float, None, "The error allowed, as a share of max |reference|."),
     "outputs": _many(
@@ -108,7 +109,7 @@ _FLAGS = {
 SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "inputs")
 GRAPH = ("bound", "lower", "random", "disable")
 PRECISION = ("precision", "keep_fp32", "half_io", "replay")
-LIMITS = ("require", "atol", "rtol", "outputs")
+LIMITS = ("require", "reference", "atol", "rtol", "outputs")
 PAGES = ("junit", "html", "markdown")
 BASIC = ("plugins", "report", "tensorrt", "timeout")
 

@@ -31,7 +31,9 @@ def check_suite(suite: Path, given: dict[str, Any]) -> NoReturn:
         entries = [_with_cache(entry, given["no_cache"]) for entry in entries]
         result = Report("check", str(suite), roster=[entry.name for entry in entries])
         margins = given["error_margin"], given["latency_margin"]
-        baseline = baseline_path and Baseline.read(baseline_path, result.roster, *margins)
+        names = [entry.name for entry in listed]
+        baseline = baseline_path and Baseline.read(baseline_path, names, *margins)
+        result.warn(*(baseline.warnings if baseline else ()))
         check_outputs(listed, [*files.values()], [suite, *filter(None, [baseline_path])])
 
         entries = entries[shard_slice(given.get("shard"))]

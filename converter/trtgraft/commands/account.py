@@ -48,7 +48,7 @@ def record(report: Report, result: Evaluation) -> None:
         report.cached = result.artifact.cached
         report.interface_changes = list(manifest.interface_changes)
     report.precision = report.precision and result.recipe.precision
-    report.checks = [check for check in result.checks if check.level != "emulation"]
+    report.checks = list(result.checks)
     report.latency = result.latency
     report.warn(*result.warnings)
     report.hints += result.hints
@@ -69,11 +69,6 @@ def record_types(report: Report, outcome: Outcome) -> None:
         types = replace(types, kept=choice.kept, masks=choice.masks)
     error = worst_error(result.at("engine") or emulated)
     report.types = replace(types, error=error, estimated=bool(emulated), speed_up=outcome.speed_up)
-    if missed := {o.output for check in emulated for o in check.outputs if o.verdict == FAILED}:
-        report.warn(
-            f"Emulated on the CPU, {result.recipe.precision} misses the limit in "
-            f"{', '.join(sorted(missed))}, so the engine probably will. Try --precision auto."
-        )
 
 
 def summary_of(

@@ -60,7 +60,10 @@ class Evaluation:
 
     @property
     def verdict(self) -> str:
-        return verdict_of(self.at("engine" if self.level == "engine" else "graph"))
+        """With no engine run, the emulation counts too: what it shows wrong is not passed."""
+        if self.level == "engine":
+            return verdict_of(self.at("engine"))
+        return verdict_of([*self.at("graph"), *self.at("emulation")])
 
     def warned(self, *warnings: str) -> "Evaluation":
         return replace(self, warnings=(*self.warnings, *warnings))

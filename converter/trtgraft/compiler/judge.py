@@ -12,6 +12,7 @@ from trtgraft.core.precision import judged_as
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.oracle import ORT, OracleError, RejectedInputsError
+from trtgraft.validate.reference import OTHER_MODEL
 from trtgraft.validate.validator import Judgement
 
 
@@ -21,7 +22,10 @@ def reference_warnings(workload: Workload) -> tuple[bool, list[str]]:
         name = workload.validator.reference
     except OracleError as problem:
         return False, [f"There is no reference for this model: {problem}."]
-    return True, [] if name == ORT else [f"{ORT} cannot run this model, so {name} stood in."]
+    if name in (ORT, OTHER_MODEL):
+        return True, []
+    names = workload.validator.sources
+    return True, [f"{ORT} alone cannot run this model, so {' and '.join(names)} stood in."]
 
 
 def judge_graph(workload: Workload, program: Program) -> Judgement:

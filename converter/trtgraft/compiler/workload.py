@@ -1,8 +1,9 @@
 """The workload: a model, the shapes that its engine must serve, and how it is judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,11 @@ from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_inputs
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery
+from trtgraft.rewrites.lowering.plugins.external import with_operators_defined
+from trtgraft.trt.extensions import load_extensions
 from trtgraft.validate.cases import Case, is_at, make_cases
 from trtgraft.validate.held_out import hold_out
+from trtgraft.validate.reference import load_reference
 from trtgraft.validate.samples import read_samples
 from trtgraft.validate.validator import Validator
 
@@ -34,6 +38,9 @@ class Workload:
     tolerances: Tolerances = field(default_factory=Tolerances)
     holds_out: bool = False  # Some cases are kept from a search.
     checked: Profile | None = None  # The part of the profile that the cases cover, if not all.
+    # The model whose interface is judged, if `reference` is the user's --reference.
+    subject: Model | None = None
+    plugins: tuple[str, ...] = ()  # Their rewrites define the operators that ONNX Runtime lacks.
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is cached, which another process works out again if it needs it."""
@@ -42,7 +49,7 @@ class Workload:
     @cached_property
     def cases(self) -> list[Case]:
         """The sets of inputs that are checked: the user's samples first, then generated ones."""
-        model, profile = self.reference, self.checked or self.profile or {}
+        model, profile = self.subject or self.reference, self.checked or self.profile or {}
         setting = (Surgery(model.proto, model.folder), model.inputs, profile)
         cases = make_cases(*setting, self.samples)
         return hold_out(cases, *setting) if self.holds_out else cases
@@ -50,7 +57,13 @@ class Workload:
     @cached_property
     def validator(self) -> Validator:
         """The judge of every graph and engine. Raises OracleError if nothing runs the reference."""
-        return Validator(self.reference, self.cases, self.tolerances)
+        subject = self.subject or self.reference
+        return Validator(self.runnable_reference, self.cases, self.tolerances, subject)
+
+    @cached_property
+    def runnable_reference(self) -> Model:
+        """The reference, with the user's definition of each operator that ONNX Runtime lacks."""
+        return with_operators_defined(self.reference, load_extensions(None, self.plugins))
 
     @property
     def usual_feeds(self) -> Feeds:
@@ -90,4 +103,8 @@ def workload_of(
             raise
         profile = None
     searches = options.precision == "auto" and not options.replay
-    return Workload(model, model, profile, samples, options.tolerances, holds_out=searches)
+    workload = Workload(model, model, profile, samples, options.tolerances, holds_out=searches)
+    if options.reference:
+        reference = load_reference(Path(options.reference), model)
+        workload = replace(workload, reference=reference, subject=model)
+    return replace(workload, plugins=options.plugins)

@@ -31,9 +31,14 @@ class Job:
     gpu: str | None = None  # the child's CUDA_VISIBLE_DEVICES
 
     @property
+    def models(self) -> list[Path]:
+        """The ONNX files that the job reads."""
+        return [Path(path) for path in (self.model, self.against, self.options.reference) if path]
+
+    @property
     def sources(self) -> list[Path]:
-        paths = [path for path in (self.model, self.engine, self.against) if path]
-        paths += [manifest_path(self.engine)] if self.engine else []
+        paths = self.models
+        paths += [self.engine, manifest_path(self.engine)] if self.engine else []
         if self.options.replay:
             replayed = {Path(self.options.replay), manifest_path(Path(self.options.replay))}
             own = [self.output, manifest_path(self.output)] if self.output else []

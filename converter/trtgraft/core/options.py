@@ -15,7 +15,7 @@ from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
 REPORT_OPTIONS = ("report", "junit", "html", "markdown")
-PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache", "replay")
+PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache", "replay", "reference")
 
 StrPath = str | os.PathLike[str]
 _ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
@@ -53,6 +53,7 @@ class Keywords(TypedDict, total=False):
     plugins: StrPath | Sequence[StrPath] | None
     random: str | None
     require: str | None
+    reference: StrPath | None
     atol: float | None
     rtol: float | None
     outputs: str | Sequence[str] | Mapping[str, Mapping[str, float]] | None
@@ -90,6 +91,7 @@ class Options:
     plugins: tuple[str, ...] = ()
     random: str = "seeded"
     require: str | None = None
+    reference: str | None = None  # another model, which results are compared with
     atol: float | None = None
     rtol: float | None = None
     outputs: dict[str, Limits] = field(default_factory=dict)  # by output; "*" for the rest

@@ -48,7 +48,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Types:
-    """What was really built. Errors are the worst, as shares of max |reference|."""
+    """What was really built. Errors are the worst, as shares of their channel's scale."""
 
     nodes: dict[str, int]  # by type, the nodes that compute in it
     weights: dict[str, int]  # by type, the constant values

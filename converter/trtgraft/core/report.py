@@ -46,6 +46,14 @@ class Comparison:
     snr: float | None = None  # in dB
     top_k_agreement: float | None = None
     histogram: tuple[int, ...] = ()
+    channel_error: float | None = None  # the largest error over its own channel's max |reference|
+
+    @property
+    def relative_error(self) -> float | None:
+        """The error as a share of the output's scale or of a channel's, whichever is more."""
+        if self.max_error is None:
+            return None
+        return max(self.max_error / (self.signal or 1.0), self.channel_error or 0.0)
 
 
 @dataclass(frozen=True)
@@ -68,11 +76,11 @@ def verdict_of(checks: Iterable[Check]) -> str:
 
 
 def worst_error(checks: Iterable[Check]) -> float | None:
-    """Return the largest error as a share of max |reference|, or None if one has no size."""
+    """Return the largest error as a share of its scale, or None if one has no size."""
     results = [result for check in checks for result in check.outputs]
     if any(result.verdict == FAILED and result.max_error is None for result in results):
         return None
-    return max(((r.max_error or 0.0) / r.signal for r in results if r.signal), default=None)
+    return max((r.relative_error or 0.0 for r in results if r.signal), default=None)
 
 
 @dataclass(frozen=True)
@@ -157,6 +165,17 @@ class Report:
         if self.passed is None:
             return "unchecked"
         return {0: PASSED, 1: FAILED, 5: INCONCLUSIVE}.get(self.exit_status, "error")
+
+    @property
+    def deciding_checks(self) -> list[Check]:
+        """Those of the engine if it ran, and otherwise those of the graph and of an emulation."""
+        return [c for c in self.checks if (c.level == "engine") == (self.level == "engine")]
+
+    @property
+    def weak_outputs(self) -> list[str]:
+        """The outputs for which every deciding comparison is weak evidence."""
+        results = [result for check in self.deciding_checks for result in check.outputs]
+        return sorted({r.output for r in results} - {r.output for r in results if not r.weak})
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))

@@ -17,6 +17,7 @@ from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.cases import Case
+from trtgraft.validate.channels import Channels, channel_rtol
 from trtgraft.validate.compare import DEFAULT_RTOL, Tolerance, compare, mismatch_in_form
 from trtgraft.validate.oracle import Oracle, OracleError
 from trtgraft.validate.reference_graph import repaired
@@ -57,16 +58,8 @@ class Examiner:
 
     def wrong_outputs(self, trace: Feeds) -> list[str]:
         """Return the watched outputs that miss the limits that `convert` applies."""
-        ours: list[bool] = []
-
-        def run(feeds: Feeds) -> Feeds:
-            ours.append(feeds is self._case.feeds)
-            return trace if ours[-1] else {}
-
-        check = self._validator.check("trial", run, self._precision).checks[ours.index(True)]
-        return [
-            r.output for r in check.outputs if r.verdict == FAILED and r.output in self._watched
-        ]
+        results = self._validator.judge(self._case, trace, self._precision)
+        return [r.output for r in results if r.verdict == FAILED and r.output in self._watched]
 
     def harmless(self, trace: Feeds) -> set[str]:
         """Return the tensors of a CPU trace whose difference reaches no wrong output.
@@ -106,7 +99,12 @@ class Examiner:
         if fault := mismatch_in_form(trace[name], reference[name]):
             return Comparison(name, FAILED, note=fault)
         rtol = DEFAULT_RTOL.get(self._precision, DEFAULT_RTOL["float16"])
-        return compare(name, trace[name], reference[name], Tolerance(rtol))
+        result = compare(name, trace[name], reference[name], Tolerance(rtol))
+        if not result.max_error:
+            return result
+        error = Channels.of(trace[name], reference[name]).relative_error
+        verdict = FAILED if error > channel_rtol(rtol) else result.verdict
+        return replace(result, verdict=verdict, channel_error=error)
 
     def _feeding(
         self, shown: Iterable[str], fed: Iterable[str], trace: Feeds
@@ -177,5 +175,5 @@ class Examiner:
 
 
 def _share(result: Comparison) -> float:
-    """Return the error over the signal, or 1 for a difference that has no size."""
-    return 1.0 if result.max_error is None else result.max_error / (result.signal or 1.0)
+    """Return the error over its scale, or 1 for a difference that has no size."""
+    return 1.0 if result.relative_error is None else result.relative_error

@@ -39,7 +39,9 @@ def locate_fault(
     for case in sorted(workload.cases, key=lambda case: sum(a.size for a in case.feeds.values())):
         if not (watched := {output for name, output in wrong if name == case.name}):
             continue
-        examiner = Examiner(workload.reference, workload.validator, case, precision, watched)
+        examiner = Examiner(
+            workload.runnable_reference, workload.validator, case, precision, watched
+        )
         if examiner.wrong_outputs(outputs := run(feeds := case.feeds)):
             break
     else:

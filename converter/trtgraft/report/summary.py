@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trtgraft.core.precision import HALF_TYPES
-from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
+from trtgraft.core.report import FAILED, INCONCLUSIVE, Check, Report
 
 
 def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str] = ()) -> str:
@@ -11,22 +11,25 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
     if report.passed is None:
         return f"{'built' if report.command == 'convert' else 'rewritten'}; not validated"
     subject = "the engine" if report.level == "engine" else "the rewritten graph"
-    checks = [c for c in report.checks if (c.level == "engine") == (report.level == "engine")]
-    results = [output for check in checks for output in check.outputs]
-    if failed := _names(report, FAILED):
+    checks = [check for check in report.deciding_checks if check.level != "emulation"]
+    if failed := _names(report.checks, FAILED):
         verdict = f"failed: {subject} differs from the model in {failed}"
+        if not _names((c for c in report.checks if c.level != "emulation"), FAILED):
+            case = next(check.case for check in report.checks if _names([check], FAILED))
+            emulation = f"emulated on the CPU, {report.precision or 'the engine'}"
+            verdict = f"failed: {emulation} misses the limit in {failed}, on {case}"
         return "; ".join([verdict, *_advice(report), *remarks])
     if not report.passed:
-        unsure = _names(report, INCONCLUSIVE)
+        unsure = _names(report.checks, INCONCLUSIVE)
         parts = [f"inconclusive: {f'cannot judge {unsure}' if unsure else 'nothing was compared'}"]
+        results = (result for check in report.deciding_checks for result in check.outputs)
+        parts += [r.note for r in results if r.verdict == INCONCLUSIVE and r.note][:1]
     else:
         cases = f"{len(checks)} set{'s' * (len(checks) != 1)} of inputs"
-        parts = [
-            f"passed at level {report.level}: {subject} matches {checks[0].reference} on {cases}"
-        ]
-        strong = {result.output for result in results if not result.weak}
-        if weak := sorted({result.output for result in results} - strong):
-            parts.append(f"weak evidence for {', '.join(weak)}")
+        reference = " and ".join(dict.fromkeys(check.reference for check in checks))
+        parts = [f"passed at level {report.level}: {subject} matches {reference} on {cases}"]
+        if report.weak_outputs:
+            parts.append(f"weak evidence for {', '.join(report.weak_outputs)}")
     if report.level != "engine" and report.types and report.types.estimated:
         parts.append(f"the error of {report.precision} could only be estimated")
     if report.level == "build":
@@ -34,15 +37,16 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
     return "; ".join(parts)
 
 
-def _names(report: Report, verdict: str) -> str:
-    results = (output for check in report.checks for output in check.outputs)
+def _names(checks: Iterable[Check], verdict: str) -> str:
+    results = (output for check in checks for output in check.outputs)
     return ", ".join(dict.fromkeys(r.output for r in results if r.verdict == verdict))
 
 
 def _advice(report: Report) -> list[str]:
     advice = []
+    ran_in_half = any(check.level != "graph" for check in report.checks)
     if (report.command, report.level, report.precision) == ("convert", "engine", "tf32"):
         advice.append("--precision fp32 is the thing to try")
-    if report.level == "engine" and report.precision in HALF_TYPES and report.command == "convert":
+    if ran_in_half and report.precision in HALF_TYPES and report.command != "validate":
         advice.append("--precision auto finds the nodes that need FP32")
     return advice

@@ -61,7 +61,7 @@ def _types(types: Types) -> list[Row]:
         error = f"; error {figure(trial.error)}{guess}" * (trial.error is not None)
         rows.append((f"trial {number}", f"{trial.precision}{moved}: {trial.outcome}{error}"))
     if types.error is not None:
-        rows.append(("error", f"{figure(types.error)} of max |reference|{guess}"))
+        rows.append(("error", f"{figure(types.error)} of its channel's scale{guess}"))
     return rows + ([("speed-up", f"{types.speed_up:.2f} times TF32")] if types.speed_up else [])
 
 
@@ -116,8 +116,7 @@ def closeness(report: Report) -> Table:
 def overview(suite: Report) -> Table:
     rows: list[Row] = []
     for report in suite.parts:
-        compared = "engine" if report.level == "engine" else "graph"
-        results = [result for check, result in worst_cases(report) if check.level == compared]
+        results = [result for check in report.deciding_checks for result in check.outputs]
         worst = max(results, key=_badness, default=Comparison("", ""))
         figures = figure(worst.max_error), figure(worst.limit)
         latency = f"{report.latency.median:.4g} ms" if report.latency else "-"

@@ -29,7 +29,7 @@ def check_outputs(entries: Sequence[Entry], reports: list[Path], sources: list[P
     jobs = list(map(job_of, entries))
     destinations = [*reports, *(path for job in jobs for path in job.destinations)]
     check_destinations(destinations, [*sources, *(path for job in jobs for path in job.sources)])
-    spare_weights(destinations, (job.model for job in jobs))
+    spare_weights(destinations, (model for job in jobs for model in job.models))
 
 
 def run_models(entries: Sequence[Entry], jobs: int, say: Callable[[str], None]) -> list[Report]:

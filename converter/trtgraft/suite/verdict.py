@@ -35,6 +35,10 @@ def conclude(suite: Report) -> None:
         )
         suite.summary = f"not passed: of {total}, {tally}"
         suite.summary += "; this machine falls short" * (suite.exit_status == 4)
+    weak = [
+        f"{', '.join(r.weak_outputs)} of {r.label}" for r in models if r.passed and r.weak_outputs
+    ]
+    suite.summary += f"; weak evidence for {', and for '.join(weak)}" * bool(weak)
 
 
 def shard_slice(text: str | None) -> slice:

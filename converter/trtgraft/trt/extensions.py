@@ -15,12 +15,20 @@ from trtgraft.core.errors import InputError, first_line
 from trtgraft.trt.flavour import TensorRT, load_plugin_library
 
 
-def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
-    """Load each source, and return the rewrites that the modules define, by operator."""
+def load_extensions(trt: TensorRT | None, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """Load each source, and return the rewrites that the modules define, by operator.
+
+    With no TensorRT, plugin libraries are passed over.
+    """
     rewrites: dict[str, Callable[..., Any]] = {}
     for source in sources:
         try:
-            rewrites.update(getattr(_load(trt, source), "TRTGRAFT_REWRITES", {}))
+            if not re.search(r"\.(so(\.\d+)*|dll)$", source):
+                rewrites.update(
+                    getattr(_module(source, Path(source).resolve()), "TRTGRAFT_REWRITES", {})
+                )
+            elif trt:
+                _load_library(trt, source)
         except Exception as problem:  # the user's code
             raise InputError(
                 f"--plugins cannot load {source}: {first_line(problem)}. "
@@ -30,11 +38,12 @@ def load_extensions(trt: TensorRT, sources: Iterable[str]) -> dict[str, Callable
 
 
 @cache
-def _load(trt: TensorRT, source: str) -> Any:
-    path = Path(source).resolve()
-    if re.search(r"\.(so(\.\d+)*|dll)$", source):
-        load_plugin_library(trt, path)
-        return None
+def _load_library(trt: TensorRT, source: str) -> None:
+    load_plugin_library(trt, Path(source).resolve())
+
+
+@cache
+def _module(source: str, path: Path) -> Any:
     if path.suffix != ".py":
         return importlib.import_module(source)
     if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):

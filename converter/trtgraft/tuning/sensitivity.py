@@ -18,7 +18,7 @@ from trtgraft.rewrites.precision.half import cast_to_half, caster_for
 from trtgraft.rewrites.precision.operators import FOLLOWERS
 from trtgraft.rewrites.program import Settings
 from trtgraft.tuning.bisection import Group, rank
-from trtgraft.validate.compare import ordinary
+from trtgraft.validate.channels import relative_noise
 from trtgraft.validate.oracle import OracleError
 
 
@@ -53,15 +53,13 @@ def most_sensitive_first(half: Evaluation, feeds: Feeds) -> list[Group]:
 
 
 def _relative_noise(outputs: Feeds, exact: Feeds) -> float:
-    """Return the worst output's RMS error over its RMS, or for integers the share that differ."""
+    """Return the worst channel's RMS error over its RMS, or for integers the share that differ."""
     worst = 0.0
     for name, want in exact.items():
         if (got := outputs[name]).shape != want.shape:
             return math.inf
         if is_float(want.dtype):
-            counted = ordinary(want.astype(np.float64))
-            ours, theirs = (array.astype(np.float64)[counted] for array in (got, want))
-            noise = np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1.0)
+            noise = relative_noise(got, want) if want.size else 0.0
         else:
             noise = np.count_nonzero(got != want) / max(want.size, 1)
         worst = max(worst, float(noise) if np.isfinite(noise) else math.inf)

@@ -15,7 +15,7 @@ from trtgraft.validate.generate import generate_inputs, switch_settings
 _NOISE_SEED = 2**40 + 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """One named set of inputs, on which a graph or an engine is compared with the reference."""
 
@@ -24,6 +24,8 @@ class Case:
     generated: bool
     essential: bool = True  # if not, the model may reject it
     held_out: bool = False  # if so, a search must not choose by it
+    expected: Feeds | None = None
+    expected_is_explicit: bool = False
 
 
 def make_cases(

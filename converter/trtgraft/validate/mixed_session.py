@@ -22,8 +22,9 @@ class MixedSession:
     def __init__(self, model: onnx.ModelProto, load: Callable[[onnx.ModelProto], Any]) -> None:
         self._model, self._load = model, load
         self._steps: list[list[onnx.NodeProto]] = []
-        for in_numpy, nodes in groupby(model.graph.node, _needs_numpy):
-            self._steps += [[node] for node in nodes] if in_numpy else [list(nodes)]
+        for in_numpy, group in groupby(model.graph.node, _needs_numpy):
+            nodes = list(group)
+            self._steps += [[node] for node in nodes] if in_numpy else [nodes]
         self._sessions: dict[tuple[int, ...], Any] = {}
 
     def run(self, outputs: Sequence[str], feeds: Values) -> list[Any]:
@@ -34,7 +35,9 @@ class MixedSession:
                 results = operator(*self._fetch(node.input, values, (index, 0)))
                 values.update(zip(node.output, map(np.asarray, results), strict=False))
                 continue
-            later = (name for step in self._steps[index + 1 :] for n in step for name in reads_of(n))
+            later = (
+                name for step in self._steps[index + 1 :] for n in step for name in reads_of(n)
+            )
             needed = {*outputs, *later}
             wanted = [name for each in nodes for name in each.output if name in needed]
             values.update(self._run(nodes, wanted, values, (index, 1)))

@@ -1,4 +1,7 @@
-"""Indices from ArgMax, ArgMin and TopK may differ where their scores tie."""
+"""Indices from ArgMax, ArgMin and TopK may differ where their scores nearly tie.
+
+Among scores that are exactly equal, ONNX says which index comes first, so nothing is excused there.
+"""
 
 import numpy as np
 
@@ -17,6 +20,8 @@ def only_ties_differ(
     if node is None:
         return False
     scores = _run_to(surgery, node.inputs[0], feeds)
+    if not is_float(scores.dtype):
+        return False
     axis = node.attrs.get("axis", -1 if node.op == "TopK" else 0) % scores.ndim
     layout = (*scores.shape[:axis], -1, *scores.shape[axis + 1 :])
     ours, theirs = (indices.astype(np.int64).reshape(layout) for indices in (got, want))
@@ -24,11 +29,32 @@ def only_ties_differ(
         return False
     if np.any(np.diff(np.sort(ours, axis), axis=axis) == 0):
         return False
+    if not _keeps_defined_order(node, scores, ours, axis):
+        return False
     chosen, best = (np.take_along_axis(scores, indices, axis) for indices in (ours, theirs))
-    if not is_float(scores.dtype):
-        return bool(np.all(chosen == best))
     limit = tolerance.limit(signal_of(scores))
     return bool(np.allclose(chosen.astype(float), best.astype(float), tolerance.rtol, limit))
+
+
+def _keeps_defined_order(node: Node, scores: Array, picks: Array, axis: int) -> bool:
+    """Tell whether equal scores were picked from the lowest index up, with none passed over."""
+    scores, picks = np.moveaxis(scores.astype(np.float64), axis, -1), np.moveaxis(picks, axis, -1)
+    if node.attrs.get("select_last_index", 0):
+        scores, picks = scores[..., ::-1], scores.shape[-1] - 1 - picks
+    if not node.attrs.get("sorted", 1):
+        picks = np.sort(picks)
+    due = np.take_along_axis(_earlier_equals(scores), picks, -1)
+    return bool(np.array_equal(_earlier_equals(np.take_along_axis(scores, picks, -1)), due))
+
+
+def _earlier_equals(values: Array) -> Array:
+    """Count, for each value, the equal ones before it along the last axis."""
+    order = np.argsort(values, kind="stable")
+    ranked, places = np.take_along_axis(values, order, -1), np.arange(values.shape[-1])
+    starts = np.where(ranked != np.roll(ranked, 1, -1), places, 0)
+    counts = np.empty_like(order)
+    np.put_along_axis(counts, order, places - np.maximum.accumulate(starts, -1), -1)
+    return counts
 
 
 def _ranking_node(tensor: Tensor) -> Node | None:

@@ -1,10 +1,11 @@
 """What an output is computed from, which decides how close it must be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.graph.analysis.flow import MOVERS, ancestors
-from trtgraft.graph.surgery import Surgery, Tensor, op_of
+from trtgraft.graph.surgery import Surgery, op_of
 from trtgraft.validate.compare import DEFAULT_RTOL
 
 MATRIX_OPS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
@@ -27,12 +28,22 @@ class Upstream:
         halves = (DEFAULT_RTOL[dtype] for dtype in self.computed_types & DEFAULT_RTOL.keys())
         return max([_TF32_UNUSED_RTOL if unused else DEFAULT_RTOL[precision], *halves])
 
+    def arithmetic(self, precision: str) -> str:
+        """Return the coarsest precision in which any part of the output is computed."""
+        used = (precision, *(self.computed_types & DEFAULT_RTOL.keys()))
+        return max(used, key=DEFAULT_RTOL.__getitem__)
 
-def upstream_of(surgery: Surgery, output: Tensor) -> Upstream:
-    tensors = list(ancestors([output]))
-    producers = [(node, tensor) for tensor in tensors for node in tensor.inputs]
+
+def upstream_of(surgeries: Sequence[Surgery], output: str) -> Upstream:
+    """Describe what feeds the output of this name in any of the models."""
+    tensors = [
+        (tensor, surgery.fact(tensor).dtype)
+        for surgery in surgeries
+        for tensor in ancestors(t for t in surgery.graph.outputs if t.name == output)
+    ]
+    producers = [(node, dtype) for tensor, dtype in tensors for node in tensor.inputs]
     return Upstream(
-        noise=any(tensor.name == RNG_INPUT for tensor in tensors),
+        noise=any(tensor.name == RNG_INPUT for tensor, _ in tensors),
         matrix_products=any(n.op in MAY_USE_TF32 or op_of(n) != n.op for n, _ in producers),
         quantised=any(
             "Quantize" in n.op or n.op.startswith("QLinear")
@@ -41,8 +52,8 @@ def upstream_of(surgery: Surgery, output: Tensor) -> Upstream:
         ),
         # A half tensor that is only stored or moved has no rounding of its own.
         computed_types=frozenset(
-            str(surgery.fact(tensor).dtype)
-            for node, tensor in producers
+            str(dtype)
+            for node, dtype in producers
             if op_of(node) not in MOVERS and op_of(node) != "Constant"
         ),
     )

@@ -1,9 +1,9 @@
-"""Run the cases through a runner, and judge each output against the original model."""
+"""Run the cases through a runner, and judge each output against the reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,29 +13,19 @@ from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
+from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.io.load import Model
-from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.cases import Case
-from trtgraft.validate.compare import (
-    DEFAULT_RTOL,
-    Tolerance,
-    compare,
-    distance,
-    mismatch_in_form,
-    signal_of,
-)
-from trtgraft.validate.metrics import measured
-from trtgraft.validate.oracle import Oracle, RejectedInputsError
-from trtgraft.validate.reference_graph import repaired
-from trtgraft.validate.rounding import FLOAT64, RoundingProbe
-from trtgraft.validate.ties import only_ties_differ
-from trtgraft.validate.upstream import Upstream, upstream_of
+from trtgraft.validate.compare import compare, mismatch_in_form, signal_of
+from trtgraft.validate.comparer import Comparer
+from trtgraft.validate.oracle import OracleError, RejectedInputsError
+from trtgraft.validate.reference import OTHER_MODEL, Answer, Reference
 
-_ROUNDING_MULTIPLE = 3
-_INCONCLUSIVE_SHARE = 0.1
 _CLOSE_SNR = 50
-_LENGTH_SLACK = 0.05
+_CLOSE_SHARE = 0.04
 _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
+_NO_VALUES = "no evidence: it is empty or NaN in every case; give --inputs on which it has values"
+_NO_ANSWER = "no evidence: the model cannot be run, and the expected outputs lack this one"
 
 
 @dataclass(frozen=True)
@@ -48,76 +38,97 @@ class Judgement:
 
 
 class Validator:
-    """Judges runners against the original model. Raises OracleError if nothing can run that."""
+    """Judges runners against `model`, or against the outputs that come with a case.
 
-    def __init__(self, model: Model, cases: Sequence[Case], limits: Tolerances) -> None:
+    `subject` is the model that is converted, if that is another. Raises OracleError if nothing
+    gives the right outputs for any case. No inputs or outputs stay in memory between cases.
+    """
+
+    def __init__(
+        self, model: Model, cases: Sequence[Case], limits: Tolerances, subject: Model | None = None
+    ) -> None:
         announce("running the reference")
-        self._limits = limits
-        self._folder = model.folder
-        self._graph = repaired(model.proto, model.folder)
-        self._oracle = Oracle(self._graph, model.folder)
-        self.reference = self._oracle.name
-        self._probe = RoundingProbe(self._graph, model.folder, self._oracle)
-        self._measurements: dict[tuple[str, int], Any] = {}
+        self._subject = subject or model
+        self._reference = Reference(model, self._subject)
+        self.reference = self._reference.name
         self.warnings: list[str] = []
         self._within_bounds: set[str] = set()
-        self._expected = [(c, want) for c in cases if (want := self._expect(c)) is not None]
+        self._answers = {case: answer for case in cases if (answer := self._answer(case))}
+        if self._reference.problem and not self._answers:
+            raise self._reference.problem
+        signals: dict[str, float] = {}
+        self._valued: dict[Case, set[str]] = {case: set() for case in self._answers}
+        for case in self._answers:
+            for name, want in self.expected(case).items():
+                signals[name] = max(signals.get(name, 0.0), signal_of(want))
+                if _has_values(want):
+                    self._valued[case].add(name)
+        self.comparer = Comparer(self._reference, self._subject, limits, signals)
 
-    def _expect(self, case: Case) -> Feeds | None:
+    def _answer(self, case: Case) -> Answer | None:
         try:
-            return self._oracle.run(case.feeds)
+            return self._reference.answer(case)
         except RejectedInputsError as problem:
+            rejecter = OTHER_MODEL.capitalize() if self.reference == OTHER_MODEL else "The model"
             if not case.generated:
                 raise InputError(
-                    f"The model rejects {case.name}: {problem}. Fix the data."
+                    f"{rejecter} rejects {case.name}: {problem}.", "Fix the data."
                 ) from None
-            rejection = f"The model rejects the inputs generated for {case.name!r} ({problem})."
+            rejection = f"{rejecter} rejects the inputs generated for {case.name!r} ({problem})."
             if case.essential:
-                raise InputError(f"{rejection} Check the shapes, or give --inputs.") from None
+                raise InputError(rejection, "Check the shapes, or give --inputs.") from None
             self.warnings.append(f"{rejection} That case is unchecked: add data for it.")
-            return None
+        except OracleError:
+            if not self._reference.problem:
+                raise
+            self.warnings.append(
+                f"Only inputs with expected outputs are checked, since {self._reference.problem}."
+            )
+        return None
 
-    @cached_property
-    def _surgery(self) -> Surgery:
-        return Surgery(self._graph, self._folder)
+    @property
+    def sources(self) -> list[str]:
+        """What the cases are compared with."""
+        return list(dict.fromkeys(answer.source for answer in self._answers.values()))
+
+    def expected(self, case: Case) -> Feeds:
+        """Return the outputs that one of the checked cases should give."""
+        return self._answers[case].load()
+
+    def judge(self, case: Case, actual: Feeds, precision: str) -> list[Comparison]:
+        """Compare one case's outputs. `comparer.compare` takes other expected tensors too."""
+        return self.comparer.compare(case, actual, self.expected(case), precision)
 
     def check(
         self, level: str, run: Callable[[Feeds], Feeds], precision: str, noise: str = "seeded"
     ) -> Judgement:
         """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
-        checks, hints = [], []
-        for case, expected in self._expected:
+        checks, valued = [], set[str]()
+        for case, answer in self._answers.items():
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
                 continue
-            outputs = []
-            for name, want in expected.items():
-                got = actual.get(name)
-                if (fault := mismatch_in_form(got, want)) is not None or got is None:
-                    outputs.append(self._misshapen(name, fault or "", case, got, want))
-                    continue
-                result = compare(name, got, want, self._tolerance(name, precision))
-                if result.verdict == FAILED and noise != "seeded" and self._upstream[name].noise:
-                    result = _unseeded(name, got, run(case.feeds)[name], noise)
-                elif result.verdict == FAILED:
-                    result = self._reconsider(result, case, got, want, precision)
-                outputs.append(measured(result, got, want, self._limits.limits_for(name)))
+            outputs = tuple(self._results(case, actual, run, precision, noise))
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
-            setting = (level, case.name, case.generated, shapes, self.reference)
-            checks.append(Check(*setting, tuple(outputs), case.held_out))
-        verdicts = ((o.output, o.verdict) for check in checks for o in check.outputs)
-        if precision == "tf32" and any(
-            verdict == FAILED and self._upstream[name].matrix_products for name, verdict in verdicts
-        ):
-            hints.append(_TRY_FP32)
-        close = (o for c in checks for o in c.outputs if o.verdict == FAILED and o.snr is not None)
-        least = min((o.snr or 0.0 for o in close), default=0.0)
-        if level == "engine" and precision == "fp32" and least >= _CLOSE_SNR:
-            hints.append(
-                f"the error is small, at {least:.0f} dB; if that will do, state your own limit, "
-                f"such as: --limit snr={_CLOSE_SNR}"
-            )
-        return Judgement(tuple(checks), tuple(self.warnings), tuple(hints))
+            setting = (level, case.name, case.generated, shapes, answer.source)
+            checks.append(Check(*setting, outputs, case.held_out))
+            valued |= self._valued[case]
+        checks = self._with_missing_evidence(checks, valued)
+        hints = self._hints(checks, level, precision)
+        return Judgement(tuple(checks), tuple(dict.fromkeys(self.warnings)), tuple(hints))
+
+    def _results(
+        self, case: Case, actual: Feeds, run: Callable[[Feeds], Feeds], precision: str, noise: str
+    ) -> Iterator[Comparison]:
+        for name, want in self.expected(case).items():
+            got = actual.get(name)
+            is_unseeded = noise != "seeded" and self.comparer.upstream[name].noise
+            if is_unseeded and got is not None and not mismatch_in_form(got, want):
+                tolerance = self.comparer.tolerance(name, precision)
+                if compare(name, got, want, tolerance).verdict == FAILED:
+                    yield _unseeded(name, got, run(case.feeds)[name], noise)
+                    continue
+            yield from self.comparer.compare(case, actual, {name: want}, precision)
 
     def _run_within_bounds(self, run: Callable[[Feeds], Feeds], case: Case) -> Feeds | None:
         """Made-up inputs may pass a bound that the user chose. The user's own must not."""
@@ -133,97 +144,47 @@ class Validator:
         self._within_bounds.add(case.name)
         return outputs
 
-    def _misshapen(
-        self, name: str, fault: str, case: Case, got: Array | None, want: Array
-    ) -> Comparison:
-        """A length that is computed from data moves a little if rounding moves the data a lot."""
-        sizes = zip(got.shape, want.shape, strict=False) if got is not None else ()
-        near = all(abs(ours - theirs) <= _LENGTH_SLACK * theirs for ours, theirs in sizes)
-        if got is None or got.ndim != want.ndim or got.shape == want.shape or not near:
-            return Comparison(name, FAILED, note=fault)
-        for method, run in self._once("reference", case, self._probe.other_runs).items():
-            other = run[name]
-            if other.shape != want.shape or (
-                _ROUNDING_MULTIPLE * distance(other, want)
-                > _INCONCLUSIVE_SHARE * signal_of(want)
-                > 0
-            ):
-                note = f"{fault}, but the reference disagrees with itself, going by {method}"
-                return Comparison(name, INCONCLUSIVE, note=note)
-        return Comparison(name, FAILED, note=fault)
+    def _with_missing_evidence(self, checks: list[Check], valued: set[str]) -> list[Check]:
+        """Make an output inconclusive if no value of it was compared in any case."""
+        names = [spec.name for spec in self._subject.outputs]
+        seen = {result.output for check in checks for result in check.outputs}
+        absent = [Comparison(n, INCONCLUSIVE, note=_NO_ANSWER) for n in names if n not in seen]
+
+        def settled(result: Comparison) -> Comparison:
+            name = result.output
+            if result.verdict != PASSED or name in valued or name in self._always_empty:
+                return result
+            return replace(result, verdict=INCONCLUSIVE, note=_NO_VALUES)
+
+        return [replace(c, outputs=(*map(settled, c.outputs), *absent)) for c in checks]
 
     @cached_property
-    def _upstream(self) -> dict[str, Upstream]:
-        surgery = self._surgery
-        return {output.name: upstream_of(surgery, output) for output in surgery.graph.outputs}
+    def _always_empty(self) -> set[str]:
+        """The outputs that no input can fill. Annotations are dropped, as they may be stale."""
+        bare = deepcopy(self._subject.proto)
+        bare.graph.ClearField("value_info")
+        for info in bare.graph.output:
+            info.type.tensor_type.ClearField("shape")
+        return {name for name, fact in infer(bare).items() if 0 in (fact.shape or ())}
 
-    def _tolerance(self, output: str, precision: str) -> Tolerance:
-        if (limits := self._limits.limits_for(output)).bound_the_error:
-            return Tolerance(limits.rtol or 0.0, limits.atol or 0.0)
-        return Tolerance(self._upstream[output].rtol(precision))
-
-    def _reconsider(
-        self, failure: Comparison, case: Case, got: Array, want: Array, precision: str
-    ) -> Comparison:
-        """Before failing, see whether a tie or rounding explains the difference."""
-        name = failure.output
-        if not is_float(want.dtype):
-            output = next(t for t in self._surgery.graph.outputs if t.name == name)
-            tolerance = self._tolerance(name, precision)
-            if only_ties_differ(self._surgery, output, case.feeds, got, want, tolerance):
-                return Comparison(name, PASSED, note="indices differ only where their scores tie")
-            return failure
-        if failure.max_error is None or self._limits.limits_for(name).are_given:
-            return failure
-        announce("measuring rounding error", case.name)
-        others = self._once("reference", case, self._probe.other_runs)
-        # One flipped code changes all later ones, so any rounding shows how far apart two runs are.
-        if self._upstream[name].quantised and (
-            run := self._once("tf32", case, self._probe.tf32_run)
+    def _hints(self, checks: Sequence[Check], level: str, precision: str) -> Iterator[str]:
+        failures = [result for c in checks for result in c.outputs if result.verdict == FAILED]
+        if precision == "tf32" and any(
+            self.comparer.upstream[result.output].matrix_products for result in failures
         ):
-            others = {**others, "a run in which some quantised values round the other way": run}
-        comparable = {m: run[name] for m, run in others.items() if run[name].shape == want.shape}
-        result = _allow_for_rounding(failure, got, want, comparable)
-        if result.verdict == FAILED and precision == "tf32":
-            rounded = self._once("tf32", case, self._probe.tf32_run)
-            if rounded and rounded[name].shape == want.shape:
-                return _allow_for_tf32(result, distance(rounded[name], want))
-        return result
-
-    def _once(self, kind: str, case: Case, measure: Callable[[Feeds], Any]) -> Any:
-        if (kind, id(case)) not in self._measurements:
-            self._measurements[kind, id(case)] = measure(case.feeds)
-        return self._measurements[kind, id(case)]
+            yield _TRY_FP32
+        # The SNR of a whole output says nothing of a small channel that is wrong.
+        close = (r.snr if (r.relative_error or 1) < _CLOSE_SHARE else 0.0 for r in failures)
+        least = min((snr or 0.0 for snr in close), default=0.0)
+        if level == "engine" and precision == "fp32" and least >= _CLOSE_SNR:
+            yield (
+                f"the error is small, at {least:.0f} dB; if that will do, state your own limit, "
+                f"such as: --limit snr={_CLOSE_SNR}"
+            )
 
 
-def _allow_for_tf32(failure: Comparison, effect: float) -> Comparison:
-    """TF32 has FP16's significand, so it is never excused more than FP16 is."""
-    widened = min(_ROUNDING_MULTIPLE * effect, DEFAULT_RTOL["float16"] * (failure.signal or 0.0))
-    if not widened > (failure.limit or 0.0):
-        return failure
-    note = f"limit widened: TF32 rounding alone moves the reference by {effect:.1e}"
-    verdict = PASSED if (failure.max_error or 0.0) <= widened else FAILED
-    return replace(failure, verdict=verdict, limit=widened, note=note)
-
-
-def _allow_for_rounding(
-    failure: Comparison, got: Array, want: Array, others: dict[str, Array]
-) -> Comparison:
-    error, limit, signal = failure.max_error or 0.0, failure.limit or 0.0, failure.signal or 0.0
-    spreads = [(distance(other, want), method) for method, other in others.items()]
-    spread, method = max((s for s in spreads if np.isfinite(s[0])), default=(0.0, ""))
-    measured = f"the reference is itself uncertain by {spread:.1e}, going by {method}"
-    if FLOAT64 in others and (exact := distance(got, others[FLOAT64])) <= limit:
-        return replace(
-            failure, verdict=PASSED, max_error=exact, note=f"against float64: {measured}"
-        )
-    widened = _ROUNDING_MULTIPLE * spread
-    if widened <= limit:
-        return failure
-    if widened > _INCONCLUSIVE_SHARE * signal:
-        return replace(failure, verdict=INCONCLUSIVE, note=measured)
-    verdict = PASSED if error <= widened else FAILED
-    return replace(failure, verdict=verdict, limit=widened, note=f"limit widened: {measured}")
+def _has_values(want: Array) -> bool:
+    return not np.isnan(want).all() if is_float(want.dtype) else want.size > 0
 
 
 def _unseeded(name: str, first: Array, second: Array, noise: str) -> Comparison:
