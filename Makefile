@@ -56,14 +56,13 @@ $(BIN)/python:
 
 # NVIDIA's own Triton server, and the bindings of the oldest and a recent TensorRT, for the tests
 # that use them. Each has a folder of its own, since their requirements conflict with ours.
+# Where one has no wheel, its tests are skipped.
 PEER := $(PIP) --no-deps --no-compile --only-binary :all: --target .venv/peers
 .venv/peers/ready: Makefile | $(BIN)/python
 	rm -rf $(@D) && mkdir $(@D)
-ifeq ($(shell uname -sm),Linux x86_64)
-	$(PEER)/triton nvidia-pytriton==0.7.0
-	$(PEER)/tensorrt-10 tensorrt-cu12-bindings==10.8.0.43
-	$(PEER)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
-endif
+	-$(PEER)/triton nvidia-pytriton==0.7.0
+	-$(PEER)/tensorrt-10 tensorrt-cu12-bindings==10.8.0.43
+	-$(PEER)/tensorrt-11 tensorrt-cu13-bindings==11.4.0.106
 	touch $@
 
 .venv/oldest: Makefile | $(BIN)/python

@@ -10,5 +10,5 @@ import pytest
 def peer(name):
     folder = Path(os.environ.get("TRTGRAFT_TEST_PEERS") or Path(sys.prefix, "peers"), name)
     if not folder.is_dir():
-        pytest.skip(f"needs {folder}, which `make test` installs on x86-64 Linux")
+        pytest.skip(f"needs {folder}, which `make test` installs where it has a wheel")
     return folder

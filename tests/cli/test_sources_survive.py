@@ -38,3 +38,17 @@ def test_nor_does_a_suites(folder):
 @pytest.mark.builds
 def test_a_default_dimension_spares_a_model_that_lacks_it(folder):
     assert cli("check", folder / "s.toml", "--require", "build", "--no-cache").returncode == 0
+
+
+@pytest.mark.builds
+def test_a_failed_run_names_the_saved_graph_that_it_replaced(folder):
+    wrong = '<domain: "t", opset_import: ["" : 17]> f (a, b) => (y) { y = Sub(a, b) }'
+    (folder / "mine.py").write_text(
+        "import onnx\n"
+        f"TRTGRAFT_REWRITES = {{'Add': lambda n: onnx.parser.parse_function({wrong!r})}}"
+    )
+    (saved := folder / "saved.onnx").write_text("before")
+    flags = ("--plugins", folder / "mine.py", "--save-onnx", saved, "--require", "build")
+    result = cli("convert", folder / "m.onnx", *flags)
+    assert result.returncode == 1 and "nothing written" not in result.stdout
+    assert "saved.onnx now holds the graph of this failed run" in result.stdout

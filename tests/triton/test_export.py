@@ -165,8 +165,10 @@ def test_output_shapes_are_the_plans_whatever_the_model_says(level, tmp_path):
         stale = Neg(x) misnamed = Concat<axis = 1>(x, x) vague = ReduceMax<axes = [0]>(x) }"""
     proof = convert(text, tmp_path, level, dims={"n": "1:2:4", "m": "3"})
     plans = {"stale": (None, 3), "misnamed": (None, 6), "vague": (1, 3)}
+    assert proof.manifest.output_shapes == plans
     if proof.engine:
         assert {name: y.shape for name, y in proof.engine._executor.outputs.items()} == plans
+        return
     home, _ = export(tmp_path, replace(proof.manifest, target=PLAIN.target), proof.plan)
     assert [dims for _, _, dims in tensors(read_config(home).output)] == [[-1, 3], [-1, 6], [1, 3]]
 

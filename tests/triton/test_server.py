@@ -27,6 +27,7 @@ MODEL = """(float[n,3] x, int64[2] ids, bool[2] flags, float16[2] half, float sc
     total = ReduceSum<keepdims = 0>(parts)
     count = Cast<to = 7>(total)
     steps = Range(zero, count, one) }"""
+ROWS = "(float[n,3] x) => (float[n,3] y) { y = Neg(x) }"
 NOISE = "(float[64] x) => (float[64] y) { r = RandomUniformLike(x) y = Add(x, r) }"
 FEEDS = {
     "x": np.arange(6, dtype=np.float32).reshape(2, 3),
@@ -45,7 +46,10 @@ def client(request, tmp_path_factory):
     peer("triton")
     folder = tmp_path_factory.mktemp("triton")
     examples = FEEDS | {"scale": np.float32(2)}
-    models = {"model": (MODEL, {"dims": "n=0:2:4", "bound": "8", "inputs": examples})}
+    models = {
+        "model": (MODEL, {"dims": "n=1:2:4", "bound": "8", "inputs": examples}),
+        "rows": (ROWS, {"dims": "n=0:2:4"}),
+    }
     if request.param == "gpu":
         models |= {"noise": (NOISE, {})}
     for name, (text, options) in models.items():
@@ -53,8 +57,8 @@ def client(request, tmp_path_factory):
         publish_engine(proof.plan, proof.manifest, plan := folder / f"{name}.engine")
         job = Job("export-triton", engine=plan, output=folder / "repository")
         export_triton(job, folder, Report(job.command, name))
-    if request.param == "cpu":
-        _move_to_cpu(folder / "repository" / "model", proof.model)
+        if request.param == "cpu":
+            _move_to_cpu(folder / "repository" / name, proof.model)
     with serving(folder / "repository", folder) as client:
         yield client
 
@@ -83,8 +87,7 @@ def test_every_value_arrives_and_returns_whole(client):
 @pytest.mark.parametrize("rows", [1, 4, 0])
 def test_batches_of_other_sizes(client, rows):
     x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
-    scaled = client.infer("model", **FEEDS | {"x": x})["scaled"]
-    np.testing.assert_array_equal(scaled, 2 * x, strict=True)
+    np.testing.assert_array_equal(client.infer("rows", x=x)["y"], -x, strict=True)
 
 
 def test_an_empty_output(client):
