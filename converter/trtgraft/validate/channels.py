@@ -90,7 +90,7 @@ class Channels:
         most = np.zeros(bands.max() + 2)
         np.maximum.at(most, bands, noise)
         pooled = np.maximum.reduce([most[bands - 1], most[bands], most[bands + 1]])
-        return np.where(live, np.minimum(pooled, _QUIET_BY_CHANCE * noise), pooled)
+        return np.asarray(np.where(live, np.minimum(pooled, _QUIET_BY_CHANCE * noise), pooled))
 
     def narrowing_allowance(self) -> Array:
         """Return what storing float64 values as float32 may cost each channel.
