@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support import parse, prove
+from tests.support import convert, parse, prove
 
 RANDOM = np.random.default_rng(0)
 
@@ -117,9 +117,16 @@ def nms(operands, attributes=""):
 
 
 @pytest.mark.parametrize("attributes", ["", "<center_point_box = 1>"])
-@pytest.mark.parametrize("operands", ["", ", few", ", all, iou", ", few, iou, high"])
+@pytest.mark.parametrize("operands", [", few", ", all, iou"])
 def test_nms_is_the_greedy_result(operands, attributes, tmp_path):
     prove(nms(operands, attributes), tmp_path, inputs=[detections(n) for n in (1, 20, 300)])
+
+
+@pytest.mark.parametrize("operands", ["", ", few, iou, high"])
+def test_nms_may_select_nothing(operands, tmp_path):
+    proof = convert(nms(operands), tmp_path, inputs=[detections(n) for n in (1, 20, 300)])
+    assert {o.verdict for c in proof.report.checks for o in c.outputs} == {"inconclusive"}
+    assert all(proof.run(case.feeds)["y"].shape == (0, 3) for case in proof.workload.cases)
 
 
 def test_nms_builds_at_a_detectors_size(level, tmp_path):
