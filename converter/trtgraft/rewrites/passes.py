@@ -6,7 +6,7 @@ from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context
-from trtgraft.rewrites.lowering import indexing, layers, numeric
+from trtgraft.rewrites.lowering import indexing, layers, numeric, vendors
 from trtgraft.rewrites.lowering.control import (
     branches,
     loops,
@@ -32,7 +32,7 @@ from trtgraft.rewrites.rule import Rule, apply_rules
 RAISE_OPSET = "raise_opset_for_bfloat16"
 CAST_TO_HALF = "cast_to_half"
 
-_EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES)
+_EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES, *vendors.RULES)
 NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
 
 

@@ -1,7 +1,8 @@
 """Rules that lower one node at a time, and the pass that applies them all."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 
@@ -15,6 +16,7 @@ from trtgraft.rewrites.folding import fold
 
 # reference(attributes, *inputs) returns a node's outputs. An input that is left out is None.
 Reference = Callable[..., Sequence[Array]]
+Attributes = Mapping[str, Any]
 
 
 def never(b: Builder) -> bool:

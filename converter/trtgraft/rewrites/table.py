@@ -1,5 +1,6 @@
 """The rules as a page of the docs: python -m trtgraft.rewrites.table > docs/rules.md"""
 
+from trtgraft.rewrites.lowering.vendors.names import DOMAINS
 from trtgraft.rewrites.passes import NODE_RULES, PASSES
 
 _PASSES = """# Rules
@@ -36,6 +37,7 @@ def page() -> str:
 
 
 def _listed(ops: set[str]) -> str:
+    ops = {op for op in ops if op.rpartition(".")[0] not in DOMAINS}
     # Such a set is read from the installed ONNX, and differs between its releases.
     return "any" if len(ops) > _MOST_LISTED else ", ".join(sorted(ops))
 

@@ -5,12 +5,13 @@ the block overlaps is sure to be kept, and suppresses what it overlaps; the othe
 round. This gives the greedy result, never holds all pairs, and stops when nothing is in play.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder, Operand, Value
 from trtgraft.graph.formulas.axes import flatten, sizes_of
 from trtgraft.graph.formulas.control_flow import repeat_until_done
 from trtgraft.rewrites.context import Outcome
@@ -21,6 +22,9 @@ from trtgraft.rewrites.rule import Rule
 
 _DROPPED, _IN_PLAY, _KEPT = 0, 1, 2
 _PAIRS_PER_ROUND = 2**23
+
+# It tells which boxes overlap too much, given two lists of their traits that broadcast to pairs.
+Overlaps = Callable[[Sequence[Value], Sequence[Value]], Value]
 
 
 class _Boxes(NamedTuple):
@@ -45,9 +49,8 @@ def _corners(b: Builder, boxes: Value) -> _Boxes:
     return _Boxes(top, left, bottom, right, b.Abs((r - p) * (s - q)))
 
 
-def _overlaps(b: Builder, some: _Boxes, others: _Boxes, threshold: Value) -> Value:
-    """Tell which pairs overlap by more than `threshold`, with shape [rows, some, others]."""
-    one, two = some.map(lambda x: b.unsqueeze(x, 2)), others.map(lambda x: b.unsqueeze(x, 1))
+def _overlaps(b: Builder, threshold: Value, some: Sequence[Value], others: Sequence[Value]) -> Value:
+    one, two = _Boxes(*some), _Boxes(*others)
     height = b.Relu(b.Min(one.bottom, two.bottom) - b.Max(one.top, two.top))
     shared = height * b.Relu(b.Min(one.right, two.right) - b.Max(one.left, two.left))
     return (shared > 0) & (shared / (one.area + two.area - shared) > threshold)
@@ -61,7 +64,7 @@ def _count_along_rows(b: Builder, mask: Value) -> Value:
     return b.CumSum(mask.to(np.int32), b.constant(1, np.int64))
 
 
-def _occupants(b: Builder, slot: Value, block: int) -> Value:
+def occupants(b: Builder, slot: Value, block: int) -> Value:
     """Return the position of the box in each slot, or -1. Boxes with no slot have `block`."""
     rows, length = sizes_of(b, slot)
     positions = b.arange(length).to(np.int32)
@@ -75,8 +78,17 @@ def _occupants(b: Builder, slot: Value, block: int) -> Value:
     return b.slice(b.reshape(slots, [rows, block + 1]), 1, 0, block)
 
 
-def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: Value) -> Value:
-    """Return the mask of kept boxes. Each row is one class of one image, best box first."""
+def suppress(
+    b: Builder, boxes: Sequence[Value], status: Value, most: Operand, overlaps: Overlaps
+) -> Value:
+    """Return the mask of kept boxes. Each row is suppressed on its own, best box first.
+
+    `boxes` holds whatever `overlaps` needs to know of them, and `status` is 1 for those in play.
+    """
+
+    def pairs(some: Sequence[Value], others: Sequence[Value]) -> Value:
+        return overlaps([b.unsqueeze(x, 2) for x in some], [b.unsqueeze(x, 1) for x in others])
+
     rows, length = sizes_of(b, status)
     shape = status.fact.static_shape
     block = int(np.clip(_PAIRS_PER_ROUND // max(shape[0] * shape[1], 1), 8, 64)) if shape else 16
@@ -85,10 +97,10 @@ def _suppress(b: Builder, boxes: _Boxes, status: Value, most: Value, threshold: 
     def settle(status: Value) -> list[Value]:
         in_play = b.Equal(status, _IN_PLAY)
         slot = b.Where(in_play, b.at_most(_count_along_rows(b, in_play) - 1, block), block)
-        picks = _occupants(b, slot, block)
-        picked = boxes.map(lambda x: b.GatherElements(x, b.at_least(picks, 0), axis=1))
-        sure = (picks > -1) & ~_any(b, _overlaps(b, picked, picked, threshold) & better, [1])
-        beaten = _any(b, _overlaps(b, picked, boxes, threshold) & b.unsqueeze(sure, 2), [1])
+        picks = occupants(b, slot, block)
+        picked = [b.GatherElements(x, b.at_least(picks, 0), axis=1) for x in boxes]
+        sure = (picks > -1) & ~_any(b, pairs(picked, picked) & better, [1])
+        beaten = _any(b, pairs(picked, boxes) & b.unsqueeze(sure, 2), [1])
         by_slot = b.Concat(sure.to(np.int32), filled(b, [rows, 1], 0, np.int32), axis=1)
         kept = (b.GatherElements(by_slot, slot, axis=1) > 0) | b.Equal(status, _KEPT)
         in_play = in_play & ~kept & ~beaten & (_count_along_rows(b, kept) < most)
@@ -120,7 +132,8 @@ def _non_max_suppression(b: Builder) -> Outcome:
     asked = b.reshape(b.optional(2) or b.constant(0, np.int64), [1])
     most = b.Min(b.at_least(asked, 0), count)
     threshold = b.scalar(b.optional(3) or b.constant(0, np.float32)).to(np.float32)
-    kept = _suppress(b, boxes, padded(in_play, np.int32), most.to(np.int32), threshold)
+    overlaps = partial(_overlaps, b, threshold)
+    kept = suppress(b, boxes, padded(in_play, np.int32), most.to(np.int32), overlaps)
 
     chosen = select(b, flatten(b, kept))
     places = chosen.first(chosen.order, rows * (count if asked.fact.value is None else most))

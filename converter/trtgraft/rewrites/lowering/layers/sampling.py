@@ -26,7 +26,7 @@ def weighted_corners(b: Builder, x: Value, image: Value, places: Sequence[Value]
     table = b.reshape(move_axis(b, x, 1, -1), [pixels, b.size(x, 1)])
     sizes = [b.size(x, axis) for axis in spatial]
     terms = []
-    for corner in itertools.product(*map(_neighbours, places, sizes)):
+    for corner in itertools.product(*map(neighbours, places, sizes)):
         row = image
         for (index, _), size in zip(corner, sizes, strict=True):
             row = row * size + index
@@ -35,7 +35,7 @@ def weighted_corners(b: Builder, x: Value, image: Value, places: Sequence[Value]
     return terms
 
 
-def _neighbours(place: Value, size: Value) -> list[tuple[Value, Value]]:
+def neighbours(place: Value, size: Value) -> list[tuple[Value, Value]]:
     """Return the index and the weight of the element on each side of `place`."""
     b = place.builder
     low = b.Floor(place)

@@ -1,0 +1,1 @@
+"""What each plugin computes, in plain NumPy. The validator judges the rules by these functions."""
