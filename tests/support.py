@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -113,7 +114,11 @@ class Proof:
         """On the engine if it runs here, else on the rewritten graph."""
         if self.engine:
             return self.engine.run(feeds)
-        return Oracle(repaired(self.model, self.folder), self.folder).run(feeds)
+        return self._on_the_cpu.run(feeds)
+
+    @cached_property
+    def _on_the_cpu(self):
+        return Oracle(repaired(self.model, self.folder), self.folder)
 
 
 def convert(model, folder, level="graph", target=None, **options):

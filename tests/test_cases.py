@@ -14,10 +14,14 @@ NEED_FLOAT64 = ["cumsum_double_phase", "double_large_constant"]
 OTHERS = sorted({path.stem for path in FOLDER.glob("*.onnxtxt")} - {*NEED_FLOAT64})
 
 
+def hints_for(name):
+    path = FOLDER / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def load_case(name):
     model = onnx.parser.parse_model((FOLDER / f"{name}.onnxtxt").read_text())
-    path = FOLDER / f"{name}.json"
-    hints = json.loads(path.read_text()) if path.exists() else {}
+    hints = hints_for(name)
     corners = ("min", "opt", "max")
     return model, [draw(model, hints, corner, seed) for seed, corner in enumerate(corners)]
 
@@ -36,15 +40,18 @@ def draw(model, hints, corner, seed):
     return feeds
 
 
-def test_there_are_64():
-    assert len(OTHERS + NEED_FLOAT64) == 64
+def test_every_set_of_hints_has_its_model():
+    assert {path.stem for path in FOLDER.glob("*.json")} <= {*OTHERS, *NEED_FLOAT64}
 
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_case_converts_to_one_plain_engine(name, level, tmp_path):
     model, inputs = load_case(name)
-    manifest = prove(model, tmp_path, level, inputs=inputs).manifest
-    assert not manifest.staged and not manifest.plugins
+    proof = prove(model, tmp_path, level, inputs=inputs)
+    assert not proof.manifest.staged and not proof.manifest.plugins
+    for output, values in hints_for(name).get("expected", {}).items():
+        limit = 5e-3 if level == "engine" else 1e-4  # The engine's products are in TF32.
+        np.testing.assert_allclose(proof.run(inputs[0])[output], values, limit, limit)
 
 
 @pytest.mark.parametrize("name", NEED_FLOAT64)

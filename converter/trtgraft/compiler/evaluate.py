@@ -17,10 +17,12 @@ from trtgraft.core.errors import ConversionError, Error, MachineError
 from trtgraft.core.process import Process
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
+from trtgraft.engine.parser import NO_SUCH_OPERATOR
 from trtgraft.graph.io.digest import graph_digest
 from trtgraft.rewrites.passes import REFINE
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.validator import Judgement
+from trtgraft.validate.validity import invalidity
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,21 @@ def evaluate(
     try:
         for step in _steps(workload, result, bench):
             result = step
+    except ConversionError as failure:
+        invalid = _once(bench, workload, _invalidity, workload, result.program)
+        return replace(result, failure=invalid or failure)
     except Error as failure:
         return replace(result, failure=failure)
     return result
+
+
+def _invalidity(workload: Workload, program: Program | None) -> Error | None:
+    blockers = program.blockers if program else []
+    if blockers and all(d.rule != "parser" for d in blockers):
+        return None  # A rule has given its own reason.
+    refused = [d.node for d in blockers if d.rule == "parser" and NO_SUCH_OPERATOR not in d.why]
+    feeds = workload.usual_feeds if refused and workload.profile is not None else None
+    return invalidity(workload.model, feeds, refused)
 
 
 def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Evaluation]:

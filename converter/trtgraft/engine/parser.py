@@ -12,6 +12,8 @@ import onnx
 from trtgraft.core.errors import first_line
 from trtgraft.trt.flavour import TensorRT, can_build, create_builder
 
+NO_SUCH_OPERATOR = "TensorRT has no such operator"
+
 # TensorRT-RTX parses this operator, and then has no kernel for it.
 _NMS = """<ir_version: 8, opset_import: ["" : 17]>
 nms (float[1,4,4] boxes, float[1,1,4] scores) => (int64[n,3] y) <int64[1] most = {2}> {
@@ -64,7 +66,7 @@ def reason_of(error: Any) -> str:
     told = (n for n in lines if not n.startswith("Invalid Node") and "driver" not in n.lower())
     reason = next(filter(None, told), "")
     if re.search("Plugin not found|Unsupported op|Op type .* is not supported", reason):
-        return "TensorRT has no such operator"
+        return NO_SUCH_OPERATOR
     if reason in ("", "false"):
         return f"TensorRT's parser refuses it in this form ({error.code().name})"
     return first_line(reason)

@@ -17,7 +17,7 @@ from trtgraft.rewrites.lowering.control import (
 )
 from trtgraft.rewrites.lowering.cumsum import scans
 from trtgraft.rewrites.lowering.indexing import masks
-from trtgraft.rewrites.lowering.layers import fills, leaky_relu
+from trtgraft.rewrites.lowering.layers import fills, high_rank, leaky_relu
 from trtgraft.rewrites.lowering.numeric import storage
 from trtgraft.rewrites.lowering.numeric.float64 import integers as float64
 from trtgraft.rewrites.lowering.plugins import builtin, external
@@ -68,6 +68,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("resolve_fixed_branches", "lower", branches.resolve_fixed_branches),
     Pass("lower_repeats", "lower", repeats.lower_repeats),
     Pass("guard_phases", "lower", spectral_phase.guard_phases),
+    Pass("merge_axes", "lower", high_rank.merge_axes),
     Pass("keep_integers_exact", "lower", float64.keep_integers_exact),
     Pass("lower_operators", "lower", _lower_operators),
     Pass("name_squeeze_axes", "lower", squeezes.name_squeeze_axes),

@@ -19,6 +19,7 @@ from trtgraft.rewrites.lowering.layers.pooling import is_unsettled
 from trtgraft.rewrites.lowering.random.distributions import SeededNoise, draw, draws
 from trtgraft.rewrites.lowering.random.squares import Squares
 from trtgraft.rewrites.noise_streams import streams_of
+from trtgraft.validate.cpu_forms import interleaved_experts, unpacked_attention
 from trtgraft.validate.oracle import OracleError
 
 # By quantised product, which operands are its weights and their zero point.
@@ -138,6 +139,8 @@ _REPAIRS: dict[str, Callable[[Builder], Replacement]] = {
     "Attention": _with_a_whole_mask,
     "AveragePool": _refuse_if_unsettled,
     "ConvInteger": _integer_conv,
+    "com.microsoft.MoE": interleaved_experts,
+    "com.microsoft.MultiHeadAttention": unpacked_attention,
     "Range": _range_from_zero,
     "ReduceMax": _extreme_of_booleans,
     "ReduceMin": _extreme_of_booleans,

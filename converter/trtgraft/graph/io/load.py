@@ -17,11 +17,16 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.magic_bytes import START_BYTES, check_model_start
 from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.io import soundness, weights
+from trtgraft.graph.io.mixed_integers import with_integers_widened
 from trtgraft.graph.io.sparse import make_dense
 from trtgraft.graph.io.tidy import tensor_names, tidy
 from trtgraft.graph.protos import onnx_type, spec_of
 
 _LARGEST_FILE = 2**31 - 1
+_WITHOUT_ZIPMAP = (
+    "Export the classifier with the option zipmap=False and with integer labels, and then convert "
+    "it with `--fallback onnxruntime`."
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ def load_model(path: Path, folder: Path) -> Model:
     soundness.check_graph(proto)
     tidy(proto)
     _check_interface(proto)
+    proto = with_integers_widened(proto, folder)
     _type_the_outputs(proto)
     return Model(proto, folder, file_digest, extents)
 
@@ -134,13 +140,14 @@ def _type_the_outputs(proto: onnx.ModelProto) -> None:
 
 
 def _check_interface(proto: onnx.ModelProto) -> None:
+    is_zipped = any(node.op_type == "ZipMap" for node in proto.graph.node)
     for info in (*proto.graph.input, *proto.graph.output):
         kind = info.type.WhichOneof("value") or "tensor_type"
         if kind != "tensor_type" or info.type.tensor_type.elem_type == onnx.TensorProto.STRING:
             what = "string" if kind == "tensor_type" else kind.removesuffix("_type")
             raise ConversionError(
-                f"{info.name!r} is a {what}, and an engine takes and returns only numeric tensors. "
-                "Export the model without that part."
+                f"{info.name!r} is a {what}, and an engine takes and returns only numeric tensors.",
+                _WITHOUT_ZIPMAP if is_zipped else "Export the model without that part.",
             )
     for info in proto.graph.input:
         if not info.type.tensor_type.elem_type:

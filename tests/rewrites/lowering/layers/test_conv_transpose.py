@@ -1,6 +1,7 @@
 import pytest
 
 from tests.rewrites.lowering.layers.forms import model_of, noise
+from tests.rewrites.trials import holds
 from tests.support import prove
 
 FORMS = [
@@ -29,3 +30,12 @@ def test_an_ordinary_one_keeps_its_layer(tmp_path):
         y1 = ConvTranspose<strides = [2], auto_pad = "SAME_UPPER">(x, w)"""
     model = model_of("float[1,2,n] x", nodes, w=noise(2, 2, 3))
     assert not prove(model, tmp_path, "build", dims={"n": "2:3:4"}).why("conv-transpose")
+
+
+def test_a_kernel_whose_channels_are_dynamic(level, tmp_path):
+    nodes = """y0 = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1], output_padding = [1, 2],
+            dilations = [1, 2]>(x, w, bias)
+        y1 = ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER", group = 2>(x, w)"""
+    model = model_of("float[n,c,h,4] x, float[c,2,3,k] w", nodes, 17, bias=[0.5, -1.0])
+    sizes = {"n": (1, 2), "c": (2, 6), "h": (2, 5), "k": (2, 4)}
+    holds(model, tmp_path, level, sizes, lambda draw: None if draw.c % 2 else {})

@@ -159,3 +159,14 @@ def test_a_cache_that_is_declared_to_keep_its_length(level, tmp_path):
         output.type.CopyFrom(next(x.type for x in model.graph.input if x.name == "past_k"))
     sizes = SIZES | {"q": (1, 3), "p": (4, 12)}
     holds(model, tmp_path, level, sizes, lengths_in_a_cache, tolerance=1e-4, trials=60)
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [(", smooth_softmax = 1", ""), ("", ', "", "", "", "", sink'), (", causal = 0", "")],
+)
+def test_sinks_and_attention_in_both_directions(options, more, tmp_path):
+    model = model_of(FROM_THE_MASK + GROUPED.format(options, more), **ONE_GROUP)
+    del model.graph.input[-1]
+    sizes = SIZES | {"q": (1, 3), "p": (1, 9)}
+    holds(model, tmp_path, "graph", sizes, lambda d: lengths_in_a_cache(d, True), None, 1e-4, 60)

@@ -191,3 +191,15 @@ def test_a_packed_table(kind, blocks, tmp_path):
     body = "y = com.microsoft.GatherBlockQuantized<block_size = 16>(table, n, s)"
     constants = {"table": integers(kind, 6, 32), "s": floats(6, blocks)}
     check(tmp_path, "graph", body, {"n": np.array([[5, 0, 2]])}, opset=21, **constants)
+
+
+@pytest.mark.parametrize(("channels", "pairs"), [(3, 0), (16, 2)])
+def test_fp8_stays_only_where_tensorrt_has_a_kernel(channels, pairs, level, tmp_path):
+    body = """z = Constant<value = float8e4m3fn {0}>()
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+        wq = QuantizeLinear(w, s, z) wd = DequantizeLinear(wq, s, z)
+        c = Conv(d, wd) p = MaxPool<kernel_shape = [2, 2]>(c)
+        o = QuantizeLinear(p, s, z) y = DequantizeLinear(o, s, z)"""
+    constants = {"w": floats(16, channels, 1, 1), "s": np.float32(2**-4)}
+    proof = check(tmp_path, level, body, {"x": floats(1, channels, 4, 4)}, opset=19, **constants)
+    assert proof.ops.count("DequantizeLinear") == pairs

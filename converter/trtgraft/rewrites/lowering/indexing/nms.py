@@ -49,7 +49,9 @@ def _corners(b: Builder, boxes: Value) -> _Boxes:
     return _Boxes(top, left, bottom, right, b.Abs((r - p) * (s - q)))
 
 
-def _overlaps(b: Builder, threshold: Value, some: Sequence[Value], others: Sequence[Value]) -> Value:
+def _overlaps(
+    b: Builder, threshold: Value, some: Sequence[Value], others: Sequence[Value]
+) -> Value:
     one, two = _Boxes(*some), _Boxes(*others)
     height = b.Relu(b.Min(one.bottom, two.bottom) - b.Max(one.top, two.top))
     shared = height * b.Relu(b.Min(one.right, two.right) - b.Max(one.left, two.left))

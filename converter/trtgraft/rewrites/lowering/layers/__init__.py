@@ -15,6 +15,7 @@ from trtgraft.rewrites.lowering.layers import (
     recurrent,
     reductions,
     resize,
+    retired,
     roi_align,
     roi_pool,
     sampling,
@@ -25,7 +26,7 @@ from trtgraft.rewrites.rule import Rule
 
 _MODULES = (
     *(affine_grid, attention, col2im, conv, conv_transpose, fourier, linear_attention, matrices),
-    *(norms, pooling, rearranging, recurrent, reductions, resize, roi_align),
+    *(norms, pooling, rearranging, recurrent, reductions, resize, retired, roi_align),
     *(roi_pool, sampling, vectors, windows),
 )
 RULES: tuple[Rule, ...] = tuple(rule for module in _MODULES for rule in module.RULES)

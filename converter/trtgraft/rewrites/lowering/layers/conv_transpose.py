@@ -1,4 +1,4 @@
-"""ConvTranspose whose padding the parser works out wrongly.
+"""ConvTranspose whose padding the parser works out wrongly, or whose kernel has a dynamic shape.
 
     ConvTranspose<output_shape, auto_pad>(x, w, bias)  ->  Pad(ConvTranspose(x, w), ...) + bias
 
@@ -8,10 +8,12 @@ combine strides with dilations, so there the kernel is dilated with zeros.
 """
 
 from trtgraft.graph.builder import Builder, Value
-from trtgraft.graph.formulas.axes import along, known_size, take_or
+from trtgraft.graph.formulas.axes import along, known_size, product, take_or
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.layers.sliding import paddings, steps
 from trtgraft.rewrites.rule import Rule
+
+_MOST_AXES = 5  # This counts the batch and the channels.
 
 
 def _extras(b: Builder, rank: int) -> list[int]:
@@ -49,7 +51,28 @@ def _spread(b: Builder, w: Value, gaps: list[int]) -> Value:
     return w
 
 
+def _by_columns(b: Builder) -> Value:
+    """Multiply each pixel by the whole kernel, and add the blocks up where they overlap."""
+    x, w, groups = b.input(0), b.input(1), b.attribute("group", 1)
+    axes, batch, depth = range(2, b.rank(x)), b.size(x, 0), b.size(w, 0) / groups
+    strides, gaps = steps(b, "strides", len(axes)), steps(b, "dilations", len(axes))
+    block, pixels = product(b, w, range(1, b.rank(x))), product(b, x, axes)
+    kernels = b.Transpose(b.reshape(w, [groups, depth, block]), perm=[0, 2, 1])
+    blocks = b.MatMul(kernels, b.reshape(x, [batch, groups, depth, pixels]))
+    sizes = (b.shape(x, axes) - 1) * b.constant(strides) + (b.shape(w, axes) - 1) * b.constant(gaps)
+    blocks = b.reshape(blocks, [batch, block * groups, pixels])
+    return b.Col2Im(blocks, sizes + 1, b.shape(w, axes), strides=strides, dilations=gaps)
+
+
+def _cropped(b: Builder, whole: Value) -> Value:
+    heads, tails = zip(*_margins(b), strict=True)
+    y = b.Pad(whole, -b.vector([0, 0, *heads, 0, 0, *tails]))
+    return y + along(b, bias, 1, y) if (bias := b.optional(2)) else y
+
+
 def _lower(b: Builder) -> Outcome:
+    if b.input(1).fact.static_shape is None or b.rank(b.input(0)) > _MOST_AXES:
+        return _cropped(b, _by_columns(b)), "a matrix product, and a sum of overlapping blocks"
     if not _mishandled(b):
         return None, ""
     x, w, bias = b.input(0), b.input(1), b.optional(2)
@@ -60,8 +83,7 @@ def _lower(b: Builder) -> Outcome:
     pads = [known_size(margin) for margin in (*heads, *tails)]
     if all(pad is not None and pad >= 0 for pad in pads):
         return b.ConvTranspose(x, w, bias, pads=pads, **kept), "with its padding spelt out"
-    y = b.Pad(b.ConvTranspose(x, w, **kept), -b.vector([0, 0, *heads, 0, 0, *tails]))
-    return y + along(b, bias, 1, y) if bias else y, "computed whole, and then cropped"
+    return _cropped(b, b.ConvTranspose(x, w, **kept)), "computed whole, and then cropped"
 
 
 def _mishandled(b: Builder) -> bool:
@@ -91,7 +113,7 @@ RULES = (
     Rule(
         "conv-transpose",
         {"ConvTranspose"},
-        "`output_shape`, `output_padding` and `auto_pad`; strides with dilations.",
+        "`output_shape`, `output_padding` and `auto_pad`; strides with dilations; dynamic kernels.",
         _lower,
         _mishandled,
     ),

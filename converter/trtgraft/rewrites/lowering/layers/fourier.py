@@ -37,17 +37,24 @@ def _axis(b: Builder) -> int:
 
 def _dft(b: Builder) -> Outcome:
     x, inverse, onesided = b.input(0), b.attribute("inverse", 0), b.attribute("onesided", 0)
-    last, axis = b.rank(x) - 2, _axis(b) % b.rank(x)
+    return dft(b, x, _axis(b) % b.rank(x), inverse, onesided, b.optional(1)), "matrix products"
+
+
+def dft(
+    b: Builder, x: Value, axis: int, inverse: bool, onesided: bool, given: Value | None = None
+) -> Value:
+    """Transform one axis of `x`, whose last axis holds the parts. `given` is the length."""
+    last = b.rank(x) - 2
     z = _parts(b, x).map(lambda part: move_axis(b, part, axis, last))
     outer, rows = b.shape(z.real, range(last)), product(b, z.real, range(last))
     size = b.size(x, axis)
     length = (size - 1) * 2 if inverse and onesided else size
-    if given := b.optional(1):
+    if given:
         length = as_size(b, given)
     bins = length / 2 + 1 if onesided and not inverse else length
     z = z.map(lambda part: fitted(b, b.reshape(part, [rows, size]), length))
-    z = _inverse(b, z, length, bool(onesided)) if inverse else transform(b, z, length, bins)
-    return move_axis(b, _joined(b, z, outer, bins), last, axis), "matrix products"
+    z = _inverse(b, z, length, onesided) if inverse else transform(b, z, length, bins)
+    return move_axis(b, _joined(b, z, outer, bins), last, axis)
 
 
 def _inverse(b: Builder, z: Complex, length: Value, onesided: bool) -> Complex:

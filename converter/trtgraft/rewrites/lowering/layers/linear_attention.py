@@ -34,6 +34,8 @@ def _lower(b: Builder) -> Outcome:
             f"it is unrolled; fix the sequence's length at {_MOST_STEPS} or less, or export its "
             "recurrence as a Scan"
         )
+    if b.attribute("state_window"):
+        raise CannotLowerError("it keeps a window of states", "export it with one state")
     asked, keyed = b.attribute("q_num_heads"), b.attribute("kv_num_heads")
     heads = b.attribute("v_num_heads") or keyed
     q = _shared(b, _by_head(b, query, asked), heads // keyed)
@@ -78,4 +80,5 @@ def _column_at(b: Builder, x: Value, step: int) -> Value:
     return b.unsqueeze(_at(b, x, step), 3)
 
 
-RULES = (Rule("linear-attention", {"LinearAttention"}, "Unrolled, for up to 128 tokens.", _lower),)
+_OPS = {"LinearAttention", "com.microsoft.LinearAttention"}
+RULES = (Rule("linear-attention", _OPS, "Unrolled, for up to 128 tokens.", _lower),)

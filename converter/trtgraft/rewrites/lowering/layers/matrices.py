@@ -12,6 +12,7 @@ import numpy as np
 
 from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import column, full
+from trtgraft.graph.formulas.control_flow import repeat_counted
 from trtgraft.graph.formulas.storage_types import is_integer, widened
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
@@ -106,6 +107,25 @@ def _eliminate(b: Builder, x: Value, rows: int) -> tuple[Value, Value]:
     pivot = b.slice(top, -1, 0, 1)
     factors = b.slice(below, -1, 0, 1) / b.Where(b.Abs(pivot) > 0, pivot, 1)
     return b.Where(best > 0, -pivot, pivot), b.slice(below - factors * top, -1, 1, END)
+
+
+def inverse(b: Builder, x: Value) -> Value:
+    """Invert each matrix by Gauss-Jordan elimination with partial pivoting, a column at a time."""
+    size = b.size(x, -1)
+    rows = column(b, b.arange(size))
+    identity = b.Expand(b.Equal(rows, b.arange(size)).to(x.dtype), b.shape(x))
+
+    def step(index: Value, both: Value) -> list[Value]:
+        here = b.reshape(index, [1])
+        heights = b.Where(rows < here, -1, b.Abs(b.Gather(both, here, axis=-1)))
+        chosen = b.Equal(rows, b.ArgMax(heights, axis=-2))
+        top = b.reduce("ReduceSum", b.Where(chosen, both, 0), [-2], keep=True)
+        top = top / b.Gather(top, here, axis=-1)
+        both = b.Where(chosen, b.Gather(both, here, axis=-2), both)
+        return [b.Where(b.Equal(rows, here), top, both - b.Gather(both, here, axis=-1) * top)]
+
+    (both,) = repeat_counted(b, size, [b.Concat(x, identity, axis=-1)], step)
+    return b.slice(both, -1, size, END)
 
 
 RULES = (

@@ -28,7 +28,12 @@ from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.numeric.bits import without_sign_bit
 from trtgraft.rewrites.lowering.numeric.groups import carried_tensors, tensors_of
 from trtgraft.rewrites.lowering.numeric.quantised.codes import IN_FLOAT
-from trtgraft.rewrites.lowering.numeric.quantised.linear import PAIR, feeds_convolution, in_float
+from trtgraft.rewrites.lowering.numeric.quantised.linear import (
+    PAIR,
+    feeds_convolution,
+    in_float,
+    lacks_fp8_kernel,
+)
 from trtgraft.rewrites.lowering.numeric.short_floats import rounded
 
 _WRAPPING_OPS = {
@@ -58,7 +63,7 @@ def carry_missing_types(context: Context) -> None:
         _carry_all(context)
     if count:
         context.warnings.append(
-            f"{count} quantised nodes fall back to float, since TensorRT has no INT8 form for "
+            f"{count} quantised nodes fall back to float, since TensorRT has no quantised form for "
             "them. They are no faster than a float model, and they magnify TF32's rounding: "
             "`--precision fp32` stays closer to ONNX Runtime."
         )
@@ -76,7 +81,7 @@ def _leave_quantised_layers(context: Context) -> int:
     def without_a_kernel(b: Builder) -> Outcome:
         convolution = target.has_fault(NO_INT8_CONVOLUTIONS) and feeds_convolution(b)
         product = target.has_fault(NO_4_BIT_PRODUCTS) and b.input(0).dtype in _4_BIT_TYPES
-        return leave(b) if convolution or product else (None, "")
+        return leave(b) if convolution or product or lacks_fp8_kernel(b) else (None, "")
 
     context.apply("quantised-kernel", {"DequantizeLinear"}, without_a_kernel)
     context.surgery.prune()

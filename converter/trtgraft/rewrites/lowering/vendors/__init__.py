@@ -1,8 +1,16 @@
-"""The operators that YOLO, MMDeploy and MMCV exports leave for TensorRT plugins to compute.
+"""Vendors' operators that ONNX Runtime cannot run on a CPU, most of them TensorRT plugins.
 
-ONNX Runtime has none of them, so each rule brings a NumPy reference from `references`.
+Each rule brings a NumPy reference from `references`, by which the model is judged.
 """
 
-from trtgraft.rewrites.lowering.vendors import deformable, detection, regions, renamed
+from trtgraft.rewrites.lowering.vendors import (
+    cuda_only,
+    deformable,
+    detection,
+    fp8,
+    regions,
+    renamed,
+)
 
-RULES = (*detection.RULES, *deformable.RULES, *regions.RULES, *renamed.RULES)
+_MODULES = (detection, deformable, regions, renamed, fp8, cuda_only)
+RULES = tuple(rule for module in _MODULES for rule in module.RULES)

@@ -11,12 +11,13 @@ _LARGEST_K = 3840  # The limit of TensorRT's TopK layer.
 
 
 def best(b: Builder, scores: Value, count: int) -> tuple[Value, Value]:
-    """Return each row's `count` highest scores and their places. A short row is padded with -inf."""
+    """Return each row's `count` highest scores and their places. Short rows end in -inf."""
     length = b.size(scores, 1)
     if (known_size(length) or 0) < count:
         padding = full(b, b.vector([b.size(scores, 0), count]), -np.inf, np.float32)
         scores = b.Concat(scores, padding, axis=1)
-    values, places = [], []
+    values: list[Value] = []
+    places: list[Value] = []
     for start in range(0, count, _LARGEST_K):
         if places:
             gone = full(b, b.shape(places[-1]), -np.inf, np.float32)
@@ -59,6 +60,6 @@ def shared_sides(b: Builder, one: Sequence[Value], two: Sequence[Value]) -> list
 
 
 def as_declared(b: Builder, results: Sequence[Value]) -> list[Value]:
-    """Cast to the types that the model declares. Those who add a plugin by hand often guess them."""
+    """Cast to the types that the model declares. They are often a guess at the plugin's."""
     types = (b.surgery.declared(output).dtype for output in b.node.outputs)
     return [x if dtype is None else x.to(dtype) for x, dtype in zip(results, types, strict=False)]

@@ -88,7 +88,7 @@ def _efficient(b: Builder) -> Outcome:
     def overlaps(one: Sequence[Value], two: Sequence[Value]) -> Value:
         shared = b.Mul(*map(b.Relu, box.shared_sides(b, one, two)))
         ratio = b.Where(shared > 0, shared / (one[4] + two[4] - shared), 0)
-        is_near = ratio >= b.attribute("iou_threshold", 0.5)
+        is_near = ratio >= float(b.attribute("iou_threshold", 0.5))
         return is_near & b.Equal(one[5], two[5]) if one[5:] else is_near
 
     kept = suppress(b, traits, (scores > -np.inf).to(np.int32), most, overlaps)

@@ -15,14 +15,20 @@ from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.protos import STANDARD_DOMAINS
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context
-from trtgraft.rewrites.lowering import numeric
+from trtgraft.rewrites.lowering import layers, numeric
 from trtgraft.rewrites.program import Program, Settings
 
-_KNOWN = {op for rule in numeric.RULES for op in rule.ops}
+_KNOWN = {op for rule in (*layers.RULES, *numeric.RULES) for op in rule.ops}
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
 _CPU_LAYOUT = (
     "ONNX Runtime laid it out for one CPU; convert the original model, or one optimised at "
     "ORT_ENABLE_EXTENDED"
+)
+_ATEN = "export the model with the default `operator_export_type`, at a newer opset"
+_CLASSICAL_DOMAIN = "ai.onnx.ml"
+_CLASSICAL = (
+    "TensorRT has no operators for classical machine learning",
+    "run it on the CPU with `--fallback onnxruntime`, or compile the model to tensor operators",
 )
 
 
@@ -31,6 +37,11 @@ def refuse_impostors(context: Context) -> None:
     for node in walk(context.surgery.graph):
         if node.domain == _CPU_LAYOUT_DOMAIN:
             context.decide(node, "foreign", "refused", _CPU_LAYOUT)
+        elif node.op == "ATen":
+            name = node.attrs.get("operator", "an operator")
+            context.decide(node, "foreign", "refused", f"only PyTorch can run its {name!r}", _ATEN)
+        elif node.domain == _CLASSICAL_DOMAIN:
+            context.decide(node, "foreign", "refused", *_CLASSICAL)
         elif op_of(node) != node.op and op_of(node) not in _KNOWN and onnx.defs.has(node.op):
             why = f"TensorRT takes it for the standard {node.op}; export it as standard nodes"
             context.decide(node, "foreign", "refused", why)

@@ -1,5 +1,14 @@
 """Rules that split ONNX Runtime's fused operators back into standard ones."""
 
-from trtgraft.rewrites.lowering.numeric.fused import activations, attention, grouped, norms, rotary
+from trtgraft.rewrites.lowering.numeric.fused import (
+    activations,
+    attention,
+    grouped,
+    mixture,
+    norms,
+    rotary,
+    utilities,
+)
 
-RULES = (*activations.RULES, *norms.RULES, *attention.RULES, *grouped.RULES, *rotary.RULES)
+_MODULES = (activations, norms, attention, grouped, rotary, mixture, utilities)
+RULES = tuple(rule for module in _MODULES for rule in module.RULES)

@@ -18,15 +18,19 @@ _WHY = "taken apart into standard operators"
 _PARAMETERS = ("alpha", "beta", "gamma")
 
 
+def gelu(x: Value) -> Value:
+    return x * (x.builder.Erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+def tanh_gelu(x: Value) -> Value:
+    return x * (x.builder.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+
+
 def _gelu(b: Builder) -> Outcome:
     x = b.input(0) + bias if (bias := b.optional(1)) else b.input(0)
     if b.node.op == "QuickGelu":
         return x * b.Sigmoid(x * b.attribute("alpha", 1.702)), _WHY
-    if b.node.op == "FastGelu":
-        gate = b.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
-    else:
-        gate = b.Erf(x / math.sqrt(2))
-    return x * (gate + 1) * 0.5, _WHY
+    return tanh_gelu(x) if b.node.op == "FastGelu" else gelu(x), _WHY
 
 
 def _activated(b: Builder, y: Value, **parameters: float | None) -> Value:

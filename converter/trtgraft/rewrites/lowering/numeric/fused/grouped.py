@@ -20,8 +20,8 @@ from trtgraft.rewrites.lowering.numeric.fused.attention import (
 from trtgraft.rewrites.lowering.numeric.fused.rotary import rotated
 from trtgraft.rewrites.rule import Rule, always
 
-_KNOWN_INPUTS = 11
-_OTHER_FORMS = ("qk_output", "sliding_window_cache", "smooth_softmax")
+_SINK = 11  # No later input is known.
+_OTHER_FORMS = ("qk_output", "sliding_window_cache")
 
 
 def _projections(b: Builder, heads: int, groups: int) -> list[Value]:
@@ -63,10 +63,20 @@ def _shared(b: Builder, x: Value, heads: int, groups: int) -> Value:
     return x if heads == groups else b.Gather(x, b.arange(heads) / (heads // groups), axis=1)
 
 
+def _shares(b: Builder, scores: Value) -> Value:
+    """Take the softmax. A sink is one more score for each head, whose share goes to no key."""
+    sink = b.optional(_SINK)
+    if not sink and b.attribute("smooth_softmax", 0) <= 0:
+        return b.Softmax(scores, axis=-1)
+    sink = b.reshape(sink, [-1, 1, 1]) if sink else b.constant(0, scores.dtype)
+    extra = b.Expand(sink, b.vector([b.shape(scores, range(3)), 1]))
+    return b.slice(b.Softmax(b.Concat(scores, extra, axis=3), axis=-1), 3, 0, -1)
+
+
 def _lower(b: Builder) -> Outcome:
     unusual = any(b.attribute(name, 0) > 0 for name in _OTHER_FORMS)
-    if unusual or any(b.inputs()[_KNOWN_INPUTS:]) or not b.attribute("causal", 1):
-        raise CannotLowerError(f"only its causal form with a float cache is known; {UNFUSED}")
+    if unusual or any(b.inputs()[_SINK + 1 :]):
+        raise CannotLowerError("only its plain form with a whole float cache is known", UNFUSED)
     heads, groups = b.attribute("num_heads"), b.attribute("kv_num_heads")
     q, k, v = _projections(b, heads, groups)
     length, totals = b.size(q, 2), b.reshape(b.input(5).to(np.int64), [-1, 1]) + 1
@@ -86,9 +96,11 @@ def _lower(b: Builder) -> Outcome:
     scores = scores + bias if (bias := b.optional(10)) else scores
     age = b.reshape(places, [b.size(q, 0), 1, length, 1]) - b.arange(b.size(k, 2))
     hidden = age < 0
+    if not b.attribute("causal", 1):
+        hidden = b.arange(b.size(k, 2)) >= b.reshape(totals, [-1, 1, 1, 1])
     if (window := b.attribute("local_window_size", -1)) >= 0:
         hidden = hidden | (age >= window)
-    shares = b.Softmax(b.Where(hidden, float(finfo(q.dtype).min), scores), axis=-1)
+    shares = _shares(b, b.Where(hidden, float(finfo(q.dtype).min), scores))
     y = joined_heads(b, b.MatMul(shares, _shared(b, v, heads, groups)))
     return [y, k, v], "taken apart into products and a softmax"
 

@@ -17,6 +17,12 @@ from trtgraft.rewrites.lowering.numeric.quantised.codes import IN_FLOAT
 from trtgraft.rewrites.rule import Rule
 
 _BLOCKS_OPSET = 21
+# The values that the codes of bitsandbytes' two formats stand for.
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.09105004, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+]
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
@@ -65,6 +71,18 @@ def _matmul(b: Builder) -> Outcome:
     return y + bias if (bias := b.optional(5)) else y, why
 
 
+def _matmul_bnb4(b: Builder) -> Outcome:
+    rows, columns = b.attribute("N"), b.attribute("K")
+    packed = b.needs_constant(b.input(1), "weights").reshape(-1, 1)
+    codes = _unpacked(packed, 4)[:, ::-1].reshape(-1)[: rows * columns]  # The high half is first.
+    scales = b.needs_constant(b.input(2), "scales")
+    factors = np.repeat(scales.astype(np.float32), b.attribute("block_size"))[: rows * columns]
+    values = np.array(_NF4 if b.attribute("quant_type") else _FP4, np.float32)[codes] * factors
+    w = values.reshape(rows, columns).astype(scales.dtype)
+    y = b.MatMul(b.input(0), weights(b, w.T if b.attribute("transB", 1) else w))
+    return y, f"4-bit weights, {IN_FLOAT}"
+
+
 def _gather(b: Builder) -> Outcome:
     codes, scales = b.needs_constant(b.input(0), "table"), b.needs_constant(b.input(2), "scales")
     zeros, axis = _constant(b, 3, "zero points"), b.attribute("quantize_axis", 1)
@@ -87,6 +105,7 @@ RULES = (
         "Keeps symmetric 4-bit weights in INT4, and dequantises any others.",
         _matmul,
     ),
+    Rule("matmul-bnb4", {"com.microsoft.MatMulBnb4"}, "Dequantises the weights.", _matmul_bnb4),
     Rule(
         "gather-blocks",
         {"com.microsoft.GatherBlockQuantized"},

@@ -17,7 +17,7 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.constants import is_constant, weights
 from trtgraft.graph.formulas.storage_types import exact_cast
 from trtgraft.graph.protos import numpy_type, onnx_type
-from trtgraft.graph.surgery import op_of, operand
+from trtgraft.graph.surgery import op_of, operand, past, producer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.numeric.quantised.codes import (
     IN_FLOAT,
@@ -35,6 +35,10 @@ from trtgraft.rewrites.rule import Rule, always
 ACTIVATION_TYPES = (np.dtype(np.int8), np.dtype(ml_dtypes.float8_e4m3fn))
 WEIGHT_TYPES = (*ACTIVATION_TYPES, np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.float4_e2m1fn))
 PAIR = ("QuantizeLinear", "DequantizeLinear")
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_POOLS = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
+_FP8_CHANNELS = 16  # An FP8 convolution needs a multiple of this many, in and out.
 
 
 def _type_of_codes(b: Builder) -> Any:
@@ -135,8 +139,25 @@ def in_float(b: Builder) -> Outcome:
 def feeds_convolution(b: Builder) -> bool:
     """Is this the DequantizeLinear of a convolution's int8 weights?"""
     y = b.node.outputs[0]
-    readers = (n for n in y.outputs if op_of(n) in ("Conv", "ConvTranspose"))
+    readers = (n for n in y.outputs if op_of(n) in _CONVOLUTIONS)
     return b.input(0).dtype == np.int8 and any(node.inputs[1] is y for node in readers)
+
+
+def lacks_fp8_kernel(b: Builder) -> bool:
+    """Is this an FP8 DequantizeLinear beside a layer that TensorRT cannot run in FP8?
+
+    Such an engine builds, and then fails to load. A pool is fine if a product reads its result.
+    """
+    if b.input(0).dtype != ml_dtypes.float8_e4m3fn:
+        return False
+    readers = list(b.node.outputs[0].outputs)
+    for conv in (node for node in readers if op_of(node) in _CONVOLUTIONS):
+        channels = (b.surgery.fact(conv.inputs[1]).shape or (None,))[:2]
+        if any(count is None or count % _FP8_CHANNELS for count in channels):
+            return True
+    source = producer(past(b.node.inputs[0], "QuantizeLinear"), *_POOLS)
+    ops = set(map(op_of, readers))
+    return bool(ops & _POOLS or (source and ops.isdisjoint({*_CONVOLUTIONS, "MatMul", "Gemm"})))
 
 
 def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Value, Value]:

@@ -1,5 +1,6 @@
 """References for the plugins that are simple layers."""
 
+import ml_dtypes
 import numpy as np
 
 from trtgraft.core.arrays import Array
@@ -45,3 +46,18 @@ def softmax(scores: Array) -> Array:
 def attention(given: Attributes, q: Array, k: Array, v: Array, *mask: Array) -> list[Array]:
     shares = softmax(q.astype(float) @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + sum(mask))
     return [(shares @ v).astype(q.dtype), shares.astype(q.dtype)]
+
+
+def _spread(given: Attributes, scale: Array, x: Array) -> Array:
+    later = x.ndim - 1 - given.get("axis", 1) % x.ndim
+    return scale.reshape(-1, *[1] * later) if scale.size > 1 else scale.reshape(())
+
+
+def quantise_fp8(given: Attributes, x: Array, scale: Array) -> list[Array]:
+    """Return the codes as floats, since ONNX Runtime takes no FP8 array from NumPy."""
+    steps = (x.astype(np.float32) / _spread(given, scale, x)).clip(-448, 448)
+    return [steps.astype(ml_dtypes.float8_e4m3fn).astype(np.float32)]
+
+
+def dequantise_fp8(given: Attributes, codes: Array, scale: Array) -> list[Array]:
+    return [(codes.astype(np.float32) * _spread(given, scale, codes)).astype(scale.dtype)]

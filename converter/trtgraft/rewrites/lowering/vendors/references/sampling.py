@@ -16,7 +16,7 @@ def _tent(distance: Array) -> Any:
     return 1 - distance
 
 
-def _cubic(d: Array) -> Array:
+def _cubic(d: Array) -> Any:
     return np.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4))
 
 
