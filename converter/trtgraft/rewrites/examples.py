@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.flow import SIZED_BY_DATA
 from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.protos import spec_of
+from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.context import Context
+
+_MOST_PROBES = 10
 
 
 def examples_of(context: Context) -> Sequence[Mapping[str, Fact]]:
@@ -40,3 +44,44 @@ def estimate_apart(context: Context) -> Facts:
                     sizes[axis] += extra.setdefault(name or (spec.name, axis), len(extra))
             example[spec.name] = Fact(high.dtype, tuple(sizes))
     return infer(model, example)
+
+
+def probes_of(context: Context) -> list[Facts]:
+    """Infer the graph at shapes off the corners, where a branch that is not taken may not fit.
+
+    Those are odd sizes, each dimension alone at either end, and empty selections.
+    """
+    model, examples = context.surgery.export(), examples_of(context)
+    low, usual, high = examples[0], examples[len(examples) // 2], examples[-1]
+    spans: dict[object, tuple[int, int, int]] = {}
+    places: dict[str, list[object]] = {}
+    for spec in map(spec_of, model.graph.input):
+        facts = [each.get(spec.name, Fact()) for each in (low, usual, high)]
+        if facts[0].value is None and all(fact.static_shape for fact in facts):
+            places[spec.name] = []
+            for axis, span in enumerate(zip(*(f.static_shape or () for f in facts), strict=True)):
+                name = spec.shape[axis] if spec.shape else None
+                # Unnamed dimensions of one range, such as those of a decoder's caches, move as one.
+                places[spec.name].append(key := (name, span))
+                spans[key] = span
+    middle = {key: span[1] for key, span in spans.items()}
+    moves = [{key: min(span[c] + 1, span[2]) for key, span in spans.items()} for c in (0, 1)]
+    moves += [{**middle, key: span[c]} for c in (0, 2) for key, span in spans.items()]
+    distinct = {tuple(move.values()): move for move in moves if move != middle}
+    cases = [
+        {**usual, **{n: Fact(usual[n].dtype, tuple(map(move.get, k))) for n, k in places.items()}}
+        for move in list(distinct.values())[:_MOST_PROBES]
+    ]
+    if empty := _empty_selections(context):
+        cases.append({**usual, **empty})
+    return [infer(model, case) for case in cases]
+
+
+def _empty_selections(context: Context) -> dict[str, Fact]:
+    nodes = (n for n in context.surgery.graph.nodes if op_of(n) in SIZED_BY_DATA - {"Unique"})
+    facts = {node.outputs[0].name: context.surgery.fact(node.outputs[0]) for node in nodes}
+    return {
+        name: Fact(fact.dtype, tuple(size or 0 for size in fact.shape))
+        for name, fact in facts.items()
+        if fact.shape and fact.shape.count(None) == 1
+    }

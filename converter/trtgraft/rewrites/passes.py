@@ -23,7 +23,12 @@ from trtgraft.rewrites.lowering.numeric.float64 import integers as float64
 from trtgraft.rewrites.lowering.plugins import builtin, external
 from trtgraft.rewrites.lowering.random import draws
 from trtgraft.rewrites.lowering.sizes import bounds
-from trtgraft.rewrites.lowering.workarounds import builder_faults, foreign, spectral_phase
+from trtgraft.rewrites.lowering.workarounds import (
+    builder_faults,
+    foreign,
+    loop_conditions,
+    spectral_phase,
+)
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
 from trtgraft.rewrites.precision import compensate, half, split_sums
 from trtgraft.rewrites.program import Program, Settings
@@ -82,8 +87,10 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("lower_random", "lower", draws.lower_random),
     Pass("lower_loops", "lower", loops.lower_loops),
     Pass("join_unlike_branches", "lower", branches.join_unlike_branches),
+    Pass("skip_costly_branches", "lower", selects.skip_costly_branches),
     Pass("run_both_branches", "lower", selects.run_both_branches),
     Pass("lower_indexing", "lower", _lower_indexing),
+    Pass("widen_loop_conditions", "lower", loop_conditions.widen_loop_conditions),
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
     Pass("respell_elus", "lower", builder_faults.respell_elus),
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),

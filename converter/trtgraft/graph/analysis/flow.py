@@ -13,6 +13,15 @@ MOVERS = frozenset(
 )
 SIZED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression"})
 ARITHMETIC = frozenset({"Concat", "Cast", "Add", "Sub", "Mul", "Div", "Neg", "Min", "Max", "Mod"})
+POINTWISE = frozenset(
+    {"Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil"}
+    | {"Celu", "Clip", "Cos", "Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu"}
+    | {"Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN"}
+    | {"LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mod", "Mul"}
+    | {"Neg", "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid"}
+    | {"Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Tan", "Tanh"}
+    | {"Where", "Xor"}
+)
 
 # The operands whose values decide an output's shape.
 SHAPE_OPERANDS = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import trtgraft
-from tests.support import convert, lowered, prove
+from tests.support import convert, prove
 from trtgraft.core.target import STANDARD, Target
 from trtgraft.validate.oracle import OracleError
 
@@ -65,17 +65,6 @@ def test_branches_over_a_size_that_is_computed_from_data(level, tmp_path):
                     else_branch = q () => (v) { v = Neg(a) }> }"""
     inputs = [{"x": np.arange(6.0), "m": np.arange(6) < n, "go": n != 3} for n in (2, 6, 3)]
     assert "If" not in prove(text, tmp_path, level, inputs=inputs).ops
-
-
-@pytest.mark.parametrize("node", ["Reshape(x, pairs)", "Conv(x, w)"])
-def test_a_branch_that_fits_only_some_shapes_is_refused_by_name(node, tmp_path):
-    text = f"""(float[1,1,n] x) => (y) <int64[3] pairs = {{1, -1, 2}}, int64 one = {{1}},
-        float[1,1,4] w = {{1, 2, 3, 4}}> {{
-        size = Size(x) go = Greater(size, one)
-        y = If(go) <then_branch = p () => (u) {{ [misfit] u = {node} }},
-                    else_branch = q () => (v) {{ v = Neg(x) }}> }}"""
-    with pytest.raises(trtgraft.Error, match="'misfit' fits only some of the shapes; fix"):
-        lowered(text, tmp_path, dims={"n": "1:4:8"})
 
 
 def test_tensorrt_itself_keeps_dynamic_branches(tmp_path):
@@ -145,3 +134,11 @@ def test_an_inlined_branch_sheds_the_other_ones_annotation(tmp_path):
         y = ScatterElements<reduction = "add">(t, i, u) }"""
     model = prove(text, tmp_path, dims={"n": "2:3:9", "e": "1:4:9"}).model
     assert "same" not in {info.name for info in model.graph.value_info}
+
+
+def test_the_branch_whose_rank_a_later_node_rejects_is_dropped(tmp_path):
+    text = squeezed("y = Gemm<transB = 1>(t, t)")
+    inputs = {"x": np.ones((2, 1, 4))}
+    proof = convert(text, tmp_path, dims={"n": "1:1:3"}, inputs=inputs, validate=False)
+    assert proof.why("if") == ["a later node fails on the rank of its other branch"]
+    assert proof.run(inputs)["y"].tolist() == [[4, 4], [4, 4]]

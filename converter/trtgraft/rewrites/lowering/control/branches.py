@@ -5,6 +5,7 @@
     Flatten(Relu(If(c, a, b)))      ->  If(c, Flatten(Relu(a)), Flatten(Relu(b)))
 
 A condition that is the same at the profile's min, opt and max is fixed, with a run-time check.
+So is one that has a single useful value, as the other branch's rank makes a later node fail.
 """
 
 from collections import ChainMap
@@ -20,7 +21,8 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.control_flow import call, copy_nodes, subgraph, with_graphs
 from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, has_subgraphs, op_of, past, walk
 from trtgraft.rewrites.context import Context, Outcome
-from trtgraft.rewrites.lowering.control.speculation import guarded
+from trtgraft.rewrites.lowering.control.guards import guarded
+from trtgraft.rewrites.lowering.control.ranks import follow_ranks
 
 BRANCHES = ("then_branch", "else_branch")
 _VIEWS = ("Squeeze", "Unsqueeze", "Reshape", "Flatten")
@@ -48,9 +50,15 @@ def resolve_fixed_branches(context: Context) -> None:
     def lower(b: Builder) -> Outcome:
         if (condition := b.input(0).fact.value) is not None:
             return _taken(b, condition.item()), "its condition is a constant"
+        if not unlike_outputs(b.surgery, b.node):
+            return None, ""
+        both = [list(_results(b.surgery, b.node, name).values()) for name in BRANCHES]
+        invalid = follow_ranks(b, lambda node, _: both if node is b.node else None).invalid
+        if invalid is not None and _only_reshapes(b.node.attrs[BRANCHES[1 - invalid]]):
+            return _taken(b, invalid), "a later node fails on the rank of its other branch"
         estimates = (facts.get(b.node.inputs[0].name, Fact()) for facts in b.surgery.estimates)
         seen = {None if fact.value is None else bool(fact.value.item()) for fact in estimates}
-        if b.enclosing or len(seen) != 1 or None in seen or not unlike_outputs(b.surgery, b.node):
+        if len(seen) != 1 or None in seen or any(op_of(n) != "If" for n in b.enclosing):
             return None, ""
         # The condition might differ between the corners, so a guard makes such a run fail.
         holds = b.scalar(b.input(0) if True in seen else ~b.input(0))
@@ -64,6 +72,11 @@ def resolve_fixed_branches(context: Context) -> None:
         if len(_ifs(context.surgery)) == len(nodes):
             return
         context.surgery.reinfer()
+
+
+def _only_reshapes(branch: Graph) -> bool:
+    """Such a branch needs no check of its condition, since it cannot give other values."""
+    return all(op_of(node) in (*_VIEWS, "Identity", "Constant") for node in branch.nodes)
 
 
 def _differ(one: Fact, other: Fact) -> bool:

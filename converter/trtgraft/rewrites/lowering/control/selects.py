@@ -7,8 +7,8 @@ This is needed when a branch computes a size from data and, on TensorRT-RTX, whe
 shapes differ or are dynamic.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from operator import and_
 
 import numpy as np
@@ -18,28 +18,62 @@ from trtgraft.core.target import BRANCHES_OF_ONE_SHAPE, STALE_SHAPES_IN_BRANCHES
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import SIZED_BY_DATA
 from trtgraft.graph.analysis.infer import Facts
-from trtgraft.graph.builder import Builder, CannotLowerError, Value
+from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import sizes_of
 from trtgraft.graph.surgery import Graph, Node, Tensor, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
-from trtgraft.rewrites.examples import estimate_apart, estimates_of
+from trtgraft.rewrites.examples import estimate_apart, estimates_of, probes_of
 from trtgraft.rewrites.lowering.control.branches import BRANCHES, unlike_outputs
-from trtgraft.rewrites.lowering.control.speculation import call_regardless, guarded, pick
-from trtgraft.rewrites.lowering.sizes.origins import find_sizes
+from trtgraft.rewrites.lowering.control.guards import guarded
+from trtgraft.rewrites.lowering.control.skipping import (
+    fits_in_a_loop,
+    is_worth_skipping,
+    only_if,
+    pick_of_two,
+    work_of,
+)
+from trtgraft.rewrites.lowering.control.speculation import call_regardless, pick
+from trtgraft.rewrites.lowering.sizes.origins import data_tensors, find_sizes
 
-_UNGUARDED = ("Reshape", "Split", "Conv", "MaxPool", "AveragePool")
+
+def skip_costly_branches(context: Context) -> None:
+    """Puts a costly branch in a loop that runs once or never, if TensorRT cannot run its If."""
+    if any(op_of(node) == "If" for node in context.surgery.graph.nodes):
+        estimates, data = estimates_of(context), data_tensors(context.surgery, context.shape_inputs)
+        costly = {
+            node.name: skipped
+            for node in context.surgery.graph.nodes
+            if op_of(node) == "If" and any(skipped := _worth_skipping(node, estimates, data))
+        }
+        if costly:
+            _replace_ifs(context, costly)
 
 
 def run_both_branches(context: Context) -> None:
     """Runs both branches of an If that TensorRT cannot run as one, and keeps one result."""
+    if any(op_of(node) == "If" for node in walk(context.surgery.graph)):
+        _replace_ifs(context, None)
+
+
+def _worth_skipping(node: Node, estimates: Sequence[Facts], data: set[str]) -> list[bool]:
+    """Decide for the else branch, and for the then branch."""
+    branches = [node.attrs[name] for name in BRANCHES[::-1]]
+    work = [work_of(branch, estimates) for branch in branches]
+    pairs = zip(branches, work, work[::-1], strict=True)
+    return [is_worth_skipping(*both) and fits_in_a_loop(branch, data) for branch, *both in pairs]
+
+
+def _replace_ifs(context: Context, costly: Mapping[str, list[bool]] | None) -> None:
+    """Replace every If that needs it or, given `costly`, only those in the Ifs that it names."""
     surgery, target = context.surgery, context.settings.target
-    if not any(op_of(node) == "If" for node in walk(surgery.graph)):
-        return
     estimates = estimates_of(context)
+    probes = [*estimates, *probes_of(context)]
     everywhere = [*estimates, estimate_apart(context)]
     sizes = {tensor.name for tensor in find_sizes(surgery, context.shape_inputs)}
     inputs_vary = any(surgery.fact(x).static_shape is None for x in surgery.graph.inputs)
     is_dynamic = inputs_vary or context.shape_inputs or sizes or _is_sized_by_data(surgery.graph)
+
+    misfits: list[Node] = []
 
     def has_dynamic_shapes(nodes: list[Node]) -> bool:
         tensors = (t for node in nodes for t in (*node.inputs, *node.outputs) if t.name)
@@ -51,7 +85,8 @@ def run_both_branches(context: Context) -> None:
 
     def lower(b: Builder) -> Outcome:
         inside = [node for name in BRANCHES for node in walk(b.node.attrs[name])]
-        if unlike_outputs(surgery, b.node):
+        outermost = (*b.enclosing, b.node)[0]
+        if unlike_outputs(surgery, b.node) or (costly and outermost.name not in costly):
             return None, ""
         choose = pick
         if any(op_of(n) in SIZED_BY_DATA or sizes & {t.name for t in n.outputs} for n in inside):
@@ -65,16 +100,34 @@ def run_both_branches(context: Context) -> None:
             choose = _pick_alike if are_alike(b.node) else pick
         else:
             return None, ""
-        if misfit := next((node for node in inside if _fits_only_some(node, estimates)), None):
-            raise CannotLowerError(
-                f"both branches must run, since {why}, and {misfit.op} {misfit.name!r} fits only "
-                "some of the shapes; fix the dimension that it tests, with --dim"
-            )
-        results = zip(*(call_regardless(b, b.node.attrs[n]) for n in BRANCHES[::-1]), strict=True)
+        branches = [b.node.attrs[name] for name in BRANCHES[::-1]]
+        emitters = [
+            partial(call_regardless, b, g, probes=probes, misfits=misfits) for g in branches
+        ]
         index = b.reshape(b.input(0), [1]).to(np.int64)
-        return [choose(b, index, pair) for pair in results], f"both branches run, since {why}"
+        if costly and not b.enclosing:
+            results = _skipping(b, index, emitters, costly[b.node.name])
+            return results, f"a costly branch becomes a loop that runs once or never, since {why}"
+        pairs = zip(*(emit() for emit in emitters), strict=True)
+        return [choose(b, index, pair) for pair in pairs], f"both branches run, since {why}"
 
     context.apply("if", {"If"}, lower, mishandled=True)
+    context.input_limits += [
+        f"{node.op} {node.name!r} fits only some shapes, so the engine fails at the others even "
+        "where its branch is not taken. Fix the condition, with --fix or --dim."
+        for node in misfits[:1]
+    ]
+
+
+def _skipping(
+    b: Builder, index: Value, emitters: Sequence[Callable[[], list[Value]]], skipped: Sequence[bool]
+) -> list[Value]:
+    conditions = (~b.input(0), b.input(0))
+    ways = zip(conditions, emitters, skipped, strict=True)
+    results = [only_if(b, holds, emit) if skip else emit() for holds, emit, skip in ways]
+    index = b.Max(b.Min(index, 1), 0)  # This changes nothing, but bounds the sizes that it picks.
+    weights, pairs = (1 - index, index), zip(*results, strict=True)
+    return [pick_of_two(b, weights, pair, b.rank(pair[0]) - skipped[0]) for pair in pairs]
 
 
 def _is_sized_by_data(graph: Graph) -> bool:
@@ -83,18 +136,6 @@ def _is_sized_by_data(graph: Graph) -> bool:
 
 def _shape(tensor: Tensor, facts: Facts) -> Shape | None:
     return facts.get(tensor.name, Fact()).static_shape
-
-
-def _fits_only_some(node: Node, estimates: Sequence[Facts]) -> bool:
-    """Tell whether a node that cannot be guarded is valid at only some corners of the profile."""
-    if op_of(node) not in _UNGUARDED:
-        return False
-
-    def has_values(tensor: Tensor, facts: Facts) -> bool:
-        return (shape := _shape(tensor, facts)) is not None and min(shape, default=1) > 0
-
-    x, y = node.inputs[0], node.outputs[0]
-    return len({has_values(y, facts) for facts in estimates if has_values(x, facts)}) > 1
 
 
 def _result_shapes(node: Node, estimates: Sequence[Facts]) -> Iterator[set[Shape | None]]:

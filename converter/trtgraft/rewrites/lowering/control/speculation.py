@@ -6,21 +6,38 @@ import numpy as np
 
 from trtgraft.core.arrays import is_float
 from trtgraft.graph.analysis.flow import ancestors
+from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import flatten, from_start, sizes_of, volume
 from trtgraft.graph.formulas.control_flow import copy_nodes
 from trtgraft.graph.surgery import Graph, Node, op_of, producer
+from trtgraft.rewrites.lowering.control.fitting import Fitter, lengthened
 
 _ALONG_AXES = ("Gather", "GatherElements", "GatherND", "ScatterND", "TopK", "ArgMax", "ArgMin")
 
 
-def call_regardless(b: Builder, graph: Graph, *arguments: Value) -> list[Value]:
-    """Emit a copy of the graph in which the operators that a condition may guard cannot fail."""
+def call_regardless(
+    b: Builder,
+    graph: Graph,
+    *arguments: Value,
+    probes: Sequence[Facts] = (),
+    misfits: list[Node] | None = None,
+) -> list[Value]:
+    """Emit a copy of the graph in which the operators that a condition may guard cannot fail.
+
+    Those that depend on their operands' shapes are made to fit the shapes at the `probes`.
+    Any that still fails at one is added to `misfits`.
+    """
     values = {tensor.name: x for tensor, x in zip(graph.inputs, arguments, strict=True)}
+    fitter = Fitter(b, probes)
     for node in graph.nodes:
-        operands = [values.get(t.name) or b.value(t) for t in node.inputs if t.name]
-        if (results := _unfailing(b, node, operands)) is None:
+        operands = [values.get(t.name) or b.value(t) if t.name else None for t in node.inputs]
+        results = _unfailing(b, node, [x for x in operands if x]) or fitter.fitted(node, operands)
+        if results is None:
             copy_nodes(b, [node], values)
+            first = values.get(node.outputs[0].name)
+            if misfits is not None and first and fitter.is_rejected(operands, first):
+                misfits.append(node)
         else:
             values.update((t.name, y) for t, y in zip(node.outputs, results, strict=True) if t.name)
     return [values.get(tensor.name) or b.value(tensor) for tensor in graph.outputs]
@@ -40,7 +57,7 @@ def _first_slices(b: Builder, squeeze: Node, operands: list[Value]) -> list[Valu
     if axes is None or not x.fact.shape:
         return None
     for axis in sorted((int(axis) % len(x.fact.shape) for axis in axes), reverse=True):
-        x = b.Gather(_lengthened(b, x, axis), b.constant(0, np.int64), axis=axis)
+        x = b.Gather(lengthened(b, x, axis), b.constant(0, np.int64), axis=axis)
     return [x]
 
 
@@ -66,10 +83,10 @@ def _safe_operands(b: Builder, node: Node, operands: list[Value]) -> list[Value]
     axis = node.attrs.get("axis", -1 if op == "TopK" else 0) % b.rank(x)
     if op == "TopK":
         k = others[0].fact.value if others else np.array(node.attrs["k"])
-        return None if k is None else [_lengthened(b, x, axis, k.item()), *others]
+        return None if k is None else [lengthened(b, x, axis, k.item()), *others]
     if op in ("ArgMax", "ArgMin"):
-        return [_lengthened(b, x, axis)]
-    return [_lengthened(b, x, axis), clamped_to(b, others[0], b.scalar(b.size(x, axis)))]
+        return [lengthened(b, x, axis)]
+    return [lengthened(b, x, axis), clamped_to(b, others[0], b.scalar(b.size(x, axis)))]
 
 
 def clamped_to(b: Builder, indices: Value, sizes: Value) -> Value:
@@ -85,16 +102,6 @@ def index_depth(b: Builder, indices: Value) -> Value:
 
 def indexed_sizes(b: Builder, x: Value, indices: Value) -> Value:
     return b.slice(b.shape(x), 0, 0, index_depth(b, indices))
-
-
-def _lengthened(b: Builder, x: Value, axis: int, least: int = 1) -> Value:
-    """Pad `x` with zeros at the end of `axis`, so that it has at least `least` slices."""
-    sizes = sizes_of(b, x)
-    if ((x.fact.shape or ())[axis] or 0) >= least:
-        return x
-    sizes[axis] = least - b.at_most(sizes[axis], least)
-    blank = b.constant(0, np.float32 if is_float(x.dtype) else np.int32)
-    return b.Concat(x, b.Expand(blank, b.vector(sizes)).to(x.dtype), axis=axis)
 
 
 def pick(b: Builder, index: Value, choices: Sequence[Value]) -> Value:
@@ -120,11 +127,3 @@ def pick(b: Builder, index: Value, choices: Sequence[Value]) -> Value:
         starts.append(starts[-1] + b.size(flat, 0))
     places = b.arange(volume(b, sizes)) + chosen(starts)
     return b.reshape(b.Gather(b.Concat(*flats, axis=0), places), sizes)
-
-
-def guarded(b: Builder, x: Value, holds: Value) -> Value:
-    """Pass `x` through a Reshape that fails unless `holds`, a condition on shapes alone."""
-    line = b.Concat(
-        b.Shape(x), b.Where(b.reshape(holds, [1]), 1, b.constant([2], np.int64)), axis=0
-    )
-    return b.reshape(b.Reshape(x, line), sizes_of(b, x))

@@ -9,8 +9,9 @@ from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.control_flow import call
 from trtgraft.graph.surgery import Node, producer, walk
+from trtgraft.rewrites.lowering.control.guards import guarded
 from trtgraft.rewrites.lowering.control.sequences import stacked
-from trtgraft.rewrites.lowering.control.speculation import call_regardless, guarded, pick
+from trtgraft.rewrites.lowering.control.speculation import call_regardless, pick
 
 _FEW_NODES, _MOST_NODES = 1024, 50_000
 _MOST_NODES_IN_VAIN = 4096  # the limit for a loop that may stop before its last copy

@@ -13,7 +13,7 @@ import numpy as np
 
 from trtgraft.core.arrays import Array
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.flow import MOVERS
+from trtgraft.graph.analysis.flow import MOVERS, POINTWISE
 from trtgraft.graph.analysis.infer import infer_node
 from trtgraft.graph.builder import END
 from trtgraft.graph.surgery import Node, Surgery, Tensor, has_subgraphs, op_of, operand
@@ -22,15 +22,6 @@ _COUNTS = (7, 11)
 # Min, Less and Div are left out, since their results at two counts say nothing about the others.
 _SIZE_OPS = MOVERS | {"Shape", "Concat", "Cast", "Add", "Sub", "Mul", "Range", "ConstantOfShape"}
 _SIZE_OPS |= {"Equal", "Where"}
-_POINTWISE = frozenset(
-    {"Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil"}
-    | {"Celu", "Clip", "Cos", "Cosh", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu"}
-    | {"Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN"}
-    | {"LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mod", "Mul"}
-    | {"Neg", "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid"}
-    | {"Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Tan", "Tanh"}
-    | {"Where", "Xor"}
-)
 _RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 # Operators that work along one axis, with that axis's default.
 _ALONG_AN_AXIS = dict.fromkeys(("ArgMax", "ArgMin", "Split", "Concat"), 0)
@@ -159,7 +150,7 @@ class Region:
         """Require that the node keeps rows apart. `axis` is the row axis of its output."""
         first, result = node.inputs[0], self._shape(node.outputs[0])
         given, rank = self._check_data(first), len(self._shape(first))
-        if op in _POINTWISE or op == "Expand":
+        if op in POINTWISE or op == "Expand":
             for tensor in node.inputs[: 1 if op == "Expand" else None]:
                 if tensor.name and self._check_data(tensor) is None:
                     aligned = axis - len(result) + len(self._shape(tensor))
