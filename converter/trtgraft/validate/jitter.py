@@ -35,9 +35,9 @@ class _Arithmetic:
 
     operand_bits: int  # of the terms of a sum
     result_bits: int
-    # A function of one of these kinds errs as much near zero as at this magnitude.
-    saturating: float
-    underflowing: float = 0.0
+    # A function of each kind errs as much near zero as at this magnitude.
+    saturating: float  # Tanh, Sin, Log, a window, and any other that may cancel inside.
+    underflowing: float = 0.0  # Exp and Softmax.
 
 
 _ARITHMETIC = {
@@ -55,17 +55,14 @@ _SUMS_OF_FIRST_OPERAND = (
     | {"AveragePool", "BatchNormalization", "CumSum", "Det", "GridSample", "Resize", "RoiAlign"}
     | {"LogSoftmax", "MeanVarianceNormalization", "ReduceLogSum", "ReduceLogSumExp"}
 )
-_FUNCTION_KINDS = {
-    **dict.fromkeys(("Sigmoid", "Tanh", "Erf", "Gelu", "Mish", "Swish", "Softplus"), "saturating"),
-    **dict.fromkeys(("Elu", "Selu", "Celu", "HardSigmoid", "HardSwish", "Log"), "saturating"),
-    **dict.fromkeys(("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "LogSoftmax"), "saturating"),
-    **dict.fromkeys(("Sinh", "Asinh", "Acosh", "Atanh"), "saturating"),
-    **dict.fromkeys(("Exp", "Softmax"), "underflowing"),
-}
+_ARITHMETIC_OPS = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Sum", "Mean", "Mod", "Cast"}
+    | {"CastLike", "DequantizeLinear", "LeakyRelu", "PRelu", "ReduceMax", "ReduceMin"}
+)
 _EXACT_OPS = (
     MOVERS
     | {"Abs", "Ceil", "Clip", "Concat", "Floor", "Max", "MaxPool", "Min", "Neg", "Pad", "Relu"}
-    | {"ConstantOfShape", "If", "Loop", "Round", "Scan", "Sign", "TopK", "Where"}
+    | {"Constant", "ConstantOfShape", "If", "Loop", "Round", "Scan", "Sign", "TopK", "Where"}
 )
 _LONGEST_SHAPE = 8
 
@@ -155,9 +152,9 @@ class _Editor:
                 node.input[index] = rounded[key]
         after = []
         for index, name in enumerate(node.output):
-            if name in self._types and op not in _EXACT_OPS and op != "Constant":
+            if name in self._types and op not in _EXACT_OPS:
                 node.output[index] = raw = self._names.fresh(name)
-                dtype, kind = self._types[name], _FUNCTION_KINDS.get(op)
+                dtype, kind = self._types[name], _kind_of(op)
                 after += self._rounding(raw, name, dtype, "result", kind)
         yield from (node, *after)
 
@@ -187,6 +184,14 @@ class _Editor:
         return [*nodes, helper.make_node("Where", [has_fraction, moved, x], [result])]
 
 
+def _kind_of(op: str) -> str | None:
+    """Say how an operator errs near zero. With None, its error shrinks with its result."""
+    if op in ("Exp", "Softmax"):
+        return "underflowing"
+    is_sum = op in MAY_USE_TF32 or (op in _SUMS_OF_FIRST_OPERAND and op != "LogSoftmax")
+    return None if is_sum or op in _ARITHMETIC_OPS else "saturating"
+
+
 def _size_arithmetic(model: onnx.ModelProto, facts: Facts) -> set[str]:
     """Return the short vectors that no input's values reach. Rounding one would change a shape."""
     graphs = list(all_graphs(model.graph))
@@ -198,6 +203,7 @@ def _size_arithmetic(model: onnx.ModelProto, facts: Facts) -> set[str]:
         name
         for graph in graphs
         for node in graph.node
+        if node.op_type in _ARITHMETIC_OPS or node.op_type in _EXACT_OPS
         for name in node.output
         if name not in from_data
         and (shape := facts.get(name, Fact()).static_shape) is not None

@@ -78,7 +78,7 @@ def test_each_operator_that_takes_a_size(level, tmp_path):
 def test_a_count_of_a_mask_needs_no_bound(level, tmp_path):
     text = """(bool[n] m) => (float[k] y) {
         i = Cast<to = 7>(m) count = ReduceSum(i) y = ConstantOfShape(count) }"""
-    proof = prove(text, tmp_path, level, inputs=[{"m": [0] * n} for n in (1, 9)])
+    proof = prove(text, tmp_path, level, inputs=[{"m": [1] + [0] * (n - 1)} for n in (1, 9)])
     assert not proof.manifest.bounds and proof.run({"m": np.ones(9, bool)})["y"].shape == (9,)
 
 
