@@ -66,7 +66,7 @@ def test_a_score_beside_boxes_may_not_move_by_five_percent(tmp_path, precision, 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "float16"])
 @pytest.mark.parametrize("op", FUNCTIONS)
-@pytest.mark.parametrize(("rows", "columns"), [(1, 500), (3, 40), (1, 12)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 500), (3, 40), (1, 12), (1, 3)])
 def test_honest_rounding_passes_near_zero(tmp_path, precision, op, rows, columns):
     samples = [sample(seed, rows, columns) for seed in range(12)]
     for feeds in samples:  # Two columns cancel to almost nothing, on either side of zero.
@@ -126,6 +126,22 @@ def test_a_label_that_flips_in_a_probe_excuses_no_other_label(tmp_path):
     feeds["w"][:, 1] = feeds["w"][:, 0] * (1 + 1e-4 * np.sin(np.arange(32)))
     validator, [case] = validator_for(text, tmp_path, [feeds])
     wrong = validator.expected(case)["y"] + [0, 0, 1]
+    assert verdicts(validator, lambda feeds: {"y": wrong}, "tf32") == {"failed"}
+
+
+def test_rows_that_swap_in_a_probe_excuse_no_wrong_score(tmp_path):
+    text = """(float[4,32] x, float[32,1] w, float[4,2] rows) => (float[4,2] y)
+        <int64[1] four = {4}, int64[1] one = {1}> {
+        z = MatMul(x, w)
+        keys = Squeeze(z, one)
+        best, order = TopK(keys, four)
+        y = Gather(rows, order) }"""
+    feeds = sample(0, 4, 1) | {
+        "rows": np.float32([[600, 90, 300, 10], [1, 0.1, 0.5, 0.3]]).T + 0.01
+    }
+    feeds["x"][1] = feeds["x"][0] * (1 + 3e-4)
+    validator, [case] = validator_for(text, tmp_path, [feeds])
+    wrong = validator.expected(case)["y"] * [1, 1.05]
     assert verdicts(validator, lambda feeds: {"y": wrong}, "tf32") == {"failed"}
 
 

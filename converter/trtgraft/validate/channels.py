@@ -12,6 +12,9 @@ import numpy as np
 from trtgraft.core.arrays import Array
 from trtgraft.validate.compare import DEFAULT_RTOL, ordinary
 
+# A whole output of fewer values may be near zero by chance, so other cases show its scale.
+FEW_VALUES = 8
+
 _OWN_SCALE_SLACK = 10
 # With so many values that are not zero, a channel's scale is not small by chance.
 _SOLID_COUNT = 4

@@ -13,7 +13,7 @@ from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate import allowances
 from trtgraft.validate.cases import Case
-from trtgraft.validate.channels import Channels, channel_rtol, deviations
+from trtgraft.validate.channels import FEW_VALUES, Channels, channel_rtol, deviations
 from trtgraft.validate.compare import Tolerance, compare, distance, mismatch_in_form, signal_of
 from trtgraft.validate.metrics import measured
 from trtgraft.validate.noise import Noise
@@ -22,8 +22,6 @@ from trtgraft.validate.ties import only_ties_differ
 from trtgraft.validate.upstream import Upstream, upstream_of
 
 _LENGTH_SLACK = 0.05
-# An output with fewer values may be near zero by chance, so other cases show its scale.
-_FEW_VALUES = 8
 # A few of the smallest steps that each arithmetic can take.
 _UNDERFLOW = {"float16": 2.0**-22}
 _FLOAT32_UNDERFLOW = 2.0**-120
@@ -150,7 +148,7 @@ class Comparer:
         limits = share * channels.scales
         if whole.verdict == FAILED:
             usual = rtol * self._signals.get(name, 0.0)
-            if np.prod(channels.shape) >= _FEW_VALUES or channels.errors.max() > usual:
+            if np.prod(channels.shape) >= FEW_VALUES or channels.errors.max() > usual:
                 return whole
             limits = np.minimum(limits, whole.limit or 0.0)
         limits = np.maximum(limits, _UNDERFLOW.get(arithmetic, _FLOAT32_UNDERFLOW))

@@ -11,7 +11,8 @@ from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.progress import announce
 from trtgraft.core.spool import Spooled
 from trtgraft.validate.cases import Case
-from trtgraft.validate.channels import deviations
+from trtgraft.validate.channels import FEW_VALUES, deviations
+from trtgraft.validate.compare import signal_of
 from trtgraft.validate.jitter import Jitter
 from trtgraft.validate.oracle import OracleError
 from trtgraft.validate.reference import Reference
@@ -19,8 +20,10 @@ from trtgraft.validate.reference import Reference
 # A value that a ReLU holds at zero shows its noise only once it crosses, so some runs are coarser.
 _COARSE_GAIN = 8.0
 _GAINS = (1.0, 1.0, _COARSE_GAIN, 1.0, 1.0) * 4
-# Rounding may change a size that is computed from data. Finer rounding is then scaled up.
+# Rounding may flip a decision, which changes a size or moves an output by a large share of its
+# scale. Finer rounding is then tried, and its effect scaled up.
 _RETREATS = (1.0, 2.0**-4, 2.0**-8)
+_FLIP_SHARE = 0.1
 
 
 class Noise:
@@ -73,20 +76,24 @@ class Noise:
 
     def _moves(self, case: Case, precision: str, seed: int) -> Feeds:
         own, jitter = self._reference.run(case), self._jitter_for(case)
+        pending = {name for name, array in own.items() if is_float(array.dtype) and array.size}
         moves: Feeds = {}
-        floats = {
-            name: array for name, array in own.items() if is_float(array.dtype) and array.size
-        }
         for retreat in _RETREATS:
-            gain = _GAINS[seed] * retreat
-            with suppress(OracleError):
-                run = jitter.run(case.feeds, precision, seed, gain)
-                for name in floats.keys() - moves.keys():
-                    if run[name].shape == own[name].shape:
-                        counted = _is_rounding(run[name], own[name], _GAINS[seed] > 1)
-                        moves[name] = deviations(run[name], own[name], counted) / gain
-            if len(moves) == len(floats):
+            if not pending:
                 break
+            try:
+                run = jitter.run(case.feeds, precision, seed, gain := _GAINS[seed] * retreat)
+            except OracleError:
+                continue
+            for name in [name for name in pending if run[name].shape == own[name].shape]:
+                counted = _is_rounding(run[name], own[name], only_zeros=_GAINS[seed] > 1)
+                moved = deviations(run[name], own[name], counted)
+                most = _FLIP_SHARE * _GAINS[seed] * signal_of(own[name])
+                if moved.max() <= most or own[name].size < FEW_VALUES:
+                    moves[name] = moved / gain
+                    pending.remove(name)
+                else:
+                    moves.setdefault(name, moved / gain)
         return moves
 
     def _jitter_for(self, case: Case) -> Jitter:
