@@ -47,4 +47,7 @@ LOWERED_LOOSELY = (
     | {"FusedConv", "FusedGemm", "FusedMatMul", "BiasGelu", "FastGelu", "QuickGelu"}
     | {"SkipLayerNormalization", "SimplifiedLayerNormalization", "EmbedLayerNormalization"}
     | {"SkipSimplifiedLayerNormalization", "MultiHeadAttention", "GroupQueryAttention"}
+    | {"NhwcConv", "GroupNorm", "SkipGroupNorm", "BiasAdd", "BiasSplitGelu", "GemmFastGelu", "MoE"}
+    | {"InstanceNormalization_TRT", "TRTInstanceNormalization", "GroupNormalizationPlugin"}
+    | {"ScaledDotProductAttentionTRT", "GatherTopk", "MatMulBnb4", "ImageScaler", "Crop", "Affine"}
 )

@@ -174,3 +174,27 @@ def test_a_float_range_has_onnx_runtimes_length(step, level, tmp_path):
 def test_a_long_constant_range_subtracts_in_float32(tmp_path):
     model = model_of("float[1] x", "r = Range(a, b, c) y = Add(r, x)", 18, a=-0.1, b=299.9, c=0.25)
     holds(model, tmp_path, trials=1, tolerance=1e-4)
+
+
+def test_blocks_folded_into_an_image_of_any_size(tmp_path):
+    nodes = """s = Shape<start = 2>(x)
+        y = Col2Im<strides = [2, 1], dilations = [1, 2], pads = [1, 0, 0, 2]>(blocks, s, block)"""
+
+    def feeds(draw):
+        return {"blocks": draw.floats(draw.n, 12, ((draw.h - 1) // 2 + 1) * (draw.w - 2))}
+
+    sizes = SIZES | {"count": (9, 220)}
+    check(f"{IMAGE}, float[n,12,count] blocks", nodes, tmp_path, sizes=sizes, feeds=feeds)
+
+
+def test_a_crop_that_reaches_outside_the_image(tmp_path):
+    form = f"{by('tf_crop_and_resize')}, extrapolation_value = 9.0"
+    nodes = resizes('crop, "", cropped', f'{form}, mode = "linear"', f'{form}, mode = "cubic"')
+    # ONNX Runtime ignores the crop on an axis whose length does not change.
+    check("float[2,2,h,w] x", nodes, tmp_path, sizes={"h": (8, 30), "w": (2, 8)}, tolerance=1e-4)
+
+
+def test_a_resize_that_changes_no_size_is_a_copy(level, tmp_path):
+    forms = ('mode = "nearest"', 'mode = "linear"', 'mode = "linear", antialias = 1')
+    model = model_of("float[1,1,h,w] x", resizes('"", s', *forms), 18, s=[1, 1, 1.2, 1.3])
+    holds(model, tmp_path, level, {"h": (2, 6), "w": (2, 5)}, tolerance=1e-4)

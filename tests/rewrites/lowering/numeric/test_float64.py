@@ -28,6 +28,7 @@ EXACT = [
     "T = ReduceMean(a)",
     "q = Pow(b, two) T = Mul(q, b)",
     "T = MatMul(b, b)",
+    "q = Div(a, k) r = Sub(q, half) T = Floor(r)",
     "q = Add(a, half) r = Greater(q, a) T = Where(r, a, b)",
 ]
 
@@ -57,6 +58,23 @@ def test_large_integers_cancel_before_they_become_floats(tmp_path):
     holds(model, tmp_path, feeds=lambda draw: {"x": draw.integers(0, 999, 3) + 1_700_000_000_000})
 
 
+def test_the_fraction_of_a_large_quotient(tmp_path):
+    nodes = f"{CONSTANTS} a = Cast<to = 11>(x) q = Div(a, k) f = Floor(q) y = Sub(q, f)"
+    holds(model_of("int64[n] x", nodes), tmp_path, sizes={"n": (1, 9)}, feeds=timestamps)
+
+
+def test_a_comparison_of_quotients_by_zero(tmp_path):
+    nodes = f"""{CONSTANTS} a = Cast<to = 11>(x) b = Cast<to = 11>(z) q = Div(a, b)
+        y0 = LessOrEqual(q, two) y1 = Greater(q, two)"""
+    holds(model_of("int64[40] x, int64[40] z", nodes), tmp_path, trials=4)
+
+
+def test_positions_counted_in_float64(tmp_path):
+    nodes = f"""{CONSTANTS} s = Size(x) a = Cast<to = 11>(s) r = Range(two, a, half)
+        q = Div(r, two) y = Cast<to = 7>(q)"""
+    holds(model_of("float[n] x", nodes), tmp_path, sizes={"n": (1, 9)})
+
+
 def sized(formula):
     nodes = f"""{CONSTANTS} s = Shape(x) a = Cast<to = 11>(s) {formula} e = Cast<to = 7>(t)
         y = ConstantOfShape(e)"""
@@ -77,6 +95,12 @@ def test_a_float64_range_has_onnx_runtimes_length(tmp_path):
 def test_what_integers_cannot_reproduce_is_refused(step, tmp_path):
     with pytest.raises(ConversionError, match="float64"):
         convert(through_float64([step]), tmp_path, "build", dims="n=3")
+
+
+def test_a_fallback_does_not_round_them_either(tmp_path):
+    with pytest.raises(ConversionError, match="float64"):
+        options = {"dims": "n=3", "fallback": "onnxruntime"}
+        convert(through_float64(["T = Log(a)"]), tmp_path, "build", **options)
 
 
 def test_a_size_that_float32_would_change_is_refused(tmp_path):

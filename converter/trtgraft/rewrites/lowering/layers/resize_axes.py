@@ -1,6 +1,7 @@
 """What a Resize does to each axis, and where in the input each output element lies."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -58,7 +59,26 @@ def stretches(b: Builder) -> list[Stretch]:
     if transformation(b) == "tf_crop_and_resize" and (roi := given(b, 1)):
         ends = [element(b, roi.to(np.float32), index) for index in range(2 * len(axes))]
         found = [replace(s, crop=(ends[i], ends[i + len(axes)])) for i, s in enumerate(found)]
+    elif not sizes or b.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+        found = _copying_same_sizes(b, [stretch for stretch in found if not _is_identity(stretch)])
     return [stretch for stretch in found if not _is_identity(stretch)]
+
+
+def _copying_same_sizes(b: Builder, found: list[Stretch]) -> list[Stretch]:
+    """Take a scale such as 1.1 for 1 if it changes no size, as ONNX Runtime and PyTorch do.
+
+    With antialiasing that goes for each axis, and otherwise only for all of them together.
+    """
+    by_sizes = given(b, 3) is not None  # These are rounded, so a scale below 1 may keep one too.
+
+    def copying(group: list[Stretch]) -> list[Stretch]:
+        if not group or not (by_sizes or all(1 <= (s.known_scale or 1) < 2 for s in group)):
+            return group
+        is_copy = reduce(b.And, (b.Equal(s.before, s.after) for s in group))
+        return [replace(s, scale=b.Where(is_copy, 1, s.scale)) for s in group]
+
+    groups = [[stretch] for stretch in found] if b.attribute("antialias") else [found]
+    return [stretch for group in groups for stretch in copying(group)]
 
 
 def _is_identity(stretch: Stretch) -> bool:

@@ -69,6 +69,10 @@ class Arithmetic:
             return self.difference(*operands)
         if op in ("Mul", "Div", "MatMul"):
             return self._product(op, *operands)
+        if op == "Range":
+            ends = over_one_bottom([self.of(tensor) for tensor in operands])
+            require(ends[0].rounding == "exact")
+            return replace(ends[0], top=self.b.Range(*(end.top for end in ends)))
         if op == "Pow":
             return self._power(*operands)
         if op == "ReduceMean":

@@ -74,19 +74,20 @@ def _exact_result(b: Builder) -> Value:
         x = arithmetic.of(inputs[0] if op in _SEARCHES else b.node.outputs[0])
     require(x.bits < 64)
     if op in _COMPARISONS:
-        return b.emit(op, x.top, 0)
+        result = b.emit(op, x.top, 0)
+        is_nan = isinstance(x.bottom, Value) and b.Equal(x.top, 0) & b.Equal(x.bottom, 0)
+        return result & ~is_nan if is_nan else result
     if op in _SEARCHES:
         require(x.fixed_bottom)
         return b.repeat(x.top)
-    # A sum can cancel large integers. One with a fraction waits for the node that rounds it.
-    require(x.is_whole)
-    return x.top.to(np.float64)
+    # A sum can cancel large integers, so it becomes a float only afterwards.
+    y = x.top.to(np.float64)
+    return y if x.is_whole else y / x.fixed_bottom
 
 
 def _refuse_if_inexact(context: Context, cast: Node) -> None:
     surgery = context.surgery
-    tensors = list(_float64_sources(surgery, cast.inputs[0]))
-    nodes = [t.inputs[0] for t in tensors if t.inputs and surgery.fact(t).dtype == np.float64]
+    tensors = _float64_sources(surgery, cast.inputs[0])
     sources = [t for t in tensors if not is_constant(t) and surgery.fact(t).value is None]
     sources = [t for t in sources if surgery.fact(t).dtype != np.float64 or not t.inputs]
     integers = [tensor for tensor in sources if is_integer(surgery.fact(tensor).dtype)]
@@ -95,10 +96,8 @@ def _refuse_if_inexact(context: Context, cast: Node) -> None:
         is_lost = any(np.dtype(dtype).itemsize > 2 for dtype in types)
     else:
         is_lost = bool(integers) and not _is_the_same_in_float32(context, cast, integers)
-    # Every node is refused, so that a fallback to the CPU takes the whole computation.
-    for node in [cast, *nodes] if is_lost else []:
-        if surgery.fact(node.outputs[0]).value is None:
-            context.decide(node, _RULE, "refused", _CAUSE, _REMEDY)
+    if is_lost:
+        context.decide(cast, _RULE, "refused", _CAUSE, _REMEDY)
 
 
 def _float64_sources(surgery: Surgery, result: Tensor) -> Iterator[Tensor]:

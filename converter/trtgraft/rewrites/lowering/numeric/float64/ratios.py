@@ -25,7 +25,7 @@ class InexactError(Exception):
 
 @dataclass(frozen=True)
 class Ratio:
-    """The number `top / bottom`, where `bottom` is positive and `top` has at most `bits` bits.
+    """The number `top / bottom`, where `bottom` is not negative and `top` has at most `bits` bits.
 
     `rounding` says how float64 holds it. A `quotient` is rounded too little to reach an integer,
     also after a sum. A `scaled` value is only known to lie between the same two integers.
@@ -57,6 +57,8 @@ class Ratio:
             return self
         require(self.bits <= _INT64_BITS and not (mode == "Round" and self.rounding == "scaled"))
         b, top, bottom = self.top.builder, self.top, self.bottom
+        if isinstance(bottom, Value):  # No integer stands for an infinity.
+            bottom = b.at_least(bottom, 1)
         if mode == "Floor":
             whole = floor_div(top, bottom)
         elif mode == "Ceil":
@@ -115,7 +117,7 @@ def quotient(one: Ratio, other: Ratio) -> Ratio:
             rounding = "exact"
         return Ratio(one.top if divisor > 0 else -one.top, one.bits, abs(divisor), rounding)
     top = b.Where(other.top < 0, -one.top, one.top)
-    return Ratio(top, one.bits, b.at_least(b.Abs(other.top), 1), "quotient")
+    return Ratio(top, one.bits, b.Abs(other.top), "quotient")
 
 
 def scaled(x: Ratio, factor: Fraction) -> Ratio:
