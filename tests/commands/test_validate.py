@@ -1,6 +1,7 @@
 """With no GPU, `validate` may speak only of the graph that the engine was built from."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from tests.support import save
 from trtgraft.commands import do
 from trtgraft.core.errors import BoundError, InputError, MachineError
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import read_manifest
+from trtgraft.core.manifest import manifest_path, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 
@@ -61,3 +62,23 @@ def test_a_random_node_that_is_left_is_recorded(tmp_path):
     report = run("convert", model, tmp_path, disable="lower_random")
     assert read_manifest(tmp_path / "m.engine").random == "stock"
     assert any("fill layer" in warning for warning in report.warnings)
+
+
+def test_an_engine_that_failed_on_a_gpu_stays_failed_without_one(tmp_path):
+    run("convert", SOFTSIGN, tmp_path, dims="n=9")
+    manifest = read_manifest(plan := tmp_path / "m.engine")
+    assert (manifest.verdict, manifest.level) == ("passed", "build")
+    manifest_path(plan).write_text(replace(manifest, verdict="failed", level="engine").to_json())
+    assert run("validate", SOFTSIGN, tmp_path).exit_status == 1
+
+
+def test_an_inconclusive_engine_replaces_one_that_passed_only_if_forced(tmp_path):
+    unknowable = "(float[4] x) => (float[4] y) { a = Abs(x) b = Neg(a) y = Log(b) }"
+    plan = tmp_path / "m.engine"
+    run("convert", SOFTSIGN, tmp_path, dims="n=9")
+    report = run("convert", unknowable, tmp_path)
+    assert (report.exit_status, report.written) == (5, []) and "passed before" in report.summary
+    assert read_manifest(plan).verdict == "passed"
+    run("convert", unknowable, tmp_path, keep_failed=True)
+    assert read_manifest(plan).verdict == "inconclusive"
+    assert run("convert", unknowable, tmp_path).written

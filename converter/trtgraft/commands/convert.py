@@ -7,6 +7,7 @@ import onnx
 
 from trtgraft.commands.account import find_device, record, record_types, summary_of
 from trtgraft.commands.request import open_model, read_request
+from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.toolchain import start_for_building, toolchain_for
 from trtgraft.compiler.workload import Workload
@@ -16,7 +17,7 @@ from trtgraft.core.manifest import manifest_path, publish_engine
 from trtgraft.core.options import Options
 from trtgraft.core.precision import HALF_TYPES
 from trtgraft.core.recipe import Recipe
-from trtgraft.core.report import FAILED, Report
+from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.graph.io.save import save_model
 from trtgraft.rewrites.program import Program
 from trtgraft.tuning.auto import search_precision
@@ -33,14 +34,24 @@ def convert(job: Job, folder: Path, report: Report) -> None:
         device, obstacle = find_device(trt, folder, options.require, report)
     bench = Bench(toolchain_for(trt, workload.model, recipe, options.cache_folder), device)
     result = _search(workload, recipe, replace(bench, times=options.wants_latency), options, report)
-    artifact, destination = result.artifact, job.output or job.scratch
-    withheld = report.outcome == FAILED and not options.keep_failed
-    if artifact and artifact.manifest and destination and not withheld:
-        publish_engine(artifact.plan, artifact.manifest, destination)
-        report.details["engine"] = artifact.manifest.description
-        if job.output:
-            report.written += [str(job.output), str(manifest_path(job.output))]
-    report.summary = summary_of(report, result, obstacle, _withholding(report, "engine") * withheld)
+    remarks = _publish(result.artifact, job, report)
+    report.summary = summary_of(report, result, obstacle, remarks)
+
+
+def _publish(artifact: Artifact | None, job: Job, report: Report) -> list[str]:
+    """Write the engine with its verdict, or else return a remark on why it was withheld."""
+    is_forced, destination = job.options.keep_failed, job.output or job.scratch
+    if report.outcome == FAILED and not is_forced:
+        return _withholding(report, "engine")
+    if not (artifact and artifact.manifest and destination):
+        return []
+    manifest = replace(artifact.manifest, verdict=report.outcome, level=report.level)
+    spare_passed = report.outcome == INCONCLUSIVE and not is_forced
+    if not publish_engine(artifact.plan, manifest, destination, spare_passed):
+        return [f"{destination} passed before, so it stays (--keep-failed replaces it)"]
+    report.details["engine"] = manifest.description
+    report.written += [str(job.output), str(manifest_path(destination))] if job.output else []
+    return []
 
 
 def rewrite(job: Job, folder: Path, report: Report) -> None:

@@ -40,6 +40,10 @@ def _inspect_engine(plan: Path, job: Job, folder: Path, report: Report) -> None:
         report.summary = "an engine with no manifest; it loads on this machine"
         return
     _list_interface(report, manifest.inputs, manifest.outputs)
+    if manifest.verdict:
+        report.details["verdict"] = " at level ".join(
+            filter(None, (manifest.verdict, manifest.level))
+        )
     report.details["model sha256"] = manifest.model_sha256
     report.target, report.precision = manifest.target, manifest.precision
     if (choice := manifest.recipe.choice) and manifest.precision in HALF_TYPES:

@@ -14,7 +14,7 @@ from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.recipe import Recipe
-from trtgraft.core.report import Report
+from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.graph.io.load import Model
 
@@ -50,6 +50,18 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     bench = Bench(toolchain, device, times=options.wants_latency)
     record(report, result := evaluate(workload, recipe, bench, artifact))
     report.summary = summary_of(report, result, obstacle)
+    if report.passed and not device and manifest and manifest.level == "engine":
+        _recall_verdict(manifest, report)
+
+
+def _recall_verdict(manifest: Manifest, report: Report) -> None:
+    """A graph that passes cannot overrule what the engine itself did when it was last run."""
+    if manifest.verdict in (FAILED, INCONCLUSIVE):
+        report.conclude("build", manifest.verdict)
+        report.summary = (
+            f"{manifest.verdict}: so the manifest says of the engine's run when it was converted, "
+            "though its graph matches the model; validate it on a GPU to see why"
+        )
 
 
 def _as_built(

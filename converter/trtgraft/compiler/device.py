@@ -28,11 +28,11 @@ class Device:
 
     def preload(self, artifact: Artifact, toolchain: Toolchain) -> "Engine":
         """Load an engine to ask it about itself. The next `load` returns it, which saves time."""
-        self._preloaded = load_engine(artifact, toolchain)
+        self._preloaded = load_engine(artifact, toolchain, "first")
         return self._preloaded
 
-    def load(self, artifact: Artifact, toolchain: Toolchain) -> Runner:
-        engine, self._preloaded = self._preloaded or load_engine(artifact, toolchain), None
+    def load(self, artifact: Artifact, toolchain: Toolchain, kernels: Kernels) -> Runner:
+        engine, self._preloaded = self._preloaded or load_engine(artifact, toolchain, kernels), None
         return partial(_run_case, engine)
 
     def time(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> Latency:

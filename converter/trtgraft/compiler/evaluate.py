@@ -1,8 +1,9 @@
 """`evaluate`: compile, build, check and time one recipe. Every command and search uses it."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import onnx
@@ -17,6 +18,7 @@ from trtgraft.core.errors import ConversionError, Error, MachineError
 from trtgraft.core.process import Process
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
+from trtgraft.core.target import RTX, Kernels
 from trtgraft.engine.parser import NO_SUCH_OPERATOR
 from trtgraft.graph.io.digest import graph_digest
 from trtgraft.rewrites.passes import REFINE
@@ -208,13 +210,42 @@ def _built(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
 def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: bool) -> Evaluation:
     artifact, program, precision = result.artifact, result.program, result.recipe.precision
     if artifact and bench.device:
-        run = bench.process.hold(bench.device.load, artifact, bench.toolchain)
         if compares:
-            result = result.judged(judge.judge_engine(workload, run, artifact, precision))
+            result = result.judged(_engine_judgement(workload, result, bench))
+        else:
+            _loaded(artifact, bench)
         return replace(result, level="engine")
     if compares and program and (bench.estimates or is_cast(program)):
         result = result.judged(judge.judge_emulation(workload, program, precision))
     return replace(result, level="build" if artifact else "graph")
+
+
+def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> Judgement:
+    """Judge the kernels that first run on each shape, and then those that later replace them."""
+    artifact, precision = result.artifact, result.recipe.precision
+    assert artifact
+
+    @cache
+    def witness_for(tensors: tuple[str, ...]) -> Artifact | None:
+        own = result
+        if own.program is None:  # The engine came from elsewhere, and any witness is sound.
+            own = _in_precision(workload, _lowered(workload, own, bench), bench)
+        assert own.program
+        return _variant(workload, own, bench, judge.showing(own.program, tensors))
+
+    def judged_with(kernels: Kernels) -> Judgement:
+        def witness(tensors: Sequence[str]) -> Runner:
+            return _loaded(witness_for(tuple(tensors)), bench, kernels)
+
+        run = _loaded(artifact, bench, kernels)
+        return judge.judge_engine(workload, run, artifact, precision, witness)
+
+    first = judged_with("first")
+    is_dynamic = any(span.min != span.max for span in (workload.profile or {}).values())
+    specialises = bench.toolchain.target.flavour == RTX and is_dynamic
+    if not specialises or verdict_of(first.checks) == FAILED:
+        return first
+    return judge.worse_of(first, judged_with("specialised"))
 
 
 def timed(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
@@ -232,9 +263,18 @@ def engine_runner(
     workload: Workload, result: Evaluation, bench: Bench, model: onnx.ModelProto
 ) -> Runner:
     """Load the engine of `model`: the evaluation's own graph, or a form of it with more outputs."""
-    assert result.program and bench.device
-    if model is not result.program.model:
-        result = _built(
-            workload, replace(result, program=replace(result.program, model=model)), bench
-        )
-    return bench.process.hold(bench.device.load, result.artifact, bench.toolchain)
+    is_own = result.program and model is result.program.model
+    return _loaded(result.artifact if is_own else _variant(workload, result, bench, model), bench)
+
+
+def _variant(
+    workload: Workload, result: Evaluation, bench: Bench, model: onnx.ModelProto
+) -> Artifact | None:
+    assert result.program
+    variant = replace(result, program=replace(result.program, model=model))
+    return _built(workload, variant, bench).artifact
+
+
+def _loaded(artifact: Artifact | None, bench: Bench, kernels: Kernels = "first") -> Runner:
+    assert bench.device
+    return bench.process.hold(bench.device.load, artifact, bench.toolchain, kernels)

@@ -1,6 +1,10 @@
 """Judge a program on the CPU, or its engine on the device, against the workload's reference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+
+import onnx
 
 from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.on_cpu import Runner, cpu_runner
@@ -9,11 +13,14 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.precision import judged_as
+from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Comparison
 from trtgraft.graph.parts.ancestors import computing
+from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.oracle import ORT, OracleError, RejectedInputsError
 from trtgraft.validate.reference import OTHER_MODEL
 from trtgraft.validate.validator import Judgement
+from trtgraft.validate.witness import Witness, through_decisions
 
 
 def reference_warnings(workload: Workload) -> tuple[bool, list[str]]:
@@ -41,7 +48,7 @@ def judge_graph(workload: Workload, program: Program) -> Judgement:
 
     try:
         whole = cpu_runner(program)
-        return workload.validator.check("graph", run, "fp32")
+        return _check(workload, "graph", run, "fp32", _cpu_witness(program, tf32=False))
     except RejectedInputsError as problem:
         raise ConversionError(
             f"The rewritten graph rejects inputs that the model takes ({problem}).",
@@ -54,15 +61,58 @@ def judge_graph(workload: Workload, program: Program) -> Judgement:
 
 def judge_emulation(workload: Workload, program: Program, precision: str) -> Judgement:
     """Estimate an engine's error, by rounding on the CPU as the engine would."""
+    tf32 = precision != "fp32"
     try:
-        run = cpu_runner(program, tf32=precision != "fp32")
-        return replace(workload.validator.check("emulation", run, judged_as(precision)), hints=())
+        run, witness = cpu_runner(program, tf32=tf32), _cpu_witness(program, tf32)
+        return replace(_check(workload, "emulation", run, judged_as(precision), witness), hints=())
     except OracleError as problem:
         return Judgement(warnings=(f"The error of {precision} could not be estimated: {problem}.",))
 
 
-def judge_engine(workload: Workload, run: Runner, artifact: Artifact, precision: str) -> Judgement:
+def judge_engine(
+    workload: Workload, run: Runner, artifact: Artifact, precision: str, witness: Witness
+) -> Judgement:
     """Check level `engine`. Nothing says where the noise of another tool's plan comes from."""
     noise = "seeded" if artifact.takes_rng else "unknown"
     noise = artifact.manifest.random or "seeded" if artifact.manifest else noise
-    return workload.validator.check("engine", run, judged_as(precision), noise)
+    return _check(workload, "engine", run, judged_as(precision), witness, noise)
+
+
+def worse_of(first: Judgement, specialised: Judgement) -> Judgement:
+    """Join the judgements of an engine's two kinds of kernels, by each output's worse result."""
+
+    def badness(result: Comparison) -> tuple[int, float]:
+        return (PASSED, INCONCLUSIVE, FAILED).index(result.verdict), result.relative_error or 0.0
+
+    def worse(early: Comparison, late: Comparison) -> Comparison:
+        note = "; ".join(filter(None, (late.note, "only with the specialised kernels")))
+        late = replace(late, note=note) if badness(late)[0] > badness(early)[0] else late
+        return max(early, late, key=badness)
+
+    later, checks = {(c.case, repr(c.shapes)): c for c in specialised.checks}, []
+    for check in first.checks:
+        if other := later.get((check.case, repr(check.shapes))):
+            outputs = tuple(map(worse, check.outputs, other.outputs))
+            is_excused = check.through_decisions or other.through_decisions
+            check = replace(check, outputs=outputs, through_decisions=is_excused)
+        checks.append(replace(check, kernels=("first", "specialised")[: 1 + bool(other)]))
+    return Judgement(
+        tuple(checks), first.warnings + specialised.warnings, first.hints or specialised.hints
+    )
+
+
+def showing(program: Program, tensors: Sequence[str]) -> onnx.ModelProto:
+    """Return the program's graph with those of the tensors that it has as outputs too."""
+    wiring = Wiring(program.model)
+    return wiring.showing(sorted({*wiring.data_tensors()}.intersection(tensors)))
+
+
+def _cpu_witness(program: Program, tf32: bool) -> Witness:
+    return lambda tensors: cpu_runner(program, showing(program, tensors), tf32)
+
+
+def _check(
+    workload: Workload, level: str, run: Runner, limit: str, witness: Witness, noise: str = "seeded"
+) -> Judgement:
+    retrial = partial(through_decisions, workload.validator, witness, limit)
+    return workload.validator.check(level, run, limit, noise, retrial)

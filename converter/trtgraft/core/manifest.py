@@ -17,6 +17,7 @@ from trtgraft.core.magic_bytes import check_plan_start
 from trtgraft.core.precision import HALF_TYPES, PRECISIONS
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.records import from_json
+from trtgraft.core.report import PASSED
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import RTX, STANDARD, Target
 
@@ -49,6 +50,9 @@ class Manifest:
     cpu_nodes: tuple[str, ...] = ()  # what --fallback runs in ONNX Runtime
     recipe: Recipe = field(default_factory=Recipe)
     graph_sha256: str | None = None  # of the graph that was parsed, with its weights
+    # What the conversion showed, and at which level. Manifests of the first release do not say.
+    verdict: str | None = None  # passed, inconclusive, failed or unchecked
+    level: str | None = None
     # As TensorRT computes them, with None for a size that varies. The model's may be stale.
     output_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
 
@@ -84,15 +88,30 @@ def _pending_path(plan: Path) -> Path:
     return Path(f"{plan}.json.new")
 
 
-def publish_engine(source: Path, manifest: Manifest, plan: Path) -> None:
-    """Copy in a plan. Whenever this is cut short, the plan on disk has a manifest that matches."""
+def publish_engine(
+    source: Path, manifest: Manifest, plan: Path, spare_passed: bool = False
+) -> bool:
+    """Copy in a plan. Whenever this is cut short, the plan on disk has a manifest that matches.
+
+    With `spare_passed`, an engine that passed stays in its place, and this returns False.
+    """
     with cleaning_up(_settle_if_abandoned, plan), locked(plan):
         _settle(plan)  # An earlier one may have been cut short.
+        if spare_passed and _may_have_passed(plan):
+            return False
         with replacing(plan) as draft:
             shutil.copyfile(source, draft)
             with replacing(_pending_path(plan), like=manifest_path(plan)) as pending:
                 pending.write_text(manifest.to_json(), encoding="utf-8")
         rename(_pending_path(plan), manifest_path(plan))
+    return True
+
+
+def _may_have_passed(plan: Path) -> bool:
+    with suppress(InputError):  # There is no sound engine to spare.
+        if manifest := _matching_manifest(plan):
+            return manifest.verdict in (PASSED, None)
+    return False
 
 
 def _settle_if_abandoned(plan: Path) -> None:

@@ -67,6 +67,8 @@ class Check:
     reference: str
     outputs: tuple[Comparison, ...]
     held_out: bool = False  # A search did not see these inputs.
+    through_decisions: bool = False  # It passed against a reference that took the same decisions.
+    kernels: tuple[str, ...] = ()  # The kinds of TensorRT-RTX's kernels that ran, if it has two.
 
 
 def verdict_of(checks: Iterable[Check]) -> str:

@@ -7,7 +7,7 @@ from trtgraft.core.report import FAILED, INCONCLUSIVE, Check, Report
 
 
 def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str] = ()) -> str:
-    """`obstacle` is why the engine was not run. `remarks` are added to a failure."""
+    """`obstacle` is why the engine was not run. `remarks` are added unless it passed."""
     if report.passed is None:
         return f"{'built' if report.command == 'convert' else 'rewritten'}; not validated"
     subject = "the engine" if report.level == "engine" else "the rewritten graph"
@@ -28,13 +28,15 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
         cases = f"{len(checks)} set{'s' * (len(checks) != 1)} of inputs"
         reference = " and ".join(dict.fromkeys(check.reference for check in checks))
         parts = [f"passed at level {report.level}: {subject} matches {reference} on {cases}"]
+        if flipped := sum(check.through_decisions for check in checks):
+            parts.append(f"on {flipped} of them, once it takes the same side of near-ties")
         if report.weak_outputs:
             parts.append(f"weak evidence for {', '.join(report.weak_outputs)}")
     if report.level != "engine" and report.types and report.types.estimated:
         parts.append(f"the error of {report.precision} could only be estimated")
     if report.level == "build":
         parts.append(f"built; engine not run: {obstacle}")
-    return "; ".join(parts)
+    return "; ".join(parts if report.passed else [*parts, *remarks])
 
 
 def _names(checks: Iterable[Check], verdict: str) -> str:

@@ -1,6 +1,7 @@
 """Run the cases through a runner, and judge each output against the reference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,19 +14,25 @@ from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.progress import announce
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
+from trtgraft.core.spool import Spooled
 from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.io.load import Model
 from trtgraft.validate.cases import Case
-from trtgraft.validate.compare import compare, mismatch_in_form, signal_of
+from trtgraft.validate.compare import compare, distance, mismatch_in_form, signal_of
 from trtgraft.validate.comparer import Comparer
 from trtgraft.validate.oracle import OracleError, RejectedInputsError
-from trtgraft.validate.reference import OTHER_MODEL, Answer, Reference
+from trtgraft.validate.reference import EXPECTED, OTHER_MODEL, Answer, Reference
 
+_FAR_OFF = 4  # times the limit, which is more than TF32 rounding is ever excused
 _CLOSE_SNR = 50
 _CLOSE_SHARE = 0.04
 _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
 _NO_VALUES = "no evidence: it is empty or NaN in every case; give --inputs on which it has values"
 _NO_ANSWER = "no evidence: the model cannot be run, and the expected outputs lack this one"
+
+
+# Is given the runner's outputs for cases that differ. Returns the results of those that it passes.
+Retrial = Callable[[Mapping[Case, Spooled]], Mapping[Case, Sequence[Comparison]]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,8 @@ class Validator:
         announce("running the reference")
         self._subject = subject or model
         self._reference = Reference(model, self._subject)
-        self.reference = self._reference.name
+        self.reference, self._limits = self._reference.name, limits
+        self.model = replace(model, proto=self._reference.graph)  # as it is run
         self.warnings: list[str] = []
         self._within_bounds: set[str] = set()
         self._answers = {case: answer for case in cases if (answer := self._answer(case))}
@@ -100,22 +108,68 @@ class Validator:
         return self.comparer.compare(case, actual, self.expected(case), precision)
 
     def check(
-        self, level: str, run: Callable[[Feeds], Feeds], precision: str, noise: str = "seeded"
+        self,
+        level: str,
+        run: Callable[[Feeds], Feeds],
+        precision: str,
+        noise: str = "seeded",
+        retrial: Retrial | None = None,
     ) -> Judgement:
         """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
-        checks, valued = [], set[str]()
+        checks, doubts = dict[Case, Check](), dict[Case, Spooled]()
         for case, answer in self._answers.items():
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
                 continue
-            outputs = tuple(self._results(case, actual, run, precision, noise))
+            may_retry = retrial is not None and noise == "seeded"
+            # Measuring rounding is slow, and of no use if a decision flipped, so it may wait.
+            waits = may_retry and self._is_far_off(case, actual, precision)
+            outputs = () if waits else tuple(self._results(case, actual, run, precision, noise))
+            if may_retry and (waits or any(result.verdict != PASSED for result in outputs)):
+                doubts[case] = Spooled(actual, self.model.folder)
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
             setting = (level, case.name, case.generated, shapes, answer.source)
-            checks.append(Check(*setting, outputs, case.held_out))
-            valued |= self._valued[case]
-        checks = self._with_missing_evidence(checks, valued)
-        hints = self._hints(checks, level, precision)
-        return Judgement(tuple(checks), tuple(dict.fromkeys(self.warnings)), tuple(hints))
+            checks[case] = Check(*setting, outputs, case.held_out)
+        retried = {c: kept for c, kept in doubts.items() if self._may_retry(c, kept(), precision)}
+        passed = retrial(retried) if retrial and retried else {}
+        for case, kept in doubts.items():
+            results = (
+                passed.get(case) or checks[case].outputs or self.judge(case, kept(), precision)
+            )
+            is_excused = case in passed
+            checks[case] = replace(checks[case], outputs=(*results,), through_decisions=is_excused)
+        valued = {name for case in checks for name in self._valued[case]}
+        settled = self._with_missing_evidence([*checks.values()], valued)
+        hints = self._hints(settled, level, precision)
+        return Judgement(tuple(settled), tuple(dict.fromkeys(self.warnings)), tuple(hints))
+
+    def _is_far_off(self, case: Case, actual: Feeds, precision: str) -> bool:
+        for name, want in self.expected(case).items():
+            if mismatch_in_form(got := actual.get(name), want) or got is None:
+                return True
+            limit = self.comparer.tolerance(name, precision).limit(signal_of(want))
+            slack = 1 if self.comparer.upstream[name].quantised else _FAR_OFF
+            if is_float(want.dtype) and distance(got, want) > slack * limit:
+                return True
+        return False
+
+    def _may_retry(self, case: Case, actual: Feeds, precision: str) -> bool:
+        """A limit of the user's own is never widened, and their outputs must be the model's too."""
+        limited = {
+            name: want
+            for name, want in self.expected(case).items()
+            if is_float(want.dtype) and self._limits.limits_for(name).are_given
+        }
+        if any(
+            r.verdict != PASSED for r in self.comparer.compare(case, actual, limited, precision)
+        ):
+            return False
+        if self._answers[case].source != EXPECTED:
+            return True
+        with suppress(OracleError):
+            own = self.judge(case, self._reference.run(case), precision)
+            return all(result.verdict == PASSED for result in own)
+        return False
 
     def _results(
         self, case: Case, actual: Feeds, run: Callable[[Feeds], Feeds], precision: str, noise: str

@@ -128,7 +128,7 @@ class EmulatedDevice(Device):
 
     half_ms: float = 1.0
 
-    def load(self, artifact, toolchain):
+    def load(self, artifact, toolchain, kernels):
         self._check(artifact)
         graph, _ = emulated(self.parsed(artifact), tf32=artifact.manifest.precision != "fp32")
         return Oracle(graph, artifact.plan.parent).run

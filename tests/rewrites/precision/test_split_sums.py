@@ -66,8 +66,8 @@ def test_a_product_on_the_cpu_or_of_eight_axes_is_left(tmp_path):
 class TruncatingDevice(EmulatedDevice):
     error: float = 2e-5
 
-    def load(self, artifact, toolchain):
-        run = super().load(artifact, toolchain)
+    def load(self, artifact, toolchain, kernels):
+        run = super().load(artifact, toolchain, kernels)
         is_split = any(node.op_type == "ReduceSum" for node in self.parsed(artifact).graph.node)
         factor = np.float32(1 if is_split else 1 - self.error)
         return lambda feeds: {name: y * factor for name, y in run(feeds).items()}
