@@ -10,9 +10,11 @@ So the witness only proposes. What is shown is that the outputs that ship are th
 operands that differ by no more than rounding may.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -23,11 +25,13 @@ from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.progress import announce
 from trtgraft.core.report import PASSED, Comparison
 from trtgraft.core.spool import Spooled
+from trtgraft.graph.analysis.foreign_types import with_foreign_types
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.validate.cases import Case
 from trtgraft.validate.decisions import deciding_on_fed, decision_operands
-from trtgraft.validate.oracle import OracleError
+from trtgraft.validate.oracle import Oracle, OracleError
+from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.validator import Validator
 
 # Starts a runner that outputs as many of these tensors as it can.
@@ -41,7 +45,8 @@ def through_decisions(
 ) -> dict[Case, list[Comparison]]:
     """Return the results of each doubted case that passes, given the witness's decisions."""
     model = validator.model
-    operands = decision_operands(wiring := Wiring(model.proto))
+    typed = with_foreign_types(model.proto, partial(_run_once, model, doubts))
+    operands = decision_operands(wiring := Wiring(typed or model.proto))
     if not operands:
         return {}
     announce("judging through the model's decisions")
@@ -59,6 +64,13 @@ def through_decisions(
         case: [replace(result, note=result.note or note) for result in results]
         for case, results in passed.items()
     }
+
+
+def _run_once(model: Model, cases: Iterable[Case], part: onnx.ModelProto) -> list[Feeds]:
+    with suppress(OracleError):
+        oracle = Oracle(repaired(part, model.folder), model.folder)
+        return [oracle.run(case.feeds) for case in islice(cases, 1)]
+    return []
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.rewrites.lowering.layers.forms import noise
 from tests.rewrites.lowering.vendors.models import agrees, model_of
 from tests.rewrites.trials import Draw, in_onnx_runtime
-from tests.support import convert
+from tests.support import convert, prove
 from trtgraft.core.errors import ConversionError
 from trtgraft.rewrites.lowering.vendors.references import detection
 
@@ -104,3 +105,21 @@ def test_the_references_choose_what_onnx_runtimes_nms_does():
     second = {"topK": 60, "keepTopK": 20, "scoreThreshold": 0.3, "iouThreshold": 0.31}
     assert (detection.efficient_nms(first, boxes, scores)[2] == expected[:20]).all()
     assert (detection.batched_nms(second, boxes[:, :, None], scores)[2] == expected[:20]).all()
+
+
+def test_reordered_scores_behind_another_plugin_are_no_false_alarm(tmp_path):
+    body = """n = mmdeploy.TRTInstanceNormalization(x, gain, gain)
+        b = MatMul(n, to_boxes) boxes = Sigmoid(b) s = MatMul(n, to_scores) scores = Sigmoid(s)
+        count, kept, score, label = TRT.EfficientNMS_TRT<box_coding = 1>(boxes, scores)"""
+    weights = {"gain": noise(300), "to_boxes": noise(16, 4), "to_scores": noise(16, 10)}
+    model = model_of("float[1,300,16] x", FOUR, body, **weights)
+    checks = prove(model, tmp_path, precision="fp16").report.checks
+    assert "the same decisions at EfficientNMS_TRT" in checks[-1].outputs[-1].note
+
+
+def test_equal_scores_go_by_the_order_of_the_boxes(level, tmp_path):
+    def feeds(draw):
+        return crowd(draw) | {"scores": draw.among([0.1, 0.7, 1.0], draw.n, draw.m, 3)}
+
+    sizes = {"n": (1, 1), "m": (400, 400)}
+    agrees(efficient("box_coding = 0"), tmp_path, level, sizes=sizes, feeds=feeds, trials=4)

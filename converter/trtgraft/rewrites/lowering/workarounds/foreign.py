@@ -7,12 +7,9 @@ knows, such as `com.microsoft.Attention`, are left to that rule.
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
 import onnx
 
-from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.parts.ancestors import computing
-from trtgraft.graph.protos import STANDARD_DOMAINS
+from trtgraft.graph.analysis.foreign_types import with_foreign_types
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.lowering import layers, numeric
@@ -49,22 +46,5 @@ def refuse_impostors(context: Context) -> None:
 
 def with_types(program: Program, lowered: Collection[str], settings: Settings) -> Program | None:
     """Declare the output types of unknown foreign nodes, which only running the model reveals."""
-    model = program.model
-    declared = {info.name for info in (*model.graph.value_info, *model.graph.output)}
-    names = [
-        name
-        for node in model.graph.node
-        if node.domain not in STANDARD_DOMAINS and f"{node.domain}.{node.op_type}" not in lowered
-        for name in node.output
-        if name and name not in declared
-    ]
-    if not names or not (runs := settings.observe(computing(model, names))):
-        return None
-    typed = onnx.ModelProto()
-    typed.CopyFrom(model)
-    for name, value in runs[0].items():
-        if isinstance(value, np.ndarray):
-            typed.graph.value_info.add(
-                name=name, type=Fact.of_array(value).rank_only().type_proto()
-            )
-    return replace(program, model=typed)
+    typed = with_foreign_types(program.model, settings.observe, lowered)
+    return None if typed is None else replace(program, model=typed)
