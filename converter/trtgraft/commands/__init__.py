@@ -14,5 +14,5 @@ def do(job: Job, folder: Path, report: Report) -> None:
     name = job.command.replace("-", "_")
     module = convert if name == "rewrite" else import_module(f"{__name__}.{name}")
     # Even with no cache, an engine that is loaded twice need compile its kernels only once.
-    with keeping_caches(job.options.cache_folder or folder / "kernels"):
+    with keeping_caches(job.options.cache_folder or folder):
         getattr(module, name)(job, folder, report)

@@ -1,9 +1,11 @@
 """`convert` and `rewrite`."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
+import psutil
 
 from trtgraft.commands.account import find_device, record, record_types, summary_of
 from trtgraft.commands.request import open_model, read_request
@@ -23,6 +25,9 @@ from trtgraft.rewrites.program import Program
 from trtgraft.tuning.auto import search_precision
 from trtgraft.tuning.fixed import beside_tf32, search_strict
 from trtgraft.tuning.outcome import Outcome
+from trtgraft.tuning.repair import needs_repair, repair
+
+_SHARE_OF_TIMEOUT = 0.85  # A repair leaves the rest, for the try that is under way.
 
 
 def convert(job: Job, folder: Path, report: Report) -> None:
@@ -97,8 +102,14 @@ def _search(
     elif recipe.precision == "fp32" and not options.replay:
         outcome = search_strict(workload, recipe, bench)
     else:
-        result = evaluate(workload, recipe, bench)
-        outcome = beside_tf32(workload, result, bench) if compares_speed else Outcome(result)
+        outcome = Outcome(evaluate(workload, recipe, bench))
+    if needs_repair(outcome.best) and options.validate and not options.replay:
+        spent = time.time() - psutil.Process().create_time()
+        seconds = options.timeout and max(options.timeout * _SHARE_OF_TIMEOUT - spent, 1)
+        mended = repair(workload, outcome.best, bench, options.precision is None, seconds)
+        outcome = replace(outcome, best=mended)
+    if compares_speed and recipe.precision in HALF_TYPES:
+        outcome = beside_tf32(workload, outcome.best, bench)
     if outcome.best.program:
         save(outcome.best.program)
     if recipe.precision in (*HALF_TYPES, "auto"):

@@ -58,6 +58,7 @@ class Evaluation:
     warnings: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     failure: Error | None = None
+    in_tensorrt: bool = False  # The program was complete, and had been handed to TensorRT.
 
     def at(self, level: str) -> list[Check]:
         return [check for check in self.checks if check.level == level]
@@ -119,6 +120,7 @@ def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Eva
         if result.artifact:
             _check_same_graph(result)
         elif bench.builds:
+            yield (result := replace(result, in_tensorrt=True))
             yield (result := _built(workload, result, bench))
         if result.verdict == FAILED:
             return
@@ -139,7 +141,7 @@ def _lowered(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation
 
     def key(recipe: Recipe) -> tuple[Workload, str]:
         early = tuple(name for name in recipe.enabled if all(name != p.name for p in REFINE))
-        bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None)
+        bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None, repairs=())
         return workload, repr(replace(bare, enabled=early))
 
     recipe = compile.normalised(workload, result.recipe)
@@ -215,7 +217,7 @@ def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: boo
         else:
             _loaded(artifact, bench)
         return replace(result, level="engine")
-    if compares and program and (bench.estimates or is_cast(program)):
+    if compares and program and (bench.estimates or is_cast(program) or result.recipe.repairs):
         result = result.judged(judge.judge_emulation(workload, program, precision))
     return replace(result, level="build" if artifact else "graph")
 

@@ -1,6 +1,6 @@
 """Run a rewritten graph on the CPU, in the place of its engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import numpy as np
@@ -26,7 +26,7 @@ def runnable(program: Program, model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def cpu_runner(
-    program: Program, model: onnx.ModelProto | None = None, tf32: bool = False
+    program: Program, model: onnx.ModelProto | None = None, tf32: bool | Collection[str] = False
 ) -> Runner:
     """Load the program's graph, or `model` in its place, to run in the source's own types.
 

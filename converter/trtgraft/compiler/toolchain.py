@@ -24,6 +24,7 @@ class Toolchain:
     target: Target
     plugins: tuple[str, ...] = ()
     cache: Path | None = None
+    work_folder: Path | None = None  # With no cache, compiled kernels stay here for the job.
     has_parser: bool = True  # Without it, every rule applies, as if the parser refused every node.
 
     @contextmanager
@@ -32,7 +33,7 @@ class Toolchain:
         load_extensions(trt, self.plugins)
         if self.target.imports_plugins:
             parser_imports_plugins(trt)
-        with keeping_caches(self.cache):
+        with keeping_caches(self.cache or self.work_folder):
             yield trt
 
 
@@ -46,7 +47,7 @@ def toolchain_for(
     if recipe.plugins or "plugin" in recipe.lower.values() or has_products:
         flavour.check_can_build(trt)
         target = replace(target, imports_plugins=parser_imports_plugins(trt))
-    return Toolchain(target, recipe.plugins, cache)
+    return Toolchain(target, recipe.plugins, cache, model.folder)
 
 
 def start_for_building(choice: str, precision: str = "tf32") -> TensorRT:

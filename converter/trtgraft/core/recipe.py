@@ -8,6 +8,14 @@ SPLIT_LONG_SUMS = "split_long_sums"
 
 
 @dataclass(frozen=True)
+class Repair:
+    """An equivalent form for some nodes of the lowered graph, on which TensorRT failed."""
+
+    form: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Recipe:
     """Every choice that decides what is built from a model, apart from its shapes.
 
@@ -19,6 +27,7 @@ class Recipe:
     keep_fp32: tuple[str, ...] = ()  # Patterns of the nodes that the user keeps in FP32.
     half_io: bool = False
     choice: Choice | None = None
+    repairs: tuple[Repair, ...] = ()
     enabled: tuple[str, ...] = ()  # The optional passes that run.
     disabled: tuple[str, ...] = ()
     lower: dict[str, str] = field(default_factory=dict)  # By operator, with "*" for the rest.

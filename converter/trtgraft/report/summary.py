@@ -28,6 +28,8 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
         cases = f"{len(checks)} set{'s' * (len(checks) != 1)} of inputs"
         reference = " and ".join(dict.fromkeys(check.reference for check in checks))
         parts = [f"passed at level {report.level}: {subject} matches {reference} on {cases}"]
+        if repaired := sum(decision.rule == "repair" for decision in report.decisions):
+            parts.append(f"{repaired} node{'s' * (repaired > 1)} repaired")
         if flipped := sum(check.through_decisions for check in checks):
             parts.append(f"on {flipped} of them, once it takes the same side of near-ties")
         if report.weak_outputs:

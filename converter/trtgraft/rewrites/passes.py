@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.graph.surgery import op_of, walk
+from trtgraft.rewrites import repairs
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.lowering import indexing, layers, numeric, vendors
 from trtgraft.rewrites.lowering.control import (
@@ -104,6 +105,7 @@ REFINE: Sequence[Pass[Transform]] = (
 )
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
+    Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
 )
 PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)

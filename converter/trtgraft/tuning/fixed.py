@@ -49,7 +49,7 @@ def beside_tf32(workload: Workload, result: Evaluation, bench: Bench) -> Outcome
     if not (is_half and result.level == "engine" and result.verdict == PASSED):
         return Outcome(result)
     result = timed(workload, result, bench)
-    recipe = replace(result.recipe, precision="tf32", choice=None, enabled=())
+    recipe = replace(result.recipe, precision="tf32", choice=None, enabled=(), repairs=())
     bench = replace(bench, validates=False, times=True, on_program=lambda program: None)
     baseline = evaluate(workload, recipe, bench)
     if baseline.failure:

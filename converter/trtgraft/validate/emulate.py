@@ -4,6 +4,7 @@ Left to itself, ONNX Runtime's CPU provider has no BF16, and computes FP16 chain
 hides their overflow. The emulation does not know how a GPU's kernels accumulate or are fused.
 """
 
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
@@ -22,12 +23,13 @@ _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
 def emulated(
-    model: onnx.ModelProto, exact: bool = False, tf32: bool = False
+    model: onnx.ModelProto, exact: bool = False, tf32: bool | Collection[str] = False
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """Return an FP32 copy of a model without functions, and the types of its half interface.
 
     With `exact`, nothing is rounded, which shows the values that the half tensors ought to hold.
-    With `tf32`, the operands of the products that are left in FP32 are rounded too.
+    With `tf32`, the operands of the products that are left in FP32 are rounded too. It may
+    name the products for which that is done.
     """
     facts, names = infer(_without_untyped_outputs(model)), Names(tensor_names(model.graph))
     types = {n: onnx_type(fact.dtype) for n, fact in facts.items() if fact.dtype is not None}
@@ -64,7 +66,8 @@ def emulated(
             nodes += casts
         for node in graph.node:
             casts = []
-            if tf32 and node.op_type in PRODUCTS and types.get(node.input[0]) == _FLOAT:
+            is_chosen = tf32 if isinstance(tf32, bool) else node.name in tf32
+            if is_chosen and node.op_type in PRODUCTS and types.get(node.input[0]) == _FLOAT:
                 nodes += (new for i in range(len(node.input[:2])) for new in shortening(node, i))
             if node.op_type == "ConstantOfShape" and node.output[0] in halves:
                 _fill_in_fp32(node)

@@ -1,0 +1,118 @@
+"""The repairs that a recipe names: equivalent forms of the nodes that TensorRT failed on.
+
+    flattened    MatMul(x, w)  ->  Reshape(MatMul(Reshape(x, [rows, k]), w))
+    transposed   MatMul(x, w)  ->  Transpose(MatMul(Transpose(w), Transpose(x)))
+    padded       MatMul(x, w)  ->  Slice(MatMul(x, w with more columns of zeros))
+    cut after    y = f(x)      ->  y = fence(f(x))
+    cut before   y = f(x)      ->  y = f(fence(x))
+
+Another shape gets another kernel. A fence changes no value, but TensorRT fuses nothing across it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from trtgraft.core.arrays import is_float
+from trtgraft.core.errors import InputError
+from trtgraft.core.report import Decision
+from trtgraft.graph.builder import Builder, Replacement, Value
+from trtgraft.graph.formulas.axes import sizes_of
+from trtgraft.graph.formulas.constants import is_constant, weights
+from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.protos import all_nodes
+from trtgraft.graph.replace import replace_nodes
+from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of
+from trtgraft.rewrites.precision.compensate import compensated
+from trtgraft.rewrites.program import Program, Settings
+
+COMPENSATED = "compensated"
+_MORE_COLUMNS = 8
+
+
+def apply_repairs(program: Program, settings: Settings) -> Program | None:
+    """Gives the nodes that a repair search named another form that computes the same."""
+    present = {node.name for node in all_nodes(program.model.graph)}
+    repairs = settings.recipe.repairs
+    if any(r.form not in FORMS or not present.issuperset(r.nodes) for r in repairs):
+        raise InputError(
+            "The manifest's repairs are for another graph. The model's nodes, the options, or the "
+            "release of trtgraft differ.",
+            "Convert without --replay to search again.",
+        )
+    form_of = {node: repair.form for repair in repairs for node in repair.nodes}
+
+    def change(surgery: Surgery) -> Program | None:
+        decisions = []
+
+        def respell(b: Builder) -> Replacement:
+            name, op = b.node.name, op_of(b.node)
+            if name not in form_of or (result := FORMS[form_of[name]][0](b)) is None:
+                return None
+            why = f"repaired: {FORMS[form_of[name]][1]}"
+            decisions.append(
+                Decision(program.origins.get(name, name), op, "repair", "rewritten", why)
+            )
+            return result
+
+        if not replace_nodes(surgery, respell):
+            return None
+        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+
+    return edit(program.model, program.source.folder, change) if repairs else None
+
+
+def _on_rows(product: Callable[[Builder, Value, Value], Value]) -> Callable[[Builder], Replacement]:
+    """Make a form of a product with a matrix from its formula for a left operand of two axes."""
+
+    def form(b: Builder) -> Value | None:
+        if op_of(b.node) != "MatMul":
+            return None
+        x, matrix = b.input(0), b.input(1)
+        if len(x.fact.shape or ()) < 2 or len(matrix.fact.shape or ()) != 2:
+            return None
+        (*batch, inner), (_, columns) = sizes_of(b, x), sizes_of(b, matrix)
+        return b.reshape(product(b, b.reshape(x, [-1, inner]), matrix), [*batch, columns])
+
+    return form
+
+
+def _transposed(b: Builder, x: Value, matrix: Value) -> Value:
+    return b.Transpose(b.MatMul(b.Transpose(matrix), b.Transpose(x)))
+
+
+def _padded(b: Builder) -> Value | None:
+    if op_of(b.node) != "MatMul" or (matrix := b.known(b.input(1))) is None or matrix.ndim != 2:
+        return None
+    wider = weights(b, np.pad(matrix, ((0, 0), (0, _MORE_COLUMNS))))
+    return b.slice(b.MatMul(b.input(0), wider), -1, 0, matrix.shape[1])
+
+
+def _fence(b: Builder, x: Value) -> Value:
+    """A running sum over an axis of length one, which TensorRT runs as a kernel of its own."""
+    if x.dtype is None or not is_float(x.dtype) or is_constant(x.tensor):
+        return x
+    return b.squeeze(b.CumSum(b.unsqueeze(x, 0), b.constant(0, np.int64)), 0)
+
+
+def _cut(before: bool) -> Callable[[Builder], Replacement]:
+    def form(b: Builder) -> Replacement:
+        if has_subgraphs(b.node):
+            return None
+        operands = [x and _fence(b, x) if before else x for x in b.inputs()]
+        results = b.emit_like(b.surgery.proto_of(b.node), operands, len(b.node.outputs))
+        return results if before else [_fence(b, y) for y in results]
+
+    return form
+
+
+# By name: the form, and how the report describes it. The cheapest to run come first.
+FORMS: dict[str, tuple[Callable[[Builder], Replacement], str]] = {
+    "flattened": (_on_rows(lambda b, x, matrix: b.MatMul(x, matrix)), "a product of two matrices"),
+    "transposed": (_on_rows(_transposed), "the transposed product"),
+    "padded": (_padded, "a product with more columns"),
+    "cut after": (_cut(before=False), "not fused with what reads it"),
+    "cut before": (_cut(before=True), "not fused with what it reads"),
+    COMPENSATED: (compensated, "its operands are split, so that TF32 loses next to nothing"),
+}
