@@ -11,6 +11,7 @@ from trtgraft.rewrites.lowering import indexing, layers, numeric, vendors
 from trtgraft.rewrites.lowering.control import (
     branches,
     loops,
+    padding,
     repeats,
     selects,
     sequences,
@@ -86,6 +87,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("lower_fills", "lower", fills.lower_fills),
     # This comes before any node is copied, since a copy has no noise stream.
     Pass("lower_random", "lower", draws.lower_random),
+    Pass("pad_loops", "lower", padding.pad_loops),
     Pass("lower_loops", "lower", loops.lower_loops),
     Pass("join_unlike_branches", "lower", branches.join_unlike_branches),
     Pass("skip_costly_branches", "lower", selects.skip_costly_branches),

@@ -67,6 +67,13 @@ def ancestors(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
             pending += [output for body in node.subgraphs() for output in body.outputs]
 
 
+def size_operands(nodes: Iterable[Node]) -> list[Tensor]:
+    """Return the operands whose values decide a size, with a TopK's K and a Resize's scales."""
+    operands = {**SHAPE_OPERANDS, "TopK": (1,), "Resize": (2, 3)}
+    pairs = ((node, index) for node in nodes for index in operands.get(op_of(node), ()))
+    return [node.inputs[index] for node, index in pairs if index < len(node.inputs)]
+
+
 def shape_ingredients(graph: Graph) -> set[str]:
     """Return the tensors from whose values some shape is computed."""
     operands = (

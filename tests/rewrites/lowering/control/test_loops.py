@@ -70,9 +70,12 @@ def test_it_is_unrolled_to_the_profiles_limit_if_its_count_is_a_size(level, tmp_
 
 
 @pytest.mark.builds
-def test_it_is_refused_by_name_if_that_is_too_long(tmp_path):
-    with pytest.raises(trtgraft.Error, match=r"Loop 'Loop_y': shapes change"):
-        convert(reads_what_it_grows("n"), tmp_path, "build", dims={"n": "1:2:5000"})
+def test_it_is_refused_by_name_if_it_can_be_neither_padded_nor_unrolled(tmp_path):
+    text = reads_what_it_grows("n").replace(
+        "s = ReduceSum(v,", "h = MeanVarianceNormalization<axes = [0]>(v) s = ReduceSum(h,"
+    )
+    with pytest.raises(trtgraft.Error, match=r"Loop 'Loop_y': shapes change.*needs fixed shapes"):
+        convert(text, tmp_path, "build", dims={"n": "1:2:5000"})
 
 
 def test_a_decoder_that_stops_on_its_data(level, tmp_path):
@@ -90,7 +93,9 @@ def test_a_scripted_for_loop_with_a_break(tmp_path):
         r = ReduceSum(v, first) w = Concat<axis = 0>(v, r) s = ReduceSum<keepdims = 0>(r)
         small = Less(s, nine) early = Less(i, few) d = And(early, small) }>"""
     inputs = [{"x": np.full((1, 4), value)} for value in (5, 2, 0.01)]
-    assert "Loop" not in prove(model("y", nodes, "float[1,4] x"), tmp_path, inputs=inputs).ops
+    assert not prove(
+        model("y", nodes, "float[1,4] x"), tmp_path, inputs=inputs
+    ).result.program.bounds
 
 
 def test_one_row_for_each_iteration_keeps_the_loop(level, tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.flow import SHAPE_OPERANDS, SIZED_BY_DATA, ancestors
+from trtgraft.graph.analysis.flow import SIZED_BY_DATA, ancestors, size_operands
 from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.control_flow import LOOP_INPUTS, call, subgraph, with_graphs
@@ -39,13 +39,11 @@ _LONGEST_SCAN = 2**24  # a trip count above it only means "until done"
 _VIEWS = ("Unsqueeze", "Reshape", "Cast")
 _SCAN_LOSES_ITS_BATCH = 9
 _OLD_SCAN = (
-    "TensorRT would ignore its `directions` and `sequence_lens`; export the model at opset "
-    f"{_SCAN_LOSES_ITS_BATCH} or later"
+    "TensorRT would ignore its `directions` and `sequence_lens`",
+    f"export the model at opset {_SCAN_LOSES_ITS_BATCH} or later",
 )
-_VARIES = (
-    "shapes change from one iteration to the next, and it cannot be unrolled; give it a small "
-    "trip count, or keep its state in a tensor of fixed size"
-)
+_VARIES = "shapes change from one iteration to the next, and it cannot be unrolled"
+_WAY_OUT = "give it a small trip count, or keep its state in a tensor of fixed size"
 
 
 def lower_loops(context: Context) -> None:
@@ -53,12 +51,21 @@ def lower_loops(context: Context) -> None:
     surgery = context.surgery
     for node in walk(surgery.graph) if surgery.opset < _SCAN_LOSES_ITS_BATCH else ():
         if op_of(node) == "Scan" and (node.inputs[0].name or any(node.attrs.get("directions", ()))):
-            context.decide(node, "loop", "refused", _OLD_SCAN)
+            context.decide(node, "loop", "refused", *_OLD_SCAN)
     if any(op_of(node) == "Loop" for node in walk(surgery.graph)):
         estimates = estimates_of(context)
-        context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
-        surgery.prune()
-        context.apply("loop", {"Loop"}, lambda b: _Loop(b, estimates).lower(), mishandled=True)
+        gather_rows(context, estimates)
+        kept = {d.node: d.why for d in context.decisions if (d.rule, d.action) == ("loop", "kept")}
+
+        def lower(b: Builder) -> Outcome:
+            return Loop(b, estimates).lower(kept.get(b.node.name))
+
+        context.apply("loop", {"Loop"}, lower, mishandled=True)
+
+
+def gather_rows(context: Context, estimates: Sequence[Facts]) -> None:
+    context.apply("loop", {"Slice"}, lambda b: _one_row(b, estimates))
+    context.surgery.prune()
 
 
 def _one_row(b: Builder, estimates: Sequence[Facts]) -> Outcome:
@@ -85,63 +92,63 @@ def scan_outputs(loop: Node) -> Sequence[Tensor]:
     return loop.outputs[len(loop.inputs) - 2 :]  # type: ignore[no-any-return]
 
 
-class _Loop:
+class Loop:
     """The analysis and the rewrite of one Loop node."""
 
     def __init__(self, b: Builder, estimates: Sequence[Facts]) -> None:
         self._b = b
         self._estimates = estimates
-        self._body: Graph = b.node.attrs["body"]
-        self._count, self._go = b.optional(0), b.optional(1)
-        if self._count and (n := self._count.fact.value) is not None and n.item() >= NO_LIMIT:
-            self._count = None
+        self.body: Graph = b.node.attrs["body"]
+        self.count, self._go = b.optional(0), b.optional(1)
+        if self.count and (n := self.count.fact.value) is not None and n.item() >= NO_LIMIT:
+            self.count = None
         self._states = [b.value(tensor) for tensor in b.node.inputs[2:]]
-        self._unstable = [index for index in range(len(self._states)) if self._changes_shape(index)]
+        self.changing_axes = [
+            (index, axis) for index in range(len(self._states)) for axis in self._changing(index)
+        ]
+        changing = {index for index, _ in self.changing_axes}
+        # A Concat grows its state even where inference cannot tell by how much.
+        appenders = {index: self._appender(index) for index in range(len(self._states))}
+        self.appends = {index: node for index, node in appenders.items() if node}
+        self._unstable = sorted({*changing, *self.appends})
+        self.varies = self._sizes_follow_iterations() or len(self.appends) < len(self._unstable)
+        self.counts = most_iterations(b.node, estimates) if self.count else []
 
-    def lower(self) -> Outcome:
-        appends = {index: node for index in self._unstable if (node := self._appender(index))}
-        only_appends = len(appends) == len(self._unstable)
-        varies = self._sizes_follow_iterations() or not only_appends
-        if self._unstable or varies:
+    def lower(self, why_not_padded: str | None) -> Outcome:
+        if self._unstable or self.varies:
             why = "unrolled, since shapes change from one iteration to the next"
-            loop = Unrolling(self._b, self._count, self._go, self._states)
-            if (unrolled := loop.exactly(briefly=not varies)) is not None:
+            loop = Unrolling(self._b, self.count, self._go, self._states)
+            if (unrolled := loop.exactly(briefly=not self.varies)) is not None:
                 return unrolled, why
-            counts = most_iterations(self._b.node, self._estimates) if self._count else []
-            if varies and (unrolled := loop.to_its_limit(counts, self._may_stop_early())):
+            if self.varies and (unrolled := loop.to_its_limit(self.counts, self.may_stop_early())):
                 return unrolled, f"{why}; all run, and the last that should have is picked"
-        if varies:
-            raise CannotLowerError(_VARIES)
-        return self._rebuilt(appends)
+        if self.varies:
+            raise CannotLowerError(", and ".join(filter(None, [_VARIES, why_not_padded])), _WAY_OUT)
+        return self._rebuilt(self.appends)
 
-    def _changes_shape(self, index: int) -> bool:
-        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+    def _changing(self, index: int) -> set[int]:
+        """Return the axes on which the first iteration changes a state's size. 0 stands for all."""
+        before, after = self.body.inputs[index + 2], self.body.outputs[index + 1]
         if self._states[index].dtype is None:  # a sequence
-            return past_identities(after) is not before
+            return set() if past_identities(after) is before else {0}
+        axes = set()
         for facts in self._estimates:
             one, two = (facts.get(tensor.name, Fact()).shape for tensor in (before, after))
             if one is not None and two is not None:
-                sizes = zip(one, two, strict=False)
-                if len(one) != len(two) or any(None not in s and s[0] != s[1] for s in sizes):
-                    return True
-        return False
+                sizes = enumerate(zip(one, two, strict=False))
+                axes |= {axis for axis, s in sizes if None not in s and s[0] != s[1]}
+                axes |= {0} if len(one) != len(two) else set()
+        return axes
 
     def _sizes_follow_iterations(self) -> bool:
-        nodes = list(walk(self._body))
-        sizes = (
-            tensor
-            for node in nodes
-            for index, tensor in enumerate(node.inputs)
-            if index in SHAPE_OPERANDS.get(op_of(node), ())
-        )
-        varying = {tensor.name for tensor in self._body.inputs}
+        nodes, varying = list(walk(self.body)), {tensor.name for tensor in self.body.inputs}
         return any(op_of(node) in SIZED_BY_DATA for node in nodes) or any(
-            tensor.name in varying for tensor in ancestors(sizes)
+            tensor.name in varying for tensor in ancestors(size_operands(nodes))
         )
 
     def _appender(self, index: int) -> Node | None:
         """Return the node that appends to this state, provided that nothing else reads it."""
-        before, after = self._body.inputs[index + 2], self._body.outputs[index + 1]
+        before, after = self.body.inputs[index + 2], self.body.outputs[index + 1]
         node = producer(after, "Concat", "SequenceInsert")
         if node is None or len(node.inputs) != 2 or past_identities(node.inputs[0]) is not before:
             return None
@@ -149,7 +156,7 @@ class _Loop:
             self._states[index].tensor, "SequenceEmpty"
         ):
             return None
-        others = [output for output in self._body.outputs if output is not after]
+        others = [output for output in self.body.outputs if output is not after]
         pending, seen = [*others, node.inputs[1]], set()
         while pending:
             tensor = pending.pop()
@@ -159,20 +166,20 @@ class _Loop:
                 pending += [operand for maker in makers for operand in maker.inputs]
         return None if before.name in seen else node
 
-    def _may_stop_early(self) -> bool:
+    def may_stop_early(self) -> bool:
         start = self._go.fact.value if self._go else np.array(True)
-        later = past_identities(self._body.outputs[0])
+        later = past_identities(self.body.outputs[0])
         value = self._b.surgery.fact(later).value
-        goes_on = later is self._body.inputs[1] or (value is not None and value.all())
-        return self._count is None or start is None or not start.all() or not goes_on
+        goes_on = later is self.body.inputs[1] or (value is not None and value.all())
+        return self.count is None or start is None or not start.all() or not goes_on
 
     def _rebuilt(self, appends: dict[int, Node]) -> Outcome:
-        b, body, stops = self._b, self._body, self._may_stop_early()
+        b, body, stops = self._b, self.body, self.may_stop_early()
         scans = [*body.outputs[len(self._states) + 1 :], *(n.inputs[1] for n in appends.values())]
-        limit = self._count.fact.value if self._count else None
+        limit = self.count.fact.value if self.count else None
         if stops and scans and limit is not None and limit.item() > _LONGEST_SCAN:
-            self._count = None
-        uncounted = self._count is None and bool(body.inputs[0].outputs)
+            self.count = None
+        uncounted = self.count is None and bool(body.inputs[0].outputs)
         counts = uncounted or (stops and bool(scans))
         # The parser heeds the body's condition only if the Loop has a condition input.
         if not (appends or counts) and (self._go or not (stops or body.inputs[1].outputs)):
@@ -198,7 +205,7 @@ class _Loop:
         graph = subgraph(b, [*LOOP_INPUTS, *facts], step)
         stacks = [b.surgery.fact(t).stacked() for t in graph.outputs[len(facts) + 1 :]]
         go = (self._go or b.constant(True)) if stops else None
-        operands = [self._count, go, *(self._states[index] for index in fixed), *zero]
+        operands = [self.count, go, *(self._states[index] for index in fixed), *zero]
         loop = onnx.NodeProto(op_type="Loop")
         results = with_graphs(b, loop, operands, {"body": graph}, [*facts, *stacks])
         return self._outputs(results, fixed, appends, counts, stops)
@@ -212,7 +219,7 @@ class _Loop:
         stacks = new[len(fixed) + count :]
         if stacks and stops:
             ran = b.reshape(new[len(fixed)], [1])
-            ran = b.Min(ran, b.at_least(b.reshape(self._count, [1]), 0)) if self._count else ran
+            ran = b.Min(ran, b.at_least(b.reshape(self.count, [1]), 0)) if self.count else ran
             stacks = [b.Gather(stack, b.arange(ran)) for stack in stacks]
         for index, node in reversed(appends.items()):
             if node.op == "SequenceInsert":

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.flow import SHAPE_OPERANDS, SIZED_BY_DATA
+from trtgraft.graph.analysis.flow import SIZED_BY_DATA, size_operands
 from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.builder import END, Builder, Value
 from trtgraft.graph.formulas.constants import is_constant
@@ -48,15 +48,10 @@ def is_worth_skipping(work: int, other_work: int) -> bool:
 
 def fits_in_a_loop(branch: Graph, data: Collection[str]) -> bool:
     """A loop's body can have no size from data."""
-    operands = {**SHAPE_OPERANDS, "TopK": (1,), "If": (0,)}
-    sizes = (
-        tensor.name
-        for node in walk(branch)
-        for index, tensor in enumerate(node.inputs)
-        if index in operands.get(op_of(node), ())
-    )
-    is_plain = not any(op_of(node) in (*SIZED_BY_DATA, "Loop", "Scan") for node in walk(branch))
-    return is_plain and not any(name in data for name in sizes)
+    nodes = list(walk(branch))
+    sizes = [*size_operands(nodes), *(node.inputs[0] for node in nodes if op_of(node) == "If")]
+    is_plain = not any(op_of(node) in (*SIZED_BY_DATA, "Loop", "Scan") for node in nodes)
+    return is_plain and not any(tensor.name in data for tensor in sizes)
 
 
 def only_if(b: Builder, holds: Value, emit: Callable[[], list[Value]]) -> list[Value]:

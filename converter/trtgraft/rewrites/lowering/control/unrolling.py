@@ -13,7 +13,7 @@ from trtgraft.rewrites.lowering.control.guards import guarded
 from trtgraft.rewrites.lowering.control.sequences import stacked
 from trtgraft.rewrites.lowering.control.speculation import call_regardless, pick
 
-_FEW_NODES, _MOST_NODES = 1024, 50_000
+FEW_NODES, _MOST_NODES = 1024, 50_000
 _MOST_NODES_IN_VAIN = 4096  # the limit for a loop that may stop before its last copy
 
 
@@ -40,7 +40,7 @@ class Unrolling:
         b, go, states = self._b, self._go, self._states
         rows: list[list[Value]] = []
         limit = self._count.fact.value if self._count else np.array(np.inf)
-        most = (_FEW_NODES if briefly else _MOST_NODES) // self._size
+        most = (FEW_NODES if briefly else _MOST_NODES) // self._size
         while limit is not None and go.fact.value is not None and len(rows) <= most:
             if len(rows) >= limit.item() or not go.fact.value.item():
                 if not rows and len(b.node.outputs) > len(states):

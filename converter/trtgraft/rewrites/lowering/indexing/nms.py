@@ -15,7 +15,7 @@ from trtgraft.graph.builder import Builder, Operand, Value
 from trtgraft.graph.formulas.axes import flatten, sizes_of
 from trtgraft.graph.formulas.control_flow import repeat_until_done
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.lowering.indexing.compaction import select
+from trtgraft.rewrites.lowering.indexing.compaction import Selection, select
 from trtgraft.rewrites.lowering.indexing.scatters import filled
 from trtgraft.rewrites.lowering.indexing.sorting import argsort
 from trtgraft.rewrites.rule import Rule
@@ -40,9 +40,9 @@ class _Boxes(NamedTuple):
         return _Boxes(*map(change, self))
 
 
-def _corners(b: Builder, boxes: Value) -> _Boxes:
+def _corners(b: Builder, boxes: Value, centred: bool) -> _Boxes:
     p, q, r, s = (b.Gather(boxes, b.constant(index, np.int64), axis=2) for index in range(4))
-    if b.attribute("center_point_box", 0):
+    if centred:
         return _Boxes(q - s / 2, p - r / 2, q + s / 2, p + r / 2, r * s)
     top, left, bottom, right = b.Min(p, r), b.Min(q, s), b.Max(p, r), b.Max(q, s)
     # A GPU's Min may drop a NaN. The area keeps it, so that such a box overlaps nothing.
@@ -112,15 +112,28 @@ def suppress(
     return kept & ~(_count_along_rows(b, kept) > most)
 
 
-def _non_max_suppression(b: Builder) -> Outcome:
-    scores = b.input(1).to(np.float32)
+def non_max_suppression(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    limits: Sequence[Value | None],
+    centred: bool,
+    take: Callable[[Selection, Value], Value],
+    real: Value | None = None,
+) -> Value:
+    """Return the rows of ONNX's result. `limits` are its three optional inputs.
+
+    `take` gives the places to return, from the kept ones and the most that there can be. Only the
+    first `real` boxes count, if that is given.
+    """
+    scores, (wanted, overlap, floor) = scores.to(np.float32), limits
     images, classes, count = sizes_of(b, scores)
     rows = images * classes
     scores = b.reshape(scores, [rows, count])
     order = argsort(b, scores, descending=True)
     scores = b.GatherElements(scores, order, axis=1)
-    floor = b.optional(4)
     in_play = scores > b.scalar(floor).to(np.float32) if floor else b.Equal(order, order)
+    in_play = in_play & (order < real) if real else in_play
 
     def padded(x: Value, dtype: type) -> Value:
         """Append a box that is already dropped, so that no row is empty."""
@@ -130,18 +143,25 @@ def _non_max_suppression(b: Builder) -> Outcome:
         spread = b.Expand(b.unsqueeze(x, 1), b.vector([images, classes, count]))
         return padded(b.GatherElements(b.reshape(spread, [rows, count]), order, axis=1), np.float32)
 
-    boxes = _corners(b, b.input(0).to(np.float32)).map(for_each_class)
-    asked = b.reshape(b.optional(2) or b.constant(0, np.int64), [1])
+    edges = _corners(b, boxes.to(np.float32), centred).map(for_each_class)
+    asked = b.reshape(wanted or b.constant(0, np.int64), [1])
     most = b.Min(b.at_least(asked, 0), count)
-    threshold = b.scalar(b.optional(3) or b.constant(0, np.float32)).to(np.float32)
+    threshold = b.scalar(overlap or b.constant(0, np.float32)).to(np.float32)
     overlaps = partial(_overlaps, b, threshold)
-    kept = suppress(b, boxes, padded(in_play, np.int32), most.to(np.int32), overlaps)
+    kept = suppress(b, edges, padded(in_play, np.int32), most.to(np.int32), overlaps)
 
-    chosen = select(b, flatten(b, kept))
-    places = chosen.first(chosen.order, rows * (count if asked.fact.value is None else most))
+    places = take(select(b, flatten(b, kept)), rows * (count if asked.fact.value is None else most))
     row, classes = places / (count + 1), b.at_least(classes, 1)
     columns = (row / classes, row % classes, b.Gather(flatten(b, padded(order, np.int64)), places))
-    result = b.Concat(*(b.unsqueeze(column, 1) for column in columns), axis=1)
+    return b.Concat(*(b.unsqueeze(column, 1) for column in columns), axis=1)
+
+
+def _non_max_suppression(b: Builder) -> Outcome:
+    def take(chosen: Selection, most: Value) -> Value:
+        return chosen.first(chosen.order, most)
+
+    limits, centred = [b.optional(i) for i in (2, 3, 4)], b.attribute("center_point_box", 0)
+    result = non_max_suppression(b, b.input(0), b.input(1), limits, centred, take)
     return result, "a sort, and a loop that settles a block of boxes at a time"
 
 

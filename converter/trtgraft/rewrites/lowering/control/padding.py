@@ -1,0 +1,69 @@
+"""Choose the loops that run on padded tensors. `loops.py` unrolls others whose shapes change."""
+
+from collections.abc import Collection
+
+from trtgraft.graph.analysis.flow import SIZED_BY_DATA, size_operands
+from trtgraft.graph.builder import Builder
+from trtgraft.graph.surgery import op_of, walk
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.examples import estimates_of
+from trtgraft.rewrites.lowering.control.loops import Loop, gather_rows
+from trtgraft.rewrites.lowering.control.padded.loop import padded_loop
+from trtgraft.rewrites.lowering.control.padded.sizes import NotPaddableError
+from trtgraft.rewrites.lowering.control.unrolling import FEW_NODES
+from trtgraft.rewrites.lowering.layers.resize import resize_by_gathers
+from trtgraft.rewrites.lowering.sizes.origins import data_tensors
+
+_FEW_ITERATIONS = 6
+
+
+def pad_loops(context: Context) -> None:
+    """Keeps a loop whose shapes change as a loop, on tensors of fixed capacity with lengths."""
+    surgery = context.surgery
+    if not any(op_of(node) == "Loop" for node in walk(surgery.graph)):
+        return
+    estimates, data = estimates_of(context), data_tensors(surgery, context.shape_inputs)
+    gather_rows(context, estimates)
+    chosen: set[str] = set()
+
+    def choose(b: Builder) -> Outcome:
+        if (loop := Loop(b, estimates)).varies and not _is_better_unrolled(loop, data):
+            chosen.add(b.node.name)
+        return None, ""
+
+    def spell_out(b: Builder) -> Outcome:
+        is_chosen = any(outer.name in chosen for outer in b.enclosing)
+        if not is_chosen or surgery.fact(b.node.outputs[0]).static_shape is not None:
+            return None, ""
+        return resize_by_gathers(b), "gathers, since its sizes may change between iterations"
+
+    def pad(b: Builder) -> Outcome:
+        if b.node.name not in chosen:
+            return None, ""
+        loop = Loop(b, estimates)
+        try:
+            results = padded_loop(b, loop.count, loop.appends, loop.changing_axes)
+        except NotPaddableError as problem:
+            b.discard()
+            return None, f"it cannot run on padded tensors, since {problem}"
+        return results, "runs on tensors of fixed capacity, with their lengths"
+
+    context.apply("loop", {"Loop"}, choose)
+    if chosen:
+        context.apply("loop", {"Resize"}, spell_out)
+        surgery.prune()
+        context.apply("loop", {"Loop"}, pad)
+
+
+def _is_better_unrolled(loop: Loop, data: Collection[str]) -> bool:
+    """A few copies are faster than a loop, and so are many small ones that need no bounds."""
+    if not (counts := loop.counts):
+        return False
+    nodes = list(walk(loop.body))
+    needs_bounds = any(op_of(node) in SIZED_BY_DATA for node in nodes) or any(
+        tensor.name in data for tensor in size_operands(nodes)
+    )
+    is_small = len(set(counts)) == 1 and counts[0] * len(nodes) <= FEW_NODES
+    return max(counts) <= _FEW_ITERATIONS or (
+        is_small and not needs_bounds and not loop.may_stop_early()
+    )

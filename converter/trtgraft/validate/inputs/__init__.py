@@ -1,1 +1,0 @@
-"""The inputs to check: read from the user, or generated to suit the model."""
