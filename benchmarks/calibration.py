@@ -17,7 +17,7 @@ from trtgraft.core.profile import resolve_profile
 from trtgraft.graph.io.load import load_model
 from trtgraft.graph.surgery import Surgery
 from trtgraft.validate.compare import distance, signal_of
-from trtgraft.validate.generate import generate_inputs
+from trtgraft.validate.inputs.generate import generate_inputs
 from trtgraft.validate.oracle import Oracle
 
 

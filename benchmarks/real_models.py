@@ -11,7 +11,7 @@ import trtgraft
 from benchmarks import timing
 from trtgraft.graph.io.load import load_model
 from trtgraft.graph.surgery import Surgery
-from trtgraft.validate.generate import generate_inputs
+from trtgraft.validate.inputs.generate import generate_inputs
 
 DIMS = {
     "demo": {"batch": "1:2:4", "frames": "1:48000:96000"},

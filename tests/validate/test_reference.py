@@ -26,7 +26,9 @@ TRTGRAFT_REWRITES = {"my.Op": lambda node: Twice(gain=3)}
 
 
 def with_outputs(text, folder, outputs, explicit=True):
-    case = Case("case", {"x": X}, False, expected=outputs, expected_is_explicit=explicit)
+    case = Case(
+        "case", {"x": X}, False, expected_source=lambda: outputs, expected_is_explicit=explicit
+    )
     return Validator(loaded(text, folder), [case], Tolerances())
 
 

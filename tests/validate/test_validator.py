@@ -84,11 +84,12 @@ def test_only_outputs_that_pass_through_a_half_type_get_its_tolerance(tmp_path):
 
 def test_min_opt_and_max_are_checked_beside_the_users_data(tmp_path):
     checks = prove(CUMSUM, tmp_path, dims={"n": "1:4:9"}, inputs={"x": np.arange(4)}).report.checks
-    assert [(c.case, c.generated, c.shapes["x"]) for c in checks] == [
+    assert [(c.case, c.generated, c.shapes["x"]) for c in checks[:3]] == [
         ("sample 1", False, (4,)),
         ("min", True, (1,)),
         ("max", True, (9,)),
     ]
+    assert sorted(c.shapes["x"] for c in checks) == [(n,) for n in range(1, 10)]
 
 
 def test_a_stored_half_weight_or_an_unused_tf32_excuses_nothing(tmp_path):

@@ -6,7 +6,18 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from trtgraft.cli.execute import execute, exiting_on_refusal
-from trtgraft.cli.flags import BASIC, GRAPH, LIMITS, PAGES, PRECISION, SHAPES, Engine, Model, taking
+from trtgraft.cli.flags import (
+    BASIC,
+    DATA,
+    GRAPH,
+    LIMITS,
+    PAGES,
+    PRECISION,
+    SHAPES,
+    Engine,
+    Model,
+    taking,
+)
 from trtgraft.core.defaults import MAX_BUILDS
 
 _COMPILING = (*SHAPES, *GRAPH, *PRECISION, *LIMITS)
@@ -77,7 +88,7 @@ def inspect(
     execute("inspect", flags, **{"engine" if is_plan and suffix != ".onnx" else "model": path})
 
 
-@taking("inputs", *BASIC)
+@taking(*DATA, *BASIC)
 def run(
     engine: Engine,
     output: Annotated[Path | None, _output("The .npz file for the outputs.")] = None,
@@ -95,7 +106,7 @@ def run(
     execute("run", flags, engine=engine, output=output, rng=state)
 
 
-@taking("dims", "shapes", "inputs", *BASIC)
+@taking("dims", "shapes", *DATA, *BASIC)
 def bench(
     engine: Engine,
     runs: Annotated[int, Option(min=1, help="How many runs to time.")] = 100,

@@ -1,7 +1,9 @@
 """Run a command's job, show the outcome, and exit with its status."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -18,7 +20,7 @@ def execute(command: str, flags: Mapping[str, Any], **fields: Any) -> NoReturn:
     from trtgraft.worker import perform, work_folder
 
     with exiting_on_refusal():
-        job = Job(command, Options.parse(flags), **fields)
+        job = Job(command, replace(Options.parse(flags), typed=(*sys.argv[1:],)), **fields)
         with work_folder() as folder, showing_progress():
             report, refusal = perform(job, folder)
     if refusal is None or command in ("inspect", "doctor"):

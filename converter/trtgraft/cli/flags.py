@@ -62,8 +62,12 @@ _FLAGS = {
     "max_shapes": _shapes("max", "The largest input shapes."),
     "inputs": _many(
         metavar="PATH",
-        help="Data: .npz, .npy, Polygraphy JSON, a test_data_set_N, or a folder of them.",
+        help="Data: .npz, .npy, .pb, Polygraphy JSON, a test_data_set_N, or a folder of them.",
     ),
+    "data_loader_script": _one(
+        Path, "FILE.py", "A script whose load_data() yields dicts of arrays."
+    ),
+    "expected": _many(metavar="PATH", help="The right outputs for the inputs, in the same forms."),
     "bound": _many(metavar="[TENSOR=]N", help="The most that a size computed from data may be."),
     "fallback": _one(str, "onnxruntime", "Run on the CPU what TensorRT cannot."),
     "precision": _one(
@@ -106,10 +110,11 @@ _FLAGS = {
     "timeout": _one(float, "SECONDS", "Give up after this long. Default: 3600; 0: never."),
 }
 
-SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "inputs")
+DATA = ("inputs", "data_loader_script")
+SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", *DATA)
 GRAPH = ("bound", "lower", "random", "disable")
 PRECISION = ("precision", "keep_fp32", "half_io", "replay")
-LIMITS = ("require", "reference", "atol", "rtol", "outputs")
+LIMITS = ("require", "expected", "reference", "atol", "rtol", "outputs")
 PAGES = ("junit", "html", "markdown")
 BASIC = ("plugins", "report", "tensorrt", "timeout")
 

@@ -49,7 +49,7 @@ def record(report: Report, result: Evaluation) -> None:
         report.interface_changes = list(manifest.interface_changes)
     report.precision = report.precision and result.recipe.precision
     report.checks = list(result.checks)
-    report.latency = result.latency
+    report.latency, report.coverage = result.latency, result.coverage
     report.warn(*result.warnings)
     report.hints += result.hints
     if result.failure:

@@ -21,8 +21,8 @@ from trtgraft.core.report import Report, Timing
 from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.graph.ort import ORT_IR_VERSION, open_session
+from trtgraft.validate.inputs.samples import read_samples
 from trtgraft.validate.oracle import ORT
-from trtgraft.validate.samples import read_samples
 
 if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
@@ -35,8 +35,9 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     manifest = read_manifest(job.engine)
     model = _model_of(job, manifest, folder)
     engine = open_engine(job, manifest, folder, report, kernels="specialised")
-    samples = read_samples(job.options.inputs, engine.inputs)
-    feeds = samples[0][1] if samples else _filler(engine, job)
+    samples, warnings = read_samples(job.options, engine.inputs, folder=folder)
+    report.warn(*warnings)
+    feeds = samples[0].feeds if samples else _filler(engine, job)
     _time_engine(engine, feeds, job.runs, report)
     report.latency = times = report.timings[0].latency
     report.details.update({f"input {name}": format_shape(a.shape) for name, a in feeds.items()})

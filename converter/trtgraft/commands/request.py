@@ -14,6 +14,7 @@ from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.io.load import Model, load_model
+from trtgraft.report.diagnose_hint import flags_of
 
 
 def open_model(path: Path | None, folder: Path) -> Model:
@@ -31,7 +32,8 @@ def read_request(
     recipe = Recipe(**given)
     if (options.keep_fp32 or options.half_io) and recipe.precision in ("tf32", "fp32"):
         report.warn("--keep-fp32 and --half-io need --precision fp16, bf16 or auto.")
-    workload, command = None, shlex.join(["trtgraft", report.command, report.model])
+    arguments = options.typed or (report.command, report.model, *flags_of(options))
+    workload, command = None, shlex.join(["trtgraft", *arguments])
     if options.replay:
         manifest = read_for_replay(Path(options.replay))
         recipe = _replayed(manifest.recipe, recipe, options)
@@ -41,6 +43,7 @@ def read_request(
             report.warn("--replay: the long sums of matrix products are split, as they were then.")
     workload = workload or workload_of(model, options, command, needs_ranges)
     report.profile, report.precision = workload.profile or {}, recipe.precision
+    report.warn(*workload.warnings)
     return workload, recipe
 
 
@@ -53,7 +56,7 @@ def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
     require_plugins(recorded, options)
     names = ("disabled", "lower", "random", "bound", "fallback", "plugins")
     given = {n: getattr(asked, n) for n in names if getattr(asked, n) != getattr(Recipe(), n)}
-    if options.bound or options.inputs or options.names_shapes:
+    if options.bound or options.has_samples or options.names_shapes:
         given["recorded_bounds"] = ()  # They were settled for other inputs.
     return replace(recorded, **given)
 

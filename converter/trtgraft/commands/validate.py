@@ -13,9 +13,11 @@ from trtgraft.core.errors import InputError, MachineError
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
+from trtgraft.core.profile import extents_of
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.core.shapes import ShapeRange
+from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
 
 _OTHER_MODEL = "The engine was built from another model file than this one."
@@ -47,6 +49,7 @@ def validate(job: Job, folder: Path, report: Report) -> None:
         recipe = replace(recipe, plugins=options.plugins)
         toolchain = toolchain_for(trt, model, recipe)
     report.profile = workload.checked or workload.profile or {}
+    report.warn(*workload.warnings)
     bench = Bench(toolchain, device, times=options.wants_latency)
     record(report, result := evaluate(workload, recipe, bench, artifact))
     report.summary = summary_of(report, result, obstacle)
@@ -86,4 +89,5 @@ def _as_built(
                 f"Input {name!r} ranges over {span}, outside the engine's range ({built[name]}).",
                 "Convert again with a wider range.",
             )
-    return replace(workload, profile=built, checked=workload.profile)
+    model = fitted(model, built, [extents_of(sample.feeds, built) for sample in workload.samples])
+    return replace(workload, model=model, profile=built, checked=workload.profile)

@@ -22,6 +22,7 @@ from trtgraft.rewrites.precision.view import View
 from trtgraft.rewrites.precision.widen_overflows import choose_repairs
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.trt.extensions import load_extensions
+from trtgraft.validate.cases import feeds_of
 from trtgraft.validate.emulate import emulated
 from trtgraft_plugins import PluginError
 
@@ -117,6 +118,6 @@ def _choose(
 def _measure(workload: Workload, program: Program, view: View) -> None:
     announce("measuring the range of every tensor")
     exact, _ = emulated(runnable(program, program.model), exact=True)
-    runs = [case.feeds for case in workload.cases if not case.held_out]
+    runs = feeds_of(case for case in workload.cases if not (case.held_out or case.extra))
     view.spans = measure_ranges(exact, program.source.folder, runs)
     view.largest = infer(program.model, workload.examples[-1])

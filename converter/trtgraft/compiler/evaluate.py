@@ -14,6 +14,7 @@ from trtgraft.compiler.device import Device
 from trtgraft.compiler.on_cpu import Runner, is_cast
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.compiler.workload import Workload
+from trtgraft.core.coverage import Coverage
 from trtgraft.core.errors import ConversionError, Error, MachineError
 from trtgraft.core.process import Process
 from trtgraft.core.recipe import Recipe
@@ -59,6 +60,7 @@ class Evaluation:
     hints: tuple[str, ...] = ()
     failure: Error | None = None
     in_tensorrt: bool = False  # The program was complete, and had been handed to TensorRT.
+    coverage: Coverage | None = None
 
     def at(self, level: str) -> list[Check]:
         return [check for check in self.checks if check.level == level]
@@ -109,7 +111,8 @@ def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Eva
         yield (result := _lowered(workload, result, bench))
         _stop_at_blockers(result)
     compares, warnings = judge.reference_warnings(workload) if bench.validates else (False, [])
-    result = result.warned(*warnings)
+    coverage = workload.plan.coverage if compares else None
+    result = replace(result.warned(*warnings), coverage=coverage)
     if program := result.program:
         if compares:
             result = result.judged(_once(bench, program, judge.judge_graph, workload, program))

@@ -1,6 +1,6 @@
 """Run a rewritten graph on the CPU, in the place of its engine."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,6 +9,7 @@ import onnx
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.progress import announce
+from trtgraft.core.spool import Loaded, loader_of
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.rewrites.passes import CAST_TO_HALF
 from trtgraft.rewrites.program import Program
@@ -53,7 +54,7 @@ def is_cast(program: Program) -> bool:
     return CAST_TO_HALF in program.passes
 
 
-def observe(workload: Workload, program: Program, model: onnx.ModelProto) -> list[Feeds] | None:
+def observe(workload: Workload, program: Program, model: onnx.ModelProto) -> Sequence[Feeds] | None:
     """Return the outputs of `model`, a part of the program, for each case on which it runs."""
     if workload.profile is None:
         return None
@@ -62,7 +63,8 @@ def observe(workload: Workload, program: Program, model: onnx.ModelProto) -> lis
     with suppress(OracleError):
         graph = runnable(program, model)
         oracle = Oracle(emulated(graph)[0] if is_cast(program) else graph, program.source.folder)
-        for case in (case for case in workload.cases if not (case.held_out and case.generated)):
+        cases = dict.fromkeys([workload.plan.usual, *workload.cases])
+        for case in (case for case in cases if not (case.held_out and case.generated)):
             with suppress(OracleError):
-                runs.append(oracle.run(case.feeds))
-    return runs
+                runs.append(loader_of(oracle.run(case.feeds), program.source.folder))
+    return Loaded(runs)

@@ -12,18 +12,21 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.options import Options
 from trtgraft.core.output_limits import Tolerances
-from trtgraft.core.profile import MissingRangeError, resolve_profile
+from trtgraft.core.profile import extents_of, resolve_profile
+from trtgraft.core.progress import announce
+from trtgraft.core.range_request import MissingRangeError, RangeRequest
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_inputs
+from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
-from trtgraft.graph.surgery import Surgery
 from trtgraft.rewrites.lowering.plugins.external import with_operators_defined
 from trtgraft.trt.extensions import load_extensions
-from trtgraft.validate.cases import Case, is_at, make_cases
-from trtgraft.validate.held_out import hold_out
-from trtgraft.validate.reference import load_reference
-from trtgraft.validate.samples import read_samples
+from trtgraft.validate.cases import Case
+from trtgraft.validate.inputs.plan import Plan, Runnable, plan_cases, takes_corners
+from trtgraft.validate.inputs.samples import read_samples
+from trtgraft.validate.inputs.suggest import find_offer
+from trtgraft.validate.reference import Reference, load_reference
 from trtgraft.validate.validator import Validator
 
 
@@ -34,41 +37,67 @@ class Workload:
     model: Model
     reference: Model  # The model that results are compared with, which is usually the same one.
     profile: Profile | None  # None if no ranges were given, so that nothing can be run or built.
-    samples: Sequence[tuple[str, Feeds]] = ()
+    samples: Sequence[Case] = ()
     tolerances: Tolerances = field(default_factory=Tolerances)
     holds_out: bool = False  # Some cases are kept from a search.
     checked: Profile | None = None  # The part of the profile that the cases cover, if not all.
     # The model whose interface is judged, if `reference` is the user's --reference.
     subject: Model | None = None
     plugins: tuple[str, ...] = ()  # Their rewrites define the operators that ONNX Runtime lacks.
+    validates: bool = True  # If not, the cases only serve to measure, and the corners will do.
+    warnings: Sequence[str] = ()  # About the user's data that is not used.
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out what is cached, which another process works out again if it needs it."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """Leave out the sessions, which another process opens again if it needs them."""
+        kept = {"plan", *(each.name for each in fields(self))}
+        return {name: value for name, value in vars(self).items() if name in kept}
 
     @cached_property
+    def loaded_reference(self) -> Reference:
+        """The reference, ready to run. It keeps its outputs, so that no case is run twice."""
+        return Reference(self.runnable_reference, self.subject or self.reference)
+
+    @cached_property
+    def runnable(self) -> Runnable | None:
+        """The means to try inputs, if the reference loads."""
+        if (reference := self.loaded_reference).problem:
+            return None
+        own = self._defined(self.subject) if self.subject else self.runnable_reference
+        return Runnable(own, reference.run)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The cases and what they cover."""
+        announce("choosing the inputs to check")
+        model, profile = self.subject or self.reference, self.checked or self.profile or {}
+        runnable = self.runnable if self.validates else None
+        return plan_cases(model, profile, self.samples, runnable, self.holds_out)
+
+    @property
     def cases(self) -> list[Case]:
         """The sets of inputs that are checked: the user's samples first, then generated ones."""
-        model, profile = self.subject or self.reference, self.checked or self.profile or {}
-        setting = (Surgery(model.proto, model.folder), model.inputs, profile)
-        cases = make_cases(*setting, self.samples)
-        return hold_out(cases, *setting) if self.holds_out else cases
+        return self.plan.cases
 
     @cached_property
     def validator(self) -> Validator:
         """The judge of every graph and engine. Raises OracleError if nothing runs the reference."""
         subject = self.subject or self.reference
-        return Validator(self.runnable_reference, self.cases, self.tolerances, subject)
+        return Validator(
+            self.runnable_reference, self.cases, self.tolerances, subject, self.loaded_reference
+        )
 
     @cached_property
     def runnable_reference(self) -> Model:
         """The reference, with the user's definition of each operator that ONNX Runtime lacks."""
-        return with_operators_defined(self.reference, load_extensions(None, self.plugins))
+        return self._defined(self.reference)
+
+    def _defined(self, model: Model) -> Model:
+        return with_operators_defined(model, load_extensions(None, self.plugins))
 
     @property
     def usual_feeds(self) -> Feeds:
         """The inputs of the first case at the opt shapes."""
-        return next(c.feeds for c in self.cases if is_at(c.feeds, self.profile or {}, "opt"))
+        return self.plan.usual.feeds
 
     @property
     def examples(self) -> list[dict[str, Fact]]:
@@ -94,17 +123,40 @@ def workload_of(
     outputs = [spec.name for spec in model.outputs]
     for name in options.outputs.keys() - {"*", *outputs}:
         raise InputError(f"The model has no output {name!r} to limit.", suggest(name, outputs))
-    samples = read_samples(options.inputs, model.inputs)
-    data = [feeds for _, feeds in samples]
-    try:
-        profile = resolve_profile(model.inputs, shape_inputs(model), options, data, command)
-    except MissingRangeError:
-        if needs_ranges:
-            raise
-        profile = None
+    samples, warnings = read_samples(options, model.inputs, model.outputs, model.folder)
     searches = options.precision == "auto" and not options.replay
-    workload = Workload(model, model, profile, samples, options.tolerances, holds_out=searches)
+    workload = Workload(
+        model,
+        model,
+        None,
+        samples,
+        options.tolerances,
+        searches,
+        validates=options.validate,
+        warnings=warnings,
+        plugins=options.plugins,
+    )
     if options.reference:
         reference = load_reference(Path(options.reference), model)
         workload = replace(workload, reference=reference, subject=model)
-    return replace(workload, plugins=options.plugins)
+    try:
+        data = (sample.feeds for sample in samples)
+        profile = resolve_profile(model.inputs, shape_inputs(model), options, data, command)
+    except MissingRangeError as missing:
+        if needs_ranges:
+            raise _with_ranges_that_work(workload, options, missing.request, command) from None
+        return workload
+    model = fitted(model, profile, (extents_of(sample.feeds, profile) for sample in samples))
+    return replace(workload, model=model, profile=profile)
+
+
+def _with_ranges_that_work(
+    workload: Workload, options: Options, request: RangeRequest, command: str
+) -> MissingRangeError:
+    announce("looking for shapes that the model takes")
+    model, reference = workload.model, workload.runnable
+
+    def accepts(profile: Profile) -> bool:
+        return reference is None or takes_corners(fitted(model, profile), profile, reference)
+
+    return request.refusal(command, find_offer(model, options, request, accepts))

@@ -31,6 +31,11 @@ class TensorSpec:
         return short and self.dtype in ("int32", "int64")
 
     @property
+    def value_count(self) -> int:
+        """How many values an input that is itself a shape holds."""
+        return int(self.shape[0] or 0) if self.shape else 1
+
+    @property
     def type_text(self) -> str:
         shape = "of unknown rank" if self.shape is None else format_shape(self.shape)
         return f"{self.dtype} {shape}"

@@ -45,7 +45,7 @@ class Job:
             # A conversion may replay the engine that it replaces.
             if {*map(os.path.realpath, own)}.isdisjoint(map(os.path.realpath, replayed)):
                 paths += replayed
-        data = [Path(source) for source in self.options.inputs if isinstance(source, str)]
+        data = self.options.data_paths
         held = (p for d in data for p in d.glob("**/*") if p.suffix.lower() in _DATA_SUFFIXES)
         return [*paths, *data, *held, *map(Path, self.options.plugins)]
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -11,14 +11,17 @@ from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, parse_limits
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
+from trtgraft.core.spool import Source, Spooled, spool
 
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
 REPORT_OPTIONS = ("report", "junit", "html", "markdown")
-PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache", "replay", "reference")
+PATH_OPTIONS = (*REPORT_OPTIONS, "save_onnx", "cache", "replay", "reference", "data_loader_script")
+DATA_OPTIONS = ("inputs", "expected")
 
 StrPath = str | os.PathLike[str]
 _ShapesArgument = str | Sequence[str] | Mapping[str, Any] | None
+_DataArgument = StrPath | Mapping[str, Any] | Iterable[StrPath | Mapping[str, Any]] | None
 
 _CHOICES = {
     "fallback": ("onnxruntime",),
@@ -37,7 +40,9 @@ _LOWERED_OPS = (
 class Keywords(TypedDict, total=False):
     """The options as a caller writes them; docs/reference.md explains each."""
 
-    inputs: StrPath | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]] | None
+    inputs: _DataArgument
+    data_loader_script: StrPath | None
+    expected: _DataArgument
     dims: _ShapesArgument
     shapes: _ShapesArgument
     min_shapes: _ShapesArgument
@@ -75,7 +80,9 @@ class Keywords(TypedDict, total=False):
 class Options:
     """The options, parsed and checked."""
 
-    inputs: tuple[str | dict[str, Any], ...] = ()
+    inputs: tuple[Source, ...] = ()
+    data_loader_script: str | None = None
+    expected: tuple[Source, ...] = ()
     dims: dict[str, Shape] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     min_shapes: dict[str, Shape] = field(default_factory=dict)
@@ -107,6 +114,7 @@ class Options:
     latency: bool | None = None  # left out: for a suite, an HTML page or half precision
     tensorrt: str = "auto"
     timeout: float = DEFAULT_TIMEOUT
+    typed: tuple[str, ...] = ()  # The command line that gave these options, if one did.
 
     @property
     def report_files(self) -> dict[str, Path]:
@@ -124,6 +132,18 @@ class Options:
     @property
     def cache_folder(self) -> Path | None:
         return Path(self.cache) if self.cache else None
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self.inputs or self.data_loader_script)
+
+    @property
+    def data_paths(self) -> list[Path]:
+        """The files and folders that samples and expected outputs come from."""
+        paths = [
+            Path(source) for source in (*self.inputs, *self.expected) if isinstance(source, str)
+        ]
+        return paths + [script_and_function(s)[0] for s in [self.data_loader_script] if s]
 
     @property
     def names_shapes(self) -> bool:
@@ -175,10 +195,8 @@ def _parse(name: str, value: Any) -> Any:
         return tuple(_listed(value))
     if name == "plugins":
         return tuple(path_of(source, flag) for source in _listed(value))
-    if name == "inputs":
-        return tuple(
-            _sample(s) if isinstance(s, Mapping) else path_of(s, flag) for s in _listed(value)
-        )
+    if name in DATA_OPTIONS:
+        return _data(value, flag)
     if name in PATH_OPTIONS:
         return path_of(value, flag)
     if name in ("atol", "rtol", "timeout"):
@@ -198,11 +216,29 @@ def path_of(value: Any, role: str) -> str:
     return os.fspath(value)
 
 
-def _sample(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Plain arrays, since the caller's own classes may not reach the child process."""
-    from trtgraft.core.arrays import as_array  # NumPy is slow to import
+def _data(given: Any, flag: str) -> tuple[Source, ...]:
+    """Copy out plain arrays, since the caller's own classes may not reach the child process."""
+    is_one = isinstance(given, str | bytes | Mapping) or hasattr(given, "shape")
+    try:
+        items = iter([given] if is_one else given)
+    except TypeError:
+        items = iter([given])
+    sources = tuple(spool(items))
+    for source in (s for s in sources if not isinstance(s, str | os.PathLike | dict | Spooled)):
+        raise InputError(
+            f"{flag} must be a path or a dict of arrays by name, not a {type(source).__name__}.",
+            "An iterable of those will do too.",
+        )
+    if not sources and not isinstance(given, list | tuple):
+        raise InputError(f"The iterable given for {flag} is empty.", "Was it used up before?")
+    return tuple(path_of(s, flag) if isinstance(s, str | os.PathLike) else s for s in sources)
 
-    return {name: as_array(data, name) for name, data in given.items()}
+
+def script_and_function(given: str) -> tuple[Path, str]:
+    """Split `loader.py:function`. The function is `load_data` unless it is named."""
+    script, _, function = given.rpartition(":")
+    is_named = script.lower().endswith(".py") and function.isidentifier()
+    return (Path(script), function) if is_named else (Path(given), "load_data")
 
 
 def _choice(flag: str, value: Any, choices: tuple[str, ...]) -> str:

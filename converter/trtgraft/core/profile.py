@@ -1,59 +1,63 @@
 """Turn shape options and sample data into one range for each dynamic input."""
 
-import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from trtgraft.core.arrays import Feeds, check_shape
+from trtgraft.core.derived_ranges import Span, Spans, derive_by_name, derive_masks
+from trtgraft.core.dimension_names import misleading_names
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.options import Options
+from trtgraft.core.range_request import RangeRequest
 from trtgraft.core.shapes import CORNERS, Profile, Shape, ShapeRange, format_shape
-
-Span = tuple[int, ...]  # min, opt and max of one dimension
-
-
-class MissingRangeError(InputError):
-    """A dynamic input has neither a range nor data."""
 
 
 def resolve_profile(
     inputs: Sequence[TensorSpec],
     shape_inputs: Collection[str],
     options: Options,
-    samples: Sequence[Feeds],
+    samples: Iterable[Feeds],
     command: str,
 ) -> Profile:
     """Return the ranges that the options give. The samples span whatever those leave open."""
     flagged = _flagged_spans(inputs, options)
     by_value = set(shape_inputs) | {s.name for s in inputs if _gives_values(s, flagged.get(s.name))}
-    named = _named_spans(inputs, options.dims, flagged, by_value)
+    extents = [
+        {s.name: _extent(one, s.name, s.name in by_value) for s in inputs} for one in samples
+    ]
+    shaped = [spec for spec in inputs if spec.name not in by_value]
+    names = {dim for spec in shaped for dim in spec.shape or () if isinstance(dim, str)}
+    names -= misleading_names(shaped, [flagged, *extents])
+    named = _named_spans(shaped, options.dims, flagged, names)
+    spans: Spans = {
+        spec.name: [*flagged[spec.name]]
+        if spec.name in flagged
+        else _spans(spec, spec.name in by_value, named, [one[spec.name] for one in extents])
+        for spec in inputs
+    }
+    free = [spec for spec in shaped if spec.name not in flagged]
+    derive_by_name(shaped, free, spans, names - named.keys(), names, extents)
+    derive_masks(shaped, free, spans, named, extents)
     profile: Profile = {}
-    missing = []
     for spec in inputs:
-        of_values = spec.name in by_value
-        seen = [_extent(sample, spec.name, of_values) for sample in samples]
-        spans = flagged.get(spec.name)
-        if spans is None:
-            spans = _spans(spec, of_values, named, seen)
-        if spans is None:
-            missing.append(spec)
-            continue
-        low, usual, high = (tuple(span[corner] for span in spans) for corner in range(3))
-        span = ShapeRange(low, usual, high, of_values)
-        _check_range(spec, span, seen)
-        if of_values or not spec.is_static:
+        if (given := spans[spec.name]) is not None and None not in given:
+            low, usual, high = (tuple(s[corner] for s in given if s) for corner in range(3))
+            span = ShapeRange(low, usual, high, spec.name in by_value)
+            _check_range(spec, span, [extent[spec.name] for extent in extents])
             profile[spec.name] = span
-    if missing:
-        raise MissingRangeError(_ask_for_ranges(missing, named, by_value, command))
-    return profile
+    if missing := [spec for spec in inputs if spec.name not in profile]:
+        request = RangeRequest(missing, named, names, by_value)
+        raise request.refusal(command, request.offer())
+    return {s.name: profile[s.name] for s in inputs if s.name in by_value or not s.is_static}
+
+
+def extents_of(sample: Feeds, profile: Profile) -> dict[str, Shape]:
+    """Return where a sample lies in the profile: shapes, or values for an input that is a shape."""
+    return {name: _extent(sample, name, span.of_values) for name, span in profile.items()}
 
 
 def _extent(sample: Feeds, name: str, of_values: bool) -> Shape:
     return tuple(map(int, sample[name].flat)) if of_values else sample[name].shape
-
-
-def _value_count(spec: TensorSpec) -> int:
-    return int(spec.shape[0] or 0) if spec.shape else 1
 
 
 def _gives_values(spec: TensorSpec, spans: list[Span] | None) -> bool:
@@ -61,7 +65,7 @@ def _gives_values(spec: TensorSpec, spans: list[Span] | None) -> bool:
     return (
         spans is not None
         and spec.could_be_a_shape
-        and len(spans) == _value_count(spec)
+        and len(spans) == spec.value_count
         and spans != [(size,) * 3 for size in spec.shape or ()]
     )
 
@@ -88,9 +92,9 @@ def _named_spans(
     inputs: Sequence[TensorSpec],
     dims: dict[str, Shape],
     flagged: dict[str, list[Span]],
-    by_value: Collection[str],
+    names: Collection[str],
 ) -> dict[str, Span]:
-    """Return one range for each name, since TensorRT takes dimensions of one name to be equal."""
+    """Return the range of each name in `dims`, and of each of `names` that a shape flag covers."""
     known = dict.fromkeys(d for spec in inputs for d in spec.shape or () if isinstance(d, str))
     optional = {n: n.removesuffix("?") for n in dims if n.endswith("?") and n not in known}
     inherited = {name: dims[given] for given, name in optional.items() if name in known}
@@ -100,10 +104,12 @@ def _named_spans(
             raise InputError(f"No input has a dimension named {name!r}. {suggest(name, known)}")
     named = dict(dims)
     for spec in inputs:
-        if spec.name in by_value:
-            continue
         for dim, span in zip(spec.shape or (), flagged.get(spec.name, ()), strict=False):
-            if isinstance(dim, str) and named.setdefault(dim, span) != span:
+            if (
+                isinstance(dim, str)
+                and (dim in names or dim in dims)
+                and named.setdefault(dim, span) != span
+            ):
                 one, other = (":".join(map(str, s)) for s in (named[dim], span))
                 raise InputError(
                     f"Dimension {dim!r} is given as {one} and, in input {spec.name!r}, as {other}. "
@@ -114,24 +120,22 @@ def _named_spans(
 
 def _spans(
     spec: TensorSpec, of_values: bool, named: dict[str, Span], seen: list[Shape]
-) -> list[Span] | None:
-    declared = (None,) * _value_count(spec) if of_values else spec.shape
+) -> list[Span | None] | None:
+    declared = (None,) * spec.value_count if of_values else spec.shape
     if declared is None and not seen:
         return None
     declared = (None,) * len(seen[0]) if declared is None else declared
     if any(len(shape) != len(declared) for shape in seen):
         raise InputError(f"The data for {spec.name!r} differs in rank. An engine takes one rank.")
-    spans: list[Span] = []
+    spans: list[Span | None] = []
     for axis, dim in enumerate(declared):
         sizes = sorted(shape[axis] for shape in seen)
         if isinstance(dim, int):
             spans.append((dim, dim, dim))
         elif dim in named:
             spans.append(named[dim])
-        elif sizes:
-            spans.append((sizes[0], sizes[len(sizes) // 2], sizes[-1]))
         else:
-            return None
+            spans.append((sizes[0], sizes[len(sizes) // 2], sizes[-1]) if sizes else None)
     return spans
 
 
@@ -142,9 +146,9 @@ def _check_range(spec: TensorSpec, span: ShapeRange, seen: list[Shape]) -> None:
     if not span.of_values:
         check_shape(span.min, spec)
         check_shape(span.max, spec)
-    elif len(span.min) != _value_count(spec):
+    elif len(span.min) != spec.value_count:
         raise InputError(
-            f"Input {spec.name!r} is itself a shape: give its {_value_count(spec)} values, "
+            f"Input {spec.name!r} is itself a shape: give its {spec.value_count} values, "
             f"not {format_shape(span.opt)}."
         )
     for shape in seen:
@@ -153,34 +157,3 @@ def _check_range(spec: TensorSpec, span: ShapeRange, seen: list[Shape]) -> None:
                 f"The data for {spec.name!r} ({format_shape(shape)}) is outside its range "
                 f"({span}). Widen the range or drop that data."
             )
-
-
-def _ask_for_ranges(
-    missing: Sequence[TensorSpec], named: dict[str, Span], by_value: Collection[str], command: str
-) -> str:
-    example = (1, 8, 64)
-    dims: dict[str, None] = {}
-    whole: dict[str, list[Span]] = {}
-    for spec in missing:
-        shape = (None,) * _value_count(spec) if spec.name in by_value else spec.shape or (None,)
-        if None in shape:
-            whole[spec.name] = [
-                (dim,) * 3 if isinstance(dim, int) else named.get(dim or "", example)
-                for dim in shape
-            ]
-        else:
-            dims.update((dim, None) for dim in shape if isinstance(dim, str) and dim not in named)
-    words = [word for dim in dims for word in ("--dim", f"{dim}=1:8:64")]
-    for index, corner in enumerate(CORNERS if whole else ()):
-        shapes = (
-            f"{name}:{format_shape(s[index] for s in spans)}" for name, spans in whole.items()
-        )
-        words += [f"--{corner}-shapes", ",".join(shapes)]
-    listed = ", ".join(
-        f"{spec.name!r} ({'its values are a shape' if spec.name in by_value else spec.type_text})"
-        for spec in missing
-    )
-    return (
-        f"No range is given for {listed}. Pass sample data with --inputs, or edit the sizes "
-        f"(min, opt, max) in:\n  {command} {shlex.join(words)}"
-    )

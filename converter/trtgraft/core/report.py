@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from trtgraft.core.coverage import Coverage
 from trtgraft.core.errors import Error
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.precision import Types
@@ -151,6 +152,7 @@ class Report:
     passes: list[str] = field(default_factory=list)  # The passes that changed the graph.
     cause: str | None = None  # Why the command was refused.
     remedy: str | None = None
+    coverage: Coverage | None = None
 
     @property
     def label(self) -> str:
@@ -187,5 +189,8 @@ class Report:
         self.cause, self.remedy = error.cause, error.remedy
 
     def conclude(self, level: str, verdict: str) -> None:
+        """Settle the outcome. Where evidence is missing, checks that all passed are not enough."""
+        if verdict == PASSED and self.coverage and self.coverage.gaps:
+            verdict = INCONCLUSIVE
         self.level, self.passed = level, verdict == PASSED
         self.exit_status = {PASSED: 0, FAILED: 1, INCONCLUSIVE: 5}[verdict]

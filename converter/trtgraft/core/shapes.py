@@ -56,7 +56,11 @@ Profile = dict[str, ShapeRange]
 
 
 def format_shape(shape: Iterable[int | str | None]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    """Write `1x3x8` or, since an x cannot be told from the letters of a name, `[batch, 3, 8]`."""
+    sizes = list(shape)
+    words = ["?" if size is None else str(size) for size in sizes]
+    has_names = any(isinstance(size, str) for size in sizes)
+    return f"[{', '.join(words)}]" if has_names else "x".join(words) or "scalar"
 
 
 def parse_shapes(given: Any, flag: str) -> dict[str, Shape]:

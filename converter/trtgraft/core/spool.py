@@ -4,11 +4,13 @@ import pickle
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-_HELD_BYTES = 2**22  # a few small samples are not worth a file each
+_SMALL_BYTES = 2**16
+_HELD_BYTES = 2**22  # A few small samples are not worth a file each.
 
 
 class Spooled:
@@ -27,18 +29,40 @@ class Spooled:
             return dict(pickle.load(file))
 
 
+Source = str | dict[str, Any] | Spooled  # A path, or one set of arrays.
+
+
+class Loaded(Sequence[dict[str, Any]]):
+    """A sequence of sets of arrays, each of which is loaded when it is read and is not kept."""
+
+    def __init__(self, loaders: Iterable[Callable[[], dict[str, Any]]]) -> None:
+        self._loaders = list(loaders)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Loaded(self._loaders[index]) if isinstance(index, slice) else self._loaders[index]()
+
+
+def loader_of(arrays: dict[str, Any], folder: Path) -> Callable[[], dict[str, Any]]:
+    """Return a function that gives the arrays: from memory if they are small, or else from disk."""
+    is_small = sum(getattr(array, "nbytes", 0) for array in arrays.values()) <= _SMALL_BYTES
+    return partial(dict, arrays) if is_small else Spooled(arrays, folder)
+
+
 def spool(sources: Iterable[Any], folder: Path | None = None) -> Iterator[Any]:
     """Yield each source, with a mapping of arrays copied to memory or, past a few MB, to disk.
 
     The copy matters because a data loader may fill the same buffer again.
     """
-    from trtgraft.core.arrays import as_array  # NumPy is slow to import
-
     held = 0
     for source in sources:
         if not isinstance(source, Mapping):
             yield source
             continue
+        from trtgraft.core.arrays import as_array  # NumPy is slow to import.
+
         arrays = {str(name): as_array(data, name) for name, data in source.items()}
         held += sum(array.nbytes for array in arrays.values())
         if held > _HELD_BYTES:

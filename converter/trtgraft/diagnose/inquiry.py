@@ -18,7 +18,7 @@ from trtgraft.diagnose.shrink import shrink
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.graph.parts.stages import Piece
 from trtgraft.graph.parts.wiring import Wiring
-from trtgraft.validate.cases import Case
+from trtgraft.validate.cases import Case, feeds_of
 
 
 def locate_fault(
@@ -59,7 +59,7 @@ def shrink_unbuildable(
     if model.functions and not result.program.target.imports_plugins:
         model = inline_functions(model)  # A piece is one engine, so it can have no stages.
     announce("measuring every tensor")
-    runs = [workload.usual_feeds, *(case.feeds for case in workload.cases)]
+    runs = feeds_of([workload.plan.usual, *workload.cases])
     pieces = Pieces(model, folder, workload.profile or {}, runs)
 
     def build(piece: Piece) -> None:

@@ -9,7 +9,16 @@ from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.shapes import format_shape
 
-_PLAIN = ("precision", "replay", "fallback", "random", "atol", "rtol", "tensorrt")
+_PLAIN = (
+    "data_loader_script",
+    "precision",
+    "replay",
+    "fallback",
+    "random",
+    "atol",
+    "rtol",
+    "tensorrt",
+)
 
 
 def diagnose_hints(report: Report, job: Job) -> list[str]:
@@ -31,7 +40,7 @@ def flags_of(options: Options) -> Iterator[str]:
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
         for name, shape in getattr(options, flag).items():
             yield f"--{flag.replace('_', '-')}={name}:{format_shape(shape)}"
-    for flag in ("inputs", "plugins", "disable", "keep_fp32"):
+    for flag in ("inputs", "expected", "plugins", "disable", "keep_fp32"):
         items = (item for item in getattr(options, flag) if isinstance(item, str))
         yield from (f"--{flag.replace('_', '-')}={item}" for item in items)
     yield from ["--half-io"] * options.half_io
@@ -42,4 +51,4 @@ def flags_of(options: Options) -> Iterator[str]:
         yield from (f"--limit={name}:{k}={v}" for k, v in asdict(limits).items() if v is not None)
     for flag in _PLAIN:
         if getattr(options, flag) != getattr(Options(), flag):
-            yield f"--{flag}={getattr(options, flag)}"
+            yield f"--{flag.replace('_', '-')}={getattr(options, flag)}"

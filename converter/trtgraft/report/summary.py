@@ -21,7 +21,9 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
         return "; ".join([verdict, *_advice(report), *remarks])
     if not report.passed:
         unsure = _names(report.checks, INCONCLUSIVE)
-        parts = [f"inconclusive: {f'cannot judge {unsure}' if unsure else 'nothing was compared'}"]
+        gaps = report.coverage.gaps if report.coverage else ()
+        reasons = [*[f"cannot judge {unsure}"] * bool(unsure), *gaps[:1]]
+        parts = [f"inconclusive: {'; '.join(reasons) or 'nothing was compared'}"]
         results = (result for check in report.deciding_checks for result in check.outputs)
         parts += [r.note for r in results if r.verdict == INCONCLUSIVE and r.note][:1]
     else:

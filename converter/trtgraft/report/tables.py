@@ -40,6 +40,9 @@ def facts(report: Report) -> list[Row]:
         (f"{'values' if span.of_values else 'shapes'} of {name}", str(span))
         for name, span in report.profile.items()
     ]
+    if coverage := report.coverage:
+        rows += [("checked", line) for line in coverage.lines]
+        rows += [("no evidence", gap) for gap in coverage.gaps]
     if (times := report.latency) and report.command != "bench":
         spread = f"min {times.min:.4g}, p90 {times.p90:.4g}, p99 {times.p99:.4g}"
         where = f"{times.runs} runs at {shapes_text(times.shapes) or 'no input'}"

@@ -55,5 +55,5 @@ class Settings:
     # Says why TensorRT refuses a one-node model. With no parser to ask, every rule applies.
     refusal: Callable[[onnx.ModelProto], str | None] = lambda model: "there is no parser to ask"
     # Returns a model's outputs for each set of sample inputs, or None where there are no samples.
-    observe: Callable[[onnx.ModelProto], list[Feeds] | None] = lambda model: None
+    observe: Callable[[onnx.ModelProto], Sequence[Feeds] | None] = lambda model: None
     has_samples: bool = False  # Some of those inputs are the user's own.

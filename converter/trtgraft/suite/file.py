@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trtgraft.core.errors import InputError, suggest
-from trtgraft.core.options import PATH_OPTIONS, Keywords, Options
+from trtgraft.core.options import DATA_OPTIONS, PATH_OPTIONS, Keywords, Options
 
 _OWN_KEYS = ("path", "name", "output")
 _KEYS = (*_OWN_KEYS, *Keywords.__annotations__)
@@ -126,7 +126,7 @@ def _entry(
         if (key == "path" or key in table) and not (isinstance(table.get(key), str) and table[key]):
             raise InputError(f'it needs its {key} as text: {key} = "...".')
     model, name, output = (table.pop(key, None) for key in _OWN_KEYS)
-    for key in table.keys() & {*PATH_OPTIONS, "inputs"}:
+    for key in table.keys() & {*PATH_OPTIONS, *DATA_OPTIONS}:
         table[key] = located(table[key])
     if isinstance(plugins := table.get("plugins"), str | list):
         listed = [plugins] if isinstance(plugins, str) else plugins

@@ -47,16 +47,22 @@ class Judgement:
 class Validator:
     """Judges runners against `model`, or against the outputs that come with a case.
 
-    `subject` is the model that is converted, if that is another. Raises OracleError if nothing
-    gives the right outputs for any case. No inputs or outputs stay in memory between cases.
+    `subject` is the model that is converted, if that is another, and `loaded` is `model` if it is
+    loaded already. Raises OracleError if nothing gives the right outputs for any case. No inputs or
+    outputs stay in memory between cases.
     """
 
     def __init__(
-        self, model: Model, cases: Sequence[Case], limits: Tolerances, subject: Model | None = None
+        self,
+        model: Model,
+        cases: Sequence[Case],
+        limits: Tolerances,
+        subject: Model | None = None,
+        loaded: Reference | None = None,
     ) -> None:
         announce("running the reference")
         self._subject = subject or model
-        self._reference = Reference(model, self._subject)
+        self._reference = loaded or Reference(model, self._subject)
         self.reference, self._limits = self._reference.name, limits
         self.model = replace(model, proto=self._reference.graph)  # as it is run
         self.warnings: list[str] = []

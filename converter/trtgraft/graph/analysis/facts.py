@@ -1,7 +1,6 @@
 """What is known about a tensor before the model runs."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +11,12 @@ import onnx
 from onnx.external_data_helper import uses_external_data
 
 from trtgraft.core.arrays import Array
+from trtgraft.core.dimension_names import PLACEHOLDER
 from trtgraft.graph.protos import numpy_type, onnx_type, spec_of
 
 # Enough for shapes, axes and pads. Anything larger is cheaper as a node than as a weight.
 LARGEST_VALUE = 1024
 _LONGEST_SHAPE_VECTOR = 64
-# Exporters give these names to dimensions that have nothing to do with each other.
-_PLACEHOLDER = re.compile(r"[\W\d_]*|none|null|dynamic|unknown|unk[_\d]*", re.IGNORECASE)
 
 # A dimension is a number, a symbol that stands for one size throughout a run, or None if unknown.
 Dim = int | str | None
@@ -57,7 +55,7 @@ class Fact:
         shape = spec_of(info).shape
         sizes = None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
         names = (d if isinstance(d, str) else "" for d in shape or ())
-        symbols = tuple(None if _PLACEHOLDER.fullmatch(name) else name for name in names)
+        symbols = tuple(None if PLACEHOLDER.fullmatch(name) else name for name in names)
         return cls(numpy_type(info.type.tensor_type.elem_type), sizes, None, symbols)
 
     @cached_property

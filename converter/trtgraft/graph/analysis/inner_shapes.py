@@ -13,7 +13,8 @@ from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.protos import reads_of
 
-Observe = Callable[[onnx.ModelProto], list[Feeds] | None]
+# Gives a model's outputs for each set of inputs, of which the first has the opt shapes.
+Observe = Callable[[onnx.ModelProto], Sequence[Feeds] | None]
 
 HEADROOM = 4  # A size computed from data may be this many times the largest seen.
 # CumSum is listed because the lowered forms of these operators compute their sizes with it.
@@ -52,7 +53,7 @@ def measure(
         if len({run[name].ndim for run in runs}) > 1:
             raise ConversionError(_RANK_VARIES.format(name))
         shapes = np.array([run[name].shape for run in runs], np.int64).reshape(len(runs), -1)
-        low, usual, high = np.sort(shapes, axis=0)[[0, len(runs) // 2, -1]].tolist()
+        low, usual, high = (s.tolist() for s in (shapes.min(axis=0), shapes[0], shapes.max(axis=0)))
         fixed = known[name].shape or (None,) * len(low)
         for axis in (a for a, size in enumerate(fixed) if size is None and name in varying):
             low[axis], high[axis] = 0, max(HEADROOM * high[axis], HEADROOM, most)

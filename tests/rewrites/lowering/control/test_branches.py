@@ -4,7 +4,6 @@ import pytest
 import trtgraft
 from tests.support import convert, prove
 from trtgraft.core.target import STANDARD, Target
-from trtgraft.validate.oracle import OracleError
 
 
 def squeezed(nodes, output="float[a,b] y"):
@@ -87,14 +86,13 @@ def test_a_condition_that_the_profile_decides(sizes, level, tmp_path):
     assert "If" not in prove(squeezed("y = Relu(t)", "y"), tmp_path, level, dims={"n": sizes}).ops
 
 
-def test_where_the_corners_mislead_a_run_fails_and_is_not_wrong(level, tmp_path):
+def test_where_the_corners_mislead_a_size_between_them_shows_it(level, tmp_path):
     text = """(float[n] x) => (y) <int64[1] three = {3}> {
         shape = Shape(x) is_three = Equal(shape, three)
         y = If(is_three) <then_branch = p () => (u) { u = Neg(x) },
                           else_branch = q () => (v) { v = ReduceSum<keepdims = 0>(x) }> }"""
-    proof = prove(text, tmp_path, level, dims={"n": "1:2:5"})
-    with pytest.raises((trtgraft.Error, OracleError)):
-        proof.run({"x": np.ones(3)})
+    with pytest.raises(trtgraft.Error, match="rejects inputs that the model takes"):
+        prove(text, tmp_path, level, dims={"n": "1:2:5"})
 
 
 def test_a_guarded_branch_survives_an_empty_selection(level, tmp_path):

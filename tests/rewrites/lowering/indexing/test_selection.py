@@ -112,7 +112,7 @@ def detections(count, classes=3, images=2):
 def nms(operands, attributes=""):
     return f"""(float[2,n,4] boxes, float[2,3,n] scores) => (int64[m,3] y)
         <int64[1] few = {{7}}, int64[1] all = {{9223372036854775807}}, float[1] iou = {{0.3}},
-         float[1] floor = {{0.5}}, float[1] high = {{2}}> {{
+         float[1] floor = {{0.5}}, float[1] high = {{1e30}}> {{
         y = NonMaxSuppression{attributes}(boxes, scores{operands}) }}"""
 
 

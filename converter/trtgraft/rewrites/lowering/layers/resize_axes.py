@@ -159,7 +159,9 @@ def _between_corners(b: Builder, stretch: Stretch, steps: Value, exact: bool) ->
         return spread / gaps.to(np.float32)
     start, stop = stretch.crop
     spread = start * last + steps * (stop - start) * last / gaps.to(np.float32)
-    return b.Where(stretch.after > 1, spread, (start + stop) * 0.5 * last)
+    cropped = b.Where(stretch.after > 1, spread, (start + stop) * 0.5 * last)
+    # ONNX Runtime does not crop an axis whose size stays the same.
+    return b.Where(b.Equal(stretch.after, stretch.before), steps, cropped)
 
 
 def _quotient(top: Value, bottom: Value) -> tuple[Value, Value]:

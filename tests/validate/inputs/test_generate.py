@@ -3,7 +3,7 @@ import pytest
 
 from tests.support import workload_for
 from trtgraft.graph.surgery import Surgery
-from trtgraft.validate.generate import generate_inputs
+from trtgraft.validate.inputs.generate import generate_inputs
 
 
 def test_inputs_suit_their_uses(tmp_path):
@@ -30,4 +30,4 @@ def test_inputs_suit_their_uses(tmp_path):
 def test_nd_indices_fit_the_smallest_shape(node, tmp_path):
     text = f"(float[n,3] x, int64[9,2] i, float[9] u) => (y) {{ y = {node} }}"
     cases = workload_for(text, tmp_path, dims={"n": "1:2:5"}).cases
-    assert [case.feeds["i"].max() for case in cases] == [0, 1, 1]
+    assert [case.feeds["i"].max() for case in cases[:3]] == [0, 1, 1]

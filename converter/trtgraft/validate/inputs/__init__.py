@@ -1,0 +1,1 @@
+"""The inputs to check: read from the user, or generated to suit the model."""
