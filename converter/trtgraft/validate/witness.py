@@ -114,7 +114,7 @@ class _Retrial:
             values = {name: value for name, value in shown().items() if name not in left_out}
             return case.feeds | {new: np.ravel(values.get(n, ())) for n, new in self.inputs.items()}
 
-        return Case(case.name, feeds(), generated=True)
+        return Case(case.name, feeds, generated=True)
 
 
 def _all_pass(results: Sequence[Comparison]) -> bool:
