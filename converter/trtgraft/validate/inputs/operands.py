@@ -1,5 +1,6 @@
 """Valid values for the operands that an operator is strict about: indices, boxes and positions."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -8,10 +9,15 @@ import numpy as np
 from trtgraft.core.arrays import Array
 from trtgraft.core.shapes import Shape
 from trtgraft.graph.surgery import Node, Surgery, op_of
+from trtgraft.rewrites.lowering.vendors.names import in_any_domain
 from trtgraft.validate.inputs.roles import INDEX_OPS, KEY_MASKS, ND_INDEX_OPS, SEQUENCE_LENGTHS
 
 _GQA = "com.microsoft.GroupQueryAttention"
 _EMBED = "com.microsoft.EmbedLayerNormalization"
+_PLUGIN_ROI_ALIGNS = in_any_domain("MMCVRoiAlign", "ROIAlign_TRT", "ROIAlignX_TRT")
+_DEFORMABLE_ATTENTIONS = in_any_domain(
+    "MultiscaleDeformableAttnPlugin_TRT", "MMCVMultiScaleDeformableAttention"
+)
 _USUAL_SIDE = 16  # Of a feature map whose size is not known.
 
 
@@ -79,7 +85,11 @@ _INDEX_LIMITS: dict[tuple[str, int], Callable[[Use], int | None]] = {
     **{(op, 1): lambda use: use.size(0, use.node.attrs.get("axis", 0)) for op in INDEX_OPS},
     **{(op, 1): _nd_limit for op in ND_INDEX_OPS},
     ("CumSum", 1): lambda use: len(use.surgery.fact(use.node.inputs[0]).shape or ()),
-    ("RoiAlign", 2): lambda use: use.size(0, 0),
+    **{
+        (op, 2): lambda use: use.size(0, 0)
+        for op in ("RoiAlign", "com.microsoft.CropAndResize", *_PLUGIN_ROI_ALIGNS)
+    },
+    **{(op, 1): lambda use: use.size(0, len(use.shape) - 1) for op in in_any_domain("GatherTopk")},
     ("RotaryEmbedding", 3): lambda use: use.size(1, 0),
     ("com.microsoft.RotaryEmbedding", 1): _rotary_limit,
     (_GQA, 9): lambda use: use.size(7, 0),
@@ -109,6 +119,29 @@ def _boxes(use: Use, random: np.random.Generator) -> Array | None:
     return np.concatenate([images, boxes], axis=-1)
 
 
+def _pyramid_boxes(use: Use, random: np.random.Generator) -> Array:
+    """Boxes inside the image from which the first feature map comes, after their image's number."""
+    sides = np.array([use.size(1, axis) or _USUAL_SIDE for axis in (3, 2)])
+    corners = np.sort(random.uniform(0, 1, (use.shape[0], 2, 2)), axis=1) * sides
+    boxes = corners.reshape(-1, 4) * use.node.attrs.get("featmap_strides", [1])[0]
+    return np.column_stack([random.integers(0, use.size(1, 0) or 1, len(boxes)), boxes])
+
+
+def _levels(use: Use) -> Array:
+    """The height and width of levels that share the values between them, as evenly as they can."""
+    given = use.surgery.fact(use.node.inputs[1]).value
+    if given is not None:
+        return given
+    count = use.shape[0]
+    area = max((use.size(0, 1) or count) // count, 1)
+    return np.array([[math.isqrt(area), area // math.isqrt(area)]] * count)
+
+
+def _level_starts(use: Use) -> Array:
+    areas = _levels(use).prod(axis=1)
+    return np.asarray(areas.cumsum() - areas)
+
+
 def _total_length(use: Use) -> int:
     """Past and new tokens. A cache that is updated in place is only partly full."""
     new, past, fact = use.size(0, 1) or 1, use.size(3, 2) or 0, use.surgery.fact
@@ -129,6 +162,10 @@ def _last_positions(use: Use, random: np.random.Generator) -> Array:
 _FORMS: dict[tuple[str, int], Callable[[Use, np.random.Generator], Array | None]] = {
     ("RoiAlign", 1): _boxes,
     ("MaxRoiPool", 1): _boxes,
+    **{(op, 1): _boxes for op in _PLUGIN_ROI_ALIGNS},
+    **{(op, 0): _pyramid_boxes for op in in_any_domain("MMCVMultiLevelRoiAlign")},
+    **{(op, 1): lambda use, random: _levels(use) for op in _DEFORMABLE_ATTENTIONS},
+    **{(op, 2): lambda use, random: _level_starts(use) for op in _DEFORMABLE_ATTENTIONS},
     ("NonMaxSuppression", 2): lambda use, random: random.integers(2, 9, use.shape),
     ("NonMaxSuppression", 3): lambda use, random: random.uniform(0.3, 0.7, use.shape),
     ("NonMaxSuppression", 4): lambda use, random: random.uniform(0.0, 0.3, use.shape),

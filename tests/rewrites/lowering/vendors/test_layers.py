@@ -5,6 +5,7 @@ import pytest
 
 from tests.rewrites.lowering.layers.forms import noise
 from tests.rewrites.lowering.vendors.models import agrees, model_of
+from tests.support import prove
 
 SIZES = {"n": (1, 3), "h": (4, 9), "w": (4, 9), "r": (1, 5), "a": (1, 9), "c": (1, 9)}
 IMAGE = "float[n,4,h,w] x"
@@ -83,3 +84,15 @@ def test_layers_under_other_names(level, tmp_path):
     model = model_of(inputs, ",".join(f"y{i}" for i in range(8)), body, **constants)
     picks = lambda draw: {"picks": draw.integers(0, 3, draw.n, 4, draw.r)}  # noqa: E731
     agrees(model, tmp_path, level, sizes=SIZES, feeds=picks)
+
+
+def test_generated_inputs_suit_the_plugins(tmp_path):
+    body = """y0 = MultiscaleDeformableAttnPlugin_TRT(values, sizes, starts, points, weights)
+        y1 = mmdeploy.GatherTopk(weights, picks)
+        y2 = mmcv.MMCVRoiAlign<output_height = 2, mode = "avg">(x, rois)
+        y3 = mmdeploy.MMCVMultiLevelRoiAlign<featmap_strides = [4.0, 8.0], finest_scale = 4>
+            (more, x, x)"""
+    inputs = """float[1,13,1,2] values, int32[2,2] sizes, int32[2] starts, int64[1,5] picks,
+        float[1,3,1,2,2,2] points, float[1,3,1,2,2] weights, float[2,1,6,6] x, float[4,5] rois,
+        float[4,5] more"""
+    prove(model_of(inputs, "y0, y1, y2, y3", body), tmp_path)
