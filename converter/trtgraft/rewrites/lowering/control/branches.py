@@ -133,8 +133,9 @@ def join_unlike_branches(context: Context) -> None:
     surgery.reinfer()
     for node in _ifs(surgery):
         if any(y.outputs or y in surgery.graph.outputs for y in unlike_outputs(surgery, node)):
-            why = "its branches differ in rank, and an engine's tensor has one; fix the dimension"
-            context.decide(node, "if", "refused", f"{why} that it tests, with --dim or --shapes")
+            why = "its branches differ in rank, and an engine's tensor has one"
+            remedy = "fix what it tests, with --dim, --shapes or --fix"
+            context.decide(node, "if", "refused", why, remedy)
 
 
 def _results(surgery: Surgery, node: Node, branch: str) -> dict[str, Fact]:

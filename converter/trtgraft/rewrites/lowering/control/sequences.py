@@ -21,7 +21,7 @@ from trtgraft.rewrites.rule import Rule
 
 _WHY = "resolved into the tensors that it holds"
 _LONGEST_LIST = 1024
-_UNKNOWN = "its sequence's length or order is known only at run time; export it with tensors"
+_UNKNOWN = "its sequence's length or order is known only at run time", "export it with tensors"
 
 
 class _Split:
@@ -73,7 +73,7 @@ def elements(b: Builder, sequence: Value) -> list[Value]:
         count = split.count().fact.value
         if count is not None and count <= _LONGEST_LIST:
             return [split.at(b.constant(index, np.int64)) for index in range(int(count))]
-    raise CannotLowerError(_UNKNOWN)
+    raise CannotLowerError(*_UNKNOWN)
 
 
 def _listed(b: Builder, items: list[Value], like: list[Value]) -> Value:
@@ -115,7 +115,7 @@ def _erase(b: Builder) -> Outcome:
 def _at_index(items: list[Value], index: int) -> Value:
     if not -len(items) <= index < len(items):
         raise CannotLowerError(
-            f"position {index} is outside its {len(items)} tensors; mend the model"
+            f"position {index} is outside its {len(items)} tensors", "mend the model"
         )
     return items[index]
 
@@ -130,7 +130,7 @@ def _at(b: Builder) -> Outcome:
     if len({item.fact.shape for item in items}) == 1:
         return b.Gather(stacked(b, items), b.scalar(position)), _WHY
     if len({b.rank(item) for item in items}) != 1:
-        raise CannotLowerError("it picks at run time among unlike ranks; reshape them alike")
+        raise CannotLowerError("it picks at run time among unlike ranks", "reshape them alike")
     index = b.reshape(position, [1]).to(np.int64)
     return pick(b, from_start(index, len(items)), items), _WHY
 
@@ -152,7 +152,7 @@ def _concat(b: Builder) -> Outcome:
     if split and not new_axis and axis % b.rank(split.whole) == split.axis:
         return split.whole, _WHY
     if not (items := elements(b, b.input(0))):
-        raise CannotLowerError("its sequence is empty; mend the model")
+        raise CannotLowerError("its sequence is empty", "mend the model")
     return stacked(b, items, axis) if new_axis else b.Concat(*items, axis=axis), _WHY
 
 
@@ -170,7 +170,9 @@ def _optional(b: Builder) -> Outcome:
     if given and (node := producer(given.tensor, "Optional")):
         given = b.value(node.inputs[0]) if operand(node, 0) else None
     elif given and given.dtype is None:
-        raise CannotLowerError("whether it has a value is known only at run time; export a tensor")
+        raise CannotLowerError(
+            "whether it has a value is known only at run time", "export a tensor"
+        )
     return b.constant(given is not None) if op_of(b.node) == "OptionalHasElement" else given, _WHY
 
 

@@ -88,7 +88,8 @@ class _Squeezes:
                 continue
             elif len(seen) > 1:
                 raise CannotLowerError(
-                    f"its rank depends on whether axis {axis} has size 1; name the axes to squeeze"
+                    f"its rank depends on whether axis {axis} has size 1",
+                    "name the axes to squeeze",
                 )
             elif harmless and not seen and not b.enclosing:
                 context.warnings.append(

@@ -38,7 +38,7 @@ def _reduce_into(b: Builder, data: Value, targets: Value, updates: Value) -> Val
 def _mean_by_target(b: Builder, data: Value, targets: Value, updates: Value) -> Value:
     """Average by target. An added column of ones counts the updates, and integers round down."""
     if data.dtype == np.uint64:
-        raise CannotLowerError("TensorRT has no uint64; export it as int64")
+        raise CannotLowerError("TensorRT has no uint64", "export it as int64")
     wide = np.float32 if is_float(data.dtype) else np.int64
     width = b.size(data, 1)
     rows, extra = (
@@ -98,7 +98,7 @@ def _scatter_nd(b: Builder) -> Outcome:
     else:
         depth = b.rank(data) + len(batch) - b.rank(updates)
     if not 0 < depth <= b.rank(data):
-        raise CannotLowerError("its indices do not suit its data; export the model again")
+        raise CannotLowerError("its indices do not suit its data", "export the model again")
     sizes, count = sizes_of(b, data), volume(b, batch)
     indices, targets = b.reshape(indices, [count, depth]), b.constant([0], np.int64)
     for axis in range(depth):

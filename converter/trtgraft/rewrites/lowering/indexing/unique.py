@@ -51,8 +51,8 @@ def _lexical_order(b: Builder, rows: Value, order: Value) -> Value:
     width = (rows.fact.shape or (None, None))[1]
     if width is None or width > _WIDEST_SLICE:
         raise CannotLowerError(
-            f"its slices must hold a fixed number of values, at most {_WIDEST_SLICE}; "
-            "pack each slice into one integer"
+            f"its slices must hold a fixed number of values, at most {_WIDEST_SLICE}",
+            "pack each slice into one integer",
         )
     for column in reversed(range(width)):
         keys = b.Gather(b.Gather(rows, b.constant(column, np.int64), axis=1), order)

@@ -65,7 +65,7 @@ def _outside_subgraphs(context: Context, tensors: list[Tensor]) -> list[Tensor]:
     outer = {t.name for t in (*graph.inputs, *(t for node in graph.nodes for t in node.outputs))}
     for tensor in (tensor for tensor in tensors if tensor.name not in outer):
         why = "it gives a size from data inside a branch or a loop, which TensorRT cannot build"
-        context.decide(tensor.inputs[0], "bound", "refused", f"{why}; move it out, or use a mask")
+        context.decide(tensor.inputs[0], "bound", "refused", why, "move it out, or use a mask")
     return [tensor for tensor in tensors if tensor.name in outer]
 
 
