@@ -90,6 +90,8 @@ def _values(
             return exact
     if limits := [limit for use in uses if (limit := operands.index_limit(*use))]:
         return np.asarray(random.integers(0, min(limits) - 1, shape, endpoint=True))
+    if role.is_extent:
+        return np.asarray(random.integers(8, 64, shape, endpoint=True))
     if is_float(role.dtype):
         return np.asarray(random.uniform(*_float_range(role), shape))
     lengths = [length for use in uses if (length := operands.full_length(*use))]

@@ -33,6 +33,8 @@ _CACHES = {
     *(("com.microsoft.MultiHeadAttention", index) for index in (6, 7)),
     ("com.microsoft.Attention", 4),
 }
+_EXTENTS = {"ConstantOfShape": (0,), "Expand": (1,), "Range": (1,), "Resize": (3,), "Slice": (2,)}
+_EXTENTS |= {"Tile": (1,)}
 _LARGEST_CONSTANT = 2**20  # A larger one stands for "no limit".
 
 
@@ -68,6 +70,13 @@ class Role:
     def counts(self) -> bool:
         """Whether the values end up as a size, an index or a trip count."""
         return not is_float(self.dtype) and bool(self.later_operands & _COUNTS)
+
+    @cached_property
+    def is_extent(self) -> bool:
+        """Whether these floats are themselves sizes, as an image's height and width are."""
+        ends = uses(self._tensor, {"Cast", "Concat", "Floor", "Ceil", "Round"})
+        sizes = (index in _EXTENTS.get(op_of(node), ()) for node, index in ends)
+        return is_float(self.dtype) and any(sizes)
 
     @cached_property
     def is_mask(self) -> bool:

@@ -3,6 +3,7 @@ import pytest
 
 from tests.rewrites.trials import holds
 from tests.support import parse, prove
+from tests.test_cases import load_case
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, float nought = {0}, float nine = {9},
     float half = {0.5}, int64 seven = {7}, int64[3] table = {2, 11, 5}>"""
@@ -65,3 +66,9 @@ def test_a_slice_and_a_range_between_any_two_values(step, tmp_path):
         a = Squeeze(start) z = Squeeze(stop) s = Squeeze(step) counted = Range(a, z, s) }}"""
     trial = {"sizes": {"m": (1, 9)}, "feeds": lambda d: {"ends": d.integers(-12, 12, 2)}}
     holds(text, tmp_path, bound=99, trials=80, **trial)
+
+
+def test_a_float_input_that_is_an_images_size_needs_no_samples(tmp_path):
+    proof = prove(load_case("float_image_size_input")[0], tmp_path)
+    feeds = {"masks": np.ones((1, 1, 16, 16)), "size": np.array([1080.0, 1920.0])}
+    assert proof.run(feeds)["y"].shape == (1, 1, 1080, 1920)
