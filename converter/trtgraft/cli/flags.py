@@ -68,6 +68,7 @@ _FLAGS = {
         Path, "FILE.py", "A script whose load_data() yields dicts of arrays."
     ),
     "expected": _many(metavar="PATH", help="The right outputs for the inputs, in the same forms."),
+    "fix": _many(metavar="NAME=VALUE", help="Make an input a constant: use_cache_branch=true."),
     "bound": _many(metavar="[TENSOR=]N", help="The most that a size computed from data may be."),
     "fallback": _one(str, "onnxruntime", "Run on the CPU what TensorRT cannot."),
     "precision": _one(
@@ -112,7 +113,7 @@ _FLAGS = {
 
 DATA = ("inputs", "data_loader_script")
 SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", *DATA)
-GRAPH = ("bound", "lower", "random", "disable")
+GRAPH = ("fix", "bound", "lower", "random", "disable")
 PRECISION = ("precision", "keep_fp32", "half_io", "replay")
 LIMITS = ("require", "expected", "reference", "atol", "rtol", "outputs")
 PAGES = ("junit", "html", "markdown")

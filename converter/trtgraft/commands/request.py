@@ -37,6 +37,7 @@ def read_request(
     if options.replay:
         manifest = read_for_replay(Path(options.replay))
         recipe = _replayed(manifest.recipe, recipe, options)
+        options = replace(options, fix=recipe.fix)
         with suppress(InputError):  # The samples lie outside the recorded ranges, so they decide.
             workload = workload_of(model, within(options, manifest.profiles[0]), command)
         if SPLIT_LONG_SUMS in recipe.enabled:
@@ -54,9 +55,9 @@ def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
             "Drop one.",
         )
     require_plugins(recorded, options)
-    names = ("disabled", "lower", "random", "bound", "fallback", "plugins")
+    names = ("disabled", "lower", "random", "fix", "bound", "fallback", "plugins")
     given = {n: getattr(asked, n) for n in names if getattr(asked, n) != getattr(Recipe(), n)}
-    if options.bound or options.has_samples or options.names_shapes:
+    if options.bound or options.fix or options.has_samples or options.names_shapes:
         given["recorded_bounds"] = ()  # They were settled for other inputs.
     return replace(recorded, **given)
 

@@ -28,6 +28,7 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     options, model = job.options, open_model(job.model, folder)
     manifest = read_manifest(job.engine)
     artifact, recipe = Artifact(job.engine, manifest), manifest.recipe if manifest else Recipe()
+    options = replace(options, fix=recipe.fix)
     trt = start_for_running(manifest, options.tensorrt)
     report.target, report.precision = trt.target, recipe.precision
     device, obstacle = find_device(trt, folder, options.require or "engine", report)

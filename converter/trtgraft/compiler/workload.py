@@ -18,6 +18,7 @@ from trtgraft.core.range_request import MissingRangeError, RangeRequest
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_inputs
+from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
 from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
 from trtgraft.rewrites.lowering.plugins.external import with_operators_defined
@@ -123,7 +124,9 @@ def workload_of(
     outputs = [spec.name for spec in model.outputs]
     for name in options.outputs.keys() - {"*", *outputs}:
         raise InputError(f"The model has no output {name!r} to limit.", suggest(name, outputs))
-    samples, warnings = read_samples(options, model.inputs, model.outputs, model.folder)
+    fixed, whole = fixed_arrays(model.inputs, options.fix), model
+    samples, warnings = read_samples(options, model.inputs, model.outputs, model.folder, fixed)
+    model = with_constants(model, fixed)
     searches = options.precision == "auto" and not options.replay
     workload = Workload(
         model,
@@ -137,7 +140,7 @@ def workload_of(
         plugins=options.plugins,
     )
     if options.reference:
-        reference = load_reference(Path(options.reference), model)
+        reference = with_constants(load_reference(Path(options.reference), whole), fixed)
         workload = replace(workload, reference=reference, subject=model)
     try:
         data = (sample.feeds for sample in samples)

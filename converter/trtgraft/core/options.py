@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.fixed_values import parse_fixed
 from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, parse_limits
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
@@ -48,6 +49,7 @@ class Keywords(TypedDict, total=False):
     min_shapes: _ShapesArgument
     opt_shapes: _ShapesArgument
     max_shapes: _ShapesArgument
+    fix: str | Sequence[str] | Mapping[str, Any] | None
     bound: str | Sequence[str] | Mapping[str, int] | None
     fallback: str | None
     precision: str | None
@@ -88,6 +90,7 @@ class Options:
     min_shapes: dict[str, Shape] = field(default_factory=dict)
     opt_shapes: dict[str, Shape] = field(default_factory=dict)
     max_shapes: dict[str, Shape] = field(default_factory=dict)
+    fix: dict[str, Any] = field(default_factory=dict)  # the inputs that become constants
     bound: dict[str, int] = field(default_factory=dict)  # by tensor; "*" for the rest
     fallback: str | None = None
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
@@ -181,6 +184,8 @@ def _parse(name: str, value: Any) -> Any:
         return parse_dims(value)
     if name.endswith("shapes"):
         return parse_shapes(value, flag)
+    if name == "fix":
+        return parse_fixed(value)
     if name == "bound":
         return _bounds(value)
     if name == "lower":

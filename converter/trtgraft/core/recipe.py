@@ -1,6 +1,7 @@
 """The recipe: one way of building a model, as plain data."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from trtgraft.core.precision import Choice
 
@@ -32,6 +33,7 @@ class Recipe:
     disabled: tuple[str, ...] = ()
     lower: dict[str, str] = field(default_factory=dict)  # By operator, with "*" for the rest.
     random: str = "seeded"
+    fix: dict[str, Any] = field(default_factory=dict)  # The inputs that are constants, by name.
     bound: dict[str, int] = field(default_factory=dict)  # As the user gave them with --bound.
     recorded_bounds: tuple[tuple[str, int], ...] = ()  # As an earlier compilation settled them.
     fallback: str | None = None

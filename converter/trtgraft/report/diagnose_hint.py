@@ -1,5 +1,6 @@
 """Point a failed conversion to `diagnose`, with a command line ready to run."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -37,6 +38,8 @@ def flags_of(options: Options) -> Iterator[str]:
     """Spell out the flags that decide what is built, and how it is judged."""
     for name, span in options.dims.items():
         yield f"--dim={name}={':'.join(map(str, span))}"
+    for name, value in options.fix.items():
+        yield f"--fix={name}={json.dumps(value)}"
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
         for name, shape in getattr(options, flag).items():
             yield f"--{flag.replace('_', '-')}={name}:{format_shape(shape)}"

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtgraft.core.arrays import Feeds, conform
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.interface import RNG_INPUT, TensorSpec
@@ -25,10 +27,12 @@ def read_samples(
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec] = (),
     folder: Path | None = None,
+    fixed: Feeds | None = None,
 ) -> tuple[list[Case], list[str]]:
     """Return a case for each sample, in the model's own types, and warnings about unused data.
 
-    Arrays that are not in files of their own are kept in `folder`.
+    Arrays that are not in files of their own are kept in `folder`. A sample need not have the
+    `fixed` inputs, and is left out if it gives one of them another value.
     """
     sources = list(options.inputs) or (
         [{}] if options.expected and not inputs and not options.data_loader_script else []
@@ -39,9 +43,10 @@ def read_samples(
     input_names, output_names = [s.name for s in inputs], [s.name for s in outputs]
     finder = Finder(inputs, "input", output_names, folder)
     found, warnings = list(finder.find(sources)), list[str]()
-    spare = [RNG_INPUT, *(output_names if options.expected else ())]
+    spare = [RNG_INPUT, *(output_names if options.expected else ()), *(fixed or ())]
+    free = [spec for spec in inputs if spec.name not in (fixed or ())]
     samples = [
-        Case(name, _checked(one, inputs, "input", spare, warnings), generated=False)
+        Case(name, _checked(one, free, "input", spare, warnings), generated=False)
         for name, one in zip(_unique([one.label for one in found]), found, strict=True)
     ]
     if options.expected:
@@ -57,13 +62,40 @@ def read_samples(
             replace(sample, expected_source=load, expected_is_explicit=True)
             for sample, load in zip(samples, loads, strict=True)
         ]
+        samples = _agreeing(samples, found, inputs, fixed or {}, warnings)
         return samples, _distinct(warnings + _unused([finder, answers], options))
     for index, one in enumerate(found):
         if outputs and one.outputs:
             samples[index] = replace(
                 samples[index], expected_source=_beside(one, outputs, warnings)
             )
+    samples = _agreeing(samples, found, inputs, fixed or {}, warnings)
     return samples, _distinct(warnings + _unused([finder], options))
+
+
+def _agreeing(
+    samples: Sequence[Case],
+    found: Sequence[Found],
+    inputs: Sequence[TensorSpec],
+    fixed: Feeds,
+    warnings: list[str],
+) -> list[Case]:
+    """Keep the samples that the engine is for, so that no other sets its profile."""
+    kept, others = list[Case](), list[Case]()
+    for sample, one in zip(samples, found, strict=True):
+        specs = [spec for spec in inputs if spec.name in fixed and spec.name in one.names]
+        own = _load(one.load, specs) if specs else {}
+        agrees = all(np.array_equal(array, fixed[name]) for name, array in own.items())
+        (kept if agrees else others).append(sample)
+    if others and not kept:
+        raise InputError(
+            "Every sample gives an input another value than --fix does.",
+            "Give samples with the fixed value, or without that input.",
+        )
+    if others:
+        named = ", ".join(sample.name for sample in others[:_MOST_NAMED])
+        warnings.append(f"Left out {len(others)} sample(s) that contradict --fix: {named}.")
+    return kept
 
 
 def _beside(
