@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.rewrites.lowering.layers.forms import model_of, noise
@@ -39,3 +40,8 @@ def test_a_kernel_whose_channels_are_dynamic(level, tmp_path):
     model = model_of("float[n,c,h,4] x, float[c,2,3,k] w", nodes, 17, bias=[0.5, -1.0])
     sizes = {"n": (1, 2), "c": (2, 6), "h": (2, 5), "k": (2, 4)}
     holds(model, tmp_path, level, sizes, lambda draw: None if draw.c % 2 else {})
+
+
+def test_an_input_whose_channels_are_not_declared(level, tmp_path):
+    model = model_of("float[1,c,h,4] x", "y = ConvTranspose(x, w)", 17, w=np.ones((4, 2, 3, 3)))
+    holds(model, tmp_path, level, {"c": (4, 4), "h": (2, 5)}, trials=4)

@@ -23,9 +23,11 @@ def test_operators_between_the_reshapes(level, tmp_path):
     nodes = """a = Reshape(x, cut) b = Mul(a, gain) c = Softmax<axis = 4>(b)
         d = Concat<axis = -2>(c, b) e = Slice(d, starts, ends, axes) f = Unsqueeze(e, axes)
         g = Gather<axis = 2>(f, picks) m = ReduceMean(g, axes) h = Sub(g, m) y0 = Flatten<axis=3>(h)
-        y1 = ReduceMax<keepdims = 0>(a, many) y2 = Shape(g)"""
+        y1 = ReduceMax<keepdims = 0>(a, many) y2 = Shape(g)
+        p, q = Split<axis = 3, num_outputs = 2>(a) t = Tile(q, times) y3 = Flatten(t)"""
     constants = {"starts": [1, -1], "ends": [4, 9], "axes": [8, 1], "picks": [[0], [0]]}
     constants |= {"gain": noise(2, 1, 1, 1, 2, 1, 1, 2, 1), "many": [1, 5, -1], "cut": CUT["cut"]}
+    constants["times"] = [1, 2, 1, 3, 1, 1, 1, 1, 1, 1]
     model = model_of("float[n,h,256] x", nodes, 18, **constants)
     holds(model, tmp_path, level, {"n": (1, 3), "h": (1, 3)}, trials=6)
 

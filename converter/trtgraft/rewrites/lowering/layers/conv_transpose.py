@@ -73,9 +73,11 @@ def _cropped(b: Builder, whole: Value) -> Value:
 def _lower(b: Builder) -> Outcome:
     if b.input(1).fact.static_shape is None or b.rank(b.input(0)) > _MOST_AXES:
         return _cropped(b, _by_columns(b)), "a matrix product, and a sum of overlapping blocks"
-    if not _mishandled(b):
-        return None, ""
     x, w, bias = b.input(0), b.input(1), b.optional(2)
+    if is_open := known_size(b.size(x, 1)) is None:  # The layer must know its channels.
+        x = b.reshape(x, [b.size(x, 0), b.size(w, 0), b.shape(x, range(2, b.rank(x)))])
+    if not _mishandled(b):
+        return (b.repeat(x, w, bias), "with its channels fixed") if is_open else (None, "")
     kept = {name: b.attribute(name) for name in ("strides", "dilations", "group")}
     if _is_strided_and_dilated(b):
         w = _spread(b, w, kept.pop("dilations"))

@@ -1,6 +1,6 @@
 """A tensor of any rank, held as a vector and a list of sizes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +24,9 @@ class Flat:
         parts = [volume(b, sizes[:axis]), sizes[axis], volume(b, sizes[axis + 1 :])]
         return b.reshape(self.values, parts)
 
-    def along(self, axis: int, change: Callable[[Value], Value]) -> "Flat":
-        """Apply `change` to the middle axis of `around`. It may change that axis's size."""
-        b, y = self.values.builder, change(self.around(axis))
+    def resized(self, axis: int, y: Value) -> "Flat":
+        """Take the values of `y`, which is like `around(axis)` but for its middle size."""
+        b = y.builder
         return Flat(flatten(b, y), [*self.sizes[:axis], b.size(y, 1), *self.sizes[axis + 1 :]])
 
     def expanded(self, sizes: Sequence[Value]) -> "Flat":
@@ -39,7 +39,7 @@ class Flat:
                 and known_size(old) in (None, 1)
                 and known_size(new) != 1
             ):
-                x = x.along(axis, lambda rows: b.Expand(rows, b.vector([1, new, 1])))  # noqa: B023
+                x = x.resized(axis, b.Expand(x.around(axis), b.vector([1, new, 1])))
         return x
 
     def transposed(self, order: Sequence[int]) -> "Flat":

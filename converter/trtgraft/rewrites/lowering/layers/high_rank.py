@@ -50,8 +50,9 @@ def _lower(flats: dict[str, Flat], b: Builder) -> Outcome:
         sizes = step.operand(0).sizes[b.attribute("start") : b.attribute("end")]
         return b.vector(sizes), _WHY
     # The full shape is restored for any reader that needs it. Where none does, it is pruned.
-    flats[b.node.outputs[0].name] = result = step.result()
-    return b.reshape(result.values, result.sizes), _WHY
+    results = step.parts() if op_of(b.node) == "Split" else [step.result()]
+    flats.update(zip((output.name for output in b.node.outputs), results, strict=True))
+    return [b.reshape(result.values, result.sizes) for result in results], _WHY
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,14 @@ class _Step:
             return Flat(weights(b, values.ravel()), sizes_of(b, x))
         return Flat(flatten(b, x), sizes_of(b, x))
 
+    def parts(self) -> list[Flat]:
+        b, x = self.b, self.operand(0)
+        axis = b.attribute("axis", 0) % len(x.sizes)
+        sizes = {name: b.attribute(name) for name in ("split", "num_outputs")}
+        operands = x.around(axis), b.optional(1)
+        parts = b.emit_all("Split", len(b.node.outputs), *operands, axis=1, **sizes)
+        return [x.resized(axis, part) for part in parts]
+
     def result(self) -> Flat:
         b, op, x = self.b, op_of(self.b.node), self.operand(0)
         if op in _POINTWISE:
@@ -82,10 +91,15 @@ class _Step:
             return x.transposed(b.attribute("perm") or range(len(x.sizes))[::-1])
         if op == "Expand":
             return x.expanded(_broadcast(b, [x.sizes, _entries(b, b.input(1))]))
+        if op == "Tile":
+            for axis, count in enumerate(_entries(b, b.input(1))):
+                if known_size(count) != 1:
+                    x = x.resized(axis, b.Tile(x.around(axis), b.vector([1, count, 1])))
+            return x
         if op in _REDUCTIONS:
             axes = self._axes(1, len(x.sizes)) or range(len(x.sizes) * self._reduces_all)
             for axis in axes:
-                x = x.along(axis, lambda rows: b.reduce(op, rows, [1], keep=True))
+                x = x.resized(axis, b.reduce(op, x.around(axis), [1], keep=True))
             return x if b.attribute("keepdims", 1) else Flat(x.values, _without(x.sizes, axes))
         return self._on_one_axis(op, x)
 
@@ -96,14 +110,15 @@ class _Step:
     def _on_one_axis(self, op: str, x: Flat) -> Flat:
         b, rank = self.b, len(x.sizes)
         if op in ("Softmax", "LogSoftmax") and b.surgery.opset >= 13:
-            return x.along(b.attribute("axis", -1) % rank, lambda rows: b.emit(op, rows, axis=1))
+            axis = b.attribute("axis", -1) % rank
+            return x.resized(axis, b.emit(op, x.around(axis), axis=1))
         axis = b.attribute("axis", 0) % rank
         if op == "Concat":
             others = [self._flat(tensor).around(axis) for tensor in b.node.inputs[1:]]
-            return x.along(axis, lambda rows: b.Concat(rows, *others, axis=1))
+            return x.resized(axis, b.Concat(x.around(axis), *others, axis=1))
         if op == "Gather":
             picks = self.operand(1)
-            values = x.along(axis, lambda rows: b.Gather(rows, picks.values, axis=1)).values
+            values = x.resized(axis, b.Gather(x.around(axis), picks.values, axis=1)).values
             return Flat(values, [*x.sizes[:axis], *picks.sizes, *x.sizes[axis + 1 :]])
         if op == "Slice" and b.optional(1):
             for index, axis in enumerate(
@@ -114,7 +129,7 @@ class _Step:
                     for i in (1, 2, 4)
                 )
                 one = b.constant([1], b.input(1).dtype)
-                x = x.along(axis, lambda rows: b.Slice(rows, start, end, one, step))  # noqa: B023
+                x = x.resized(axis, b.Slice(x.around(axis), start, end, one, step))
             return x
         raise CannotLowerError(f"it has over {MOST_AXES} axes", "merge some with a Reshape")
 
