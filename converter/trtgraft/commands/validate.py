@@ -17,6 +17,7 @@ from trtgraft.core.profile import extents_of
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.core.shapes import ShapeRange
+from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
 from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
 
@@ -90,5 +91,6 @@ def _as_built(
                 f"Input {name!r} ranges over {span}, outside the engine's range ({built[name]}).",
                 "Convert again with a wider range.",
             )
+    model = with_constants(model, fixed_arrays(model.inputs, options.fix))
     model = fitted(model, built, [extents_of(sample.feeds, built) for sample in workload.samples])
     return replace(workload, model=model, profile=built, checked=workload.profile)

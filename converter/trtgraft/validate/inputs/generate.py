@@ -103,6 +103,8 @@ def _values(
 def _float_range(role: Role) -> tuple[float, float]:
     if role.operands & _PROBABILITIES:
         return 0.05, 0.95
+    if role.later_operands & {("Resize", 2), ("Resize", 3)}:  # It scales an image's size.
+        return 1, 3
     if role.is_a_factor:
         return 0.7, 1.1
     return (0.25, 2) if role.operands and role.operands <= _POSITIVE else (-1, 1)

@@ -69,6 +69,13 @@ def has_a_form(operands: set[tuple[str, int]]) -> bool:
     return not operands.isdisjoint(_FORMS)
 
 
+def _resize_scales(use: Use, random: np.random.Generator) -> Array:
+    """Leave the batch and the channels as they are, as most modes require."""
+    scales = random.choice([1.25, 1.5, 2], use.shape)
+    scales.flat[: 0 if "axes" in use.node.attrs else min(max(scales.size - 1, 0), 2)] = 1
+    return np.asarray(scales)
+
+
 def _nd_limit(use: Use) -> int:
     """Limit the indices to 0 and 1, which an axis of unknown length is likely to have."""
     first, depth = use.node.attrs.get("batch_dims", 0), use.shape[-1] if use.shape else 1
@@ -160,6 +167,7 @@ def _last_positions(use: Use, random: np.random.Generator) -> Array:
 
 
 _FORMS: dict[tuple[str, int], Callable[[Use, np.random.Generator], Array | None]] = {
+    ("Resize", 2): _resize_scales,
     ("RoiAlign", 1): _boxes,
     ("MaxRoiPool", 1): _boxes,
     **{(op, 1): _boxes for op in _PLUGIN_ROI_ALIGNS},

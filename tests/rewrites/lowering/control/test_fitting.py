@@ -20,6 +20,7 @@ GUARDED = {
     "reflection": (LONG, 'u = Pad<mode = "reflect">(x, pads)'),
     "broadcast": (FOUR, "u = Mul(x, w)"),
     "product": (FOUR, "t = Transpose<perm = [0, 2, 1]>(w) u = MatMul(x, t)"),
+    "einsum": (FOUR, 'u = Einsum<equation = "bcn,bdn->bcd">(x, w)'),
     "concatenation": (FOUR, "u = Concat<axis = 1>(w, x)"),
 }
 

@@ -72,3 +72,9 @@ def test_a_float_input_that_is_an_images_size_needs_no_samples(tmp_path):
     proof = prove(load_case("float_image_size_input")[0], tmp_path)
     feeds = {"masks": np.ones((1, 1, 16, 16)), "size": np.array([1080.0, 1920.0])}
     assert proof.run(feeds)["y"].shape == (1, 1, 1080, 1920)
+
+
+def test_scales_that_are_an_input_need_no_samples(tmp_path):
+    text = '(float[1,1,8,8] x, float[4] k) => (y) { y = Resize<mode = "linear">(x, "", k) }'
+    feeds = {"x": np.ones((1, 1, 8, 8)), "k": np.array([1, 1, 7, 0.5])}
+    assert prove(text, tmp_path).run(feeds)["y"].shape == (1, 1, 56, 4)

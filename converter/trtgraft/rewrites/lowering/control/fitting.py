@@ -83,6 +83,7 @@ class Fitter:
             "Concat": self._concat,
             "Split": self._split,
             "Pad": self._pad,
+            "Einsum": self._einsum,
         }.get(op)
         if fit is None or (safe := fit(node, list(given))) == given:
             return None
@@ -98,11 +99,26 @@ class Fitter:
         for lead, other in ((i, j) for n, j in enumerate(order) for i in order[:n]):
             x, y = operands[lead], operands[other]
             for axis in range(-min(b.rank(x), b.rank(y)), -skipped):
-                pairs = ({p[axis], q[axis]} - {1} for p, q in self._shapes(x, y))
-                if any(len(pair) > 1 for pair in pairs):
-                    wanted, own = b.size(x, axis), b.size(y, axis)
-                    size = b.Where(b.Equal(own, 1) | b.Equal(wanted, 1), own, wanted)
-                    y = operands[other] = resized(b, y, axis, size)
+                y = operands[other] = self._broadcastable(y, axis, x, axis)
+        return operands
+
+    def _broadcastable(self, x: Value, axis: int, model: Value, model_axis: int) -> Value:
+        b, rows = self._b, self._shapes(x, model)
+        if all(len({p[axis], q[model_axis]} - {1}) < 2 for p, q in rows):
+            return x
+        own, wanted = b.size(x, axis), b.size(model, model_axis)
+        return resized(b, x, axis, b.Where(b.Equal(own, 1) | b.Equal(wanted, 1), own, wanted))
+
+    def _einsum(self, node: Node, operands: list[Value]) -> list[Value]:
+        """Fit each labelled axis to the first one of its label."""
+        equation = Builder(self._b.surgery, node, ()).attribute("equation").replace(" ", "")
+        firsts: dict[str, tuple[int, int]] = {}
+        for index, term in enumerate(equation.partition("->")[0].split(",")):
+            before, _, after = term.partition("...")
+            for axis, label in (*enumerate(before), *enumerate(after, start=-len(after))):
+                first, first_axis = firsts.setdefault(label, (index, axis))
+                model = operands[first]
+                operands[index] = self._broadcastable(operands[index], axis, model, first_axis)
         return operands
 
     def _like(self, x: Value, axis: int, model: Value, model_axis: int) -> Value:
