@@ -150,7 +150,9 @@ def workload_of(
             raise _with_ranges_that_work(workload, options, missing.request, command) from None
         return workload
     model = fitted(model, profile, (extents_of(sample.feeds, profile) for sample in samples))
-    return replace(workload, model=model, profile=profile)
+    if workload.subject:
+        return replace(workload, model=model, subject=model, profile=profile)
+    return replace(workload, model=model, reference=model, profile=profile)
 
 
 def _with_ranges_that_work(

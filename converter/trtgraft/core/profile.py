@@ -75,7 +75,7 @@ def _flagged_spans(inputs: Sequence[TensorSpec], options: Options) -> dict[str, 
     flags = (options.shapes, options.min_shapes, options.opt_shapes, options.max_shapes)
     for name in (name for flag in flags for name in flag):
         if name not in names and name != "*":
-            raise InputError(f"The model has no input {name!r}. {suggest(name, names)}")
+            raise InputError(f"The model has no input {name!r}.", suggest(name, names))
     flagged: dict[str, list[Span]] = {}
     for name in names:
         fixed, low, usual, high = (flag.get(name, flag.get("*")) for flag in flags)
@@ -83,7 +83,7 @@ def _flagged_spans(inputs: Sequence[TensorSpec], options: Options) -> dict[str, 
         if not given:
             continue
         if len({len(shape) for shape in given}) > 1:
-            raise InputError(f"The shapes given for {name!r} differ in rank. Make them agree.")
+            raise InputError(f"The shapes given for {name!r} differ in rank.", "Make them agree.")
         flagged[name] = list(zip(low or given[0], given[0], high or given[0], strict=True))
     return flagged
 
@@ -101,7 +101,7 @@ def _named_spans(
     dims = inherited | {name: span for name, span in dims.items() if name not in optional}
     for name in dims:
         if name not in known:
-            raise InputError(f"No input has a dimension named {name!r}. {suggest(name, known)}")
+            raise InputError(f"No input has a dimension named {name!r}.", suggest(name, known))
     named = dict(dims)
     for spec in inputs:
         for dim, span in zip(spec.shape or (), flagged.get(spec.name, ()), strict=False):
@@ -112,8 +112,8 @@ def _named_spans(
             ):
                 one, other = (":".join(map(str, s)) for s in (named[dim], span))
                 raise InputError(
-                    f"Dimension {dim!r} is given as {one} and, in input {spec.name!r}, as {other}. "
-                    "Give it one range."
+                    f"Dimension {dim!r} is given as {one} and, in input {spec.name!r}, as {other}.",
+                    "Give it one range.",
                 )
     return named
 
@@ -126,7 +126,9 @@ def _spans(
         return None
     declared = (None,) * len(seen[0]) if declared is None else declared
     if any(len(shape) != len(declared) for shape in seen):
-        raise InputError(f"The data for {spec.name!r} differs in rank. An engine takes one rank.")
+        raise InputError(
+            f"The data for {spec.name!r} differs in rank.", "An engine takes one rank."
+        )
     spans: list[Span | None] = []
     for axis, dim in enumerate(declared):
         sizes = sorted(shape[axis] for shape in seen)
@@ -142,7 +144,7 @@ def _spans(
 def _check_range(spec: TensorSpec, span: ShapeRange, seen: list[Shape]) -> None:
     if not span.holds(span.opt) or (not span.of_values and min(span.min, default=0) < 0):
         corners = ", ".join(f"{corner} {format_shape(span.at(corner))}" for corner in CORNERS)
-        raise InputError(f"Input {spec.name!r} has {corners}. Keep 0 <= min <= opt <= max.")
+        raise InputError(f"Input {spec.name!r} has {corners}.", "Keep 0 <= min <= opt <= max.")
     if not span.of_values:
         check_shape(span.min, spec)
         check_shape(span.max, spec)
@@ -155,5 +157,6 @@ def _check_range(spec: TensorSpec, span: ShapeRange, seen: list[Shape]) -> None:
         if not span.holds(shape):
             raise InputError(
                 f"The data for {spec.name!r} ({format_shape(shape)}) is outside its range "
-                f"({span}). Widen the range or drop that data."
+                f"({span}).",
+                "Widen the range or drop that data.",
             )

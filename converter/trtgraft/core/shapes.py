@@ -35,7 +35,8 @@ class ShapeRange:
         if not self.of_values and math.prod(self.max) > MOST_ELEMENTS:
             raise InputError(
                 f"The shape {format_shape(self.max)} has more than {MOST_ELEMENTS:,} elements, "
-                "which is the limit for an input. Lower the maximum."
+                "which is the limit for an input.",
+                "Lower the maximum.",
             )
 
     def at(self, corner: str) -> Shape:
@@ -85,12 +86,12 @@ def _entries(given: Any, entry: re.Pattern[str], flag: str, form: str) -> dict[s
         while position < len(text):
             match = entry.match(text, position)
             if match is None:
-                raise InputError(f"{flag}: cannot read {text[position:]!r}. Write {form}.")
+                raise InputError(f"{flag}: cannot read {text[position:]!r}.", f"Write {form}.")
             name, value = match.groups()
             if len(name) > 2 and name[0] == name[-1] and name[0] in "'\"":
                 name = name[1:-1]
             if found.setdefault(name, value) != value:
-                raise InputError(f"{flag} gives {name!r} twice. Keep one.")
+                raise InputError(f"{flag} gives {name!r} twice.", "Keep one.")
             position = match.end()
     return found
 
@@ -101,7 +102,7 @@ def _shape(given: Any, flag: str) -> Shape:
             return tuple(int(number) for number in re.findall(_NUMBER, given))
     elif (numbers := _integers(given)) is not None:
         return numbers
-    raise InputError(f"{flag}: {given!r} is not a shape. Write 1x3x8 or [1,3,8].")
+    raise InputError(f"{flag}: {given!r} is not a shape.", "Write 1x3x8 or [1,3,8].")
 
 
 def _span(name: str, given: Any) -> Shape:
@@ -109,7 +110,7 @@ def _span(name: str, given: Any) -> Shape:
     if isinstance(given, str) and re.fullmatch(rf"{_NUMBER}(:{_NUMBER})*", given.strip()):
         sizes = tuple(int(number) for number in given.split(":"))
     if sizes is None or len(sizes) not in (1, 3):
-        raise InputError(f"--dim {name}: cannot read {given!r}. Write MIN:OPT:MAX or one size.")
+        raise InputError(f"--dim {name}: cannot read {given!r}.", "Write MIN:OPT:MAX or one size.")
     low, usual, high = sizes * (3 // len(sizes))
     if not 0 <= low <= usual <= high:
         raise InputError(f"--dim {name}={low}:{usual}:{high} must keep 0 <= MIN <= OPT <= MAX.")

@@ -18,6 +18,12 @@ def test_ranges_overrule_names_and_give_a_rank(shape, options, level, tmp_path):
     assert proof.run({"x": np.ones((1, 1, 9, 12), np.float32)})["y"].shape == (1, 1, 12, 9)
 
 
+def test_placeholders_move_independently_though_their_ranges_agree(tmp_path):
+    text = '(float["?","?"] x) => (y) { y = Neg(x) }'
+    shapes = {c.shapes["x"] for c in prove(text, tmp_path, dims="?=1:2:4").report.checks}
+    assert {(1, 4), (4, 1)} <= shapes
+
+
 def test_a_name_that_holds_is_kept(tmp_path):
     text = "(float[b,n,n] x) => (y) { y = MatMul(x, x) }"
     proof = prove(text, tmp_path, min_shapes="x:1x2x2", max_shapes="x:2x5x5")

@@ -183,6 +183,34 @@ def test_a_rejected_corner_is_mended_or_else_missing_evidence(tmp_path):
         convert(text, tmp_path, dims="n=1:4:8")
 
 
+def test_corners_are_not_excused_because_only_the_samples_size_works(tmp_path):
+    text = "(float[n] x) => (y) <int64[1] s = {64}> { y = Reshape(x, s) }"
+    plan = workload_for(text, tmp_path, dims="n=1:64:100", inputs={"x": np.ones(64)}).plan
+    assert len(plan.coverage.gaps) == 2
+
+
+def test_a_corner_that_mixes_the_samples_sizes_is_replaced(tmp_path):
+    text = """(float[a] x, float[b] w, float[c] both) => (y) {
+        joined = Concat<axis = 0>(x, w) y = Add(joined, both) }"""
+    samples = [
+        {"x": np.ones(a), "w": np.ones(b), "both": np.ones(a + b)}
+        for a, b in ((2, 30), (25, 3), (9, 9))
+    ]
+    coverage = workload_for(text, tmp_path, inputs=samples).plan.coverage
+    assert not coverage.gaps and len(coverage.dimensions[0].sizes) > 4
+
+
+@pytest.mark.parametrize("past", ["0:8:64", "1:8:64"])
+@pytest.mark.parametrize("batch", ["1:2:4", "1:8:64"])
+def test_a_decoder_gets_its_prefill_and_its_step_whatever_ranges_agree(batch, past, tmp_path):
+    text = """(float[b,t] x, float[b,1,p] past, float[b,"p + t"] mask) => (y) <int64[1] a = {1}> {
+        old = Squeeze(past, a) both = Concat<axis = 1>(old, x) y = Mul(both, mask) }"""
+    plan = workload_for(text, tmp_path, dims={"b": batch, "t": "1:8:64", "p": past}).plan
+    lengths = {(case.feeds["x"].shape[1], case.feeds["past"].shape[2]) for case in plan.cases}
+    assert {(64, int(past[0])), (1, 64)} <= lengths
+    assert plan.coverage.constraints == ("p + t = t + p",)
+
+
 OPERATORS = {
     "RoiAlign": """(float[2,1,40,40] x, float[n,4] r, int64[n] i) => (y) {
         y = RoiAlign<output_height = 2, output_width = 2, spatial_scale = 0.5>(x, r, i) }""",

@@ -20,11 +20,11 @@ from trtgraft.validate.inputs.dimensions import (
     guesses,
 )
 
-SHORT_RANGE = 16  # every size of a range this short is checked
+SHORT_RANGE = 16  # Every size of a range this short is checked.
 _MOST_SHAPES = 14  # Only short ranges go past this.
-_MOST_ALONE = 4  # dimensions that get a shape in which only they are large
+_MOST_ALONE = 4  # This many dimensions get a shape in which only they are large.
 _MOST_REJECTIONS = 48
-_BUDGET = 3.0  # for the sizes of long ranges, in runs at the max corner
+_BUDGET = 3.0  # For the sizes of long ranges, in runs at the max corner.
 _LEAST_SIZES = 2  # Of a long range, whatever they cost.
 _MOST_STEPS = 12
 
@@ -84,8 +84,11 @@ class Design:
         near = conformed(point, self.constraints, self._space)
         if near is None or self._accepts(near):
             return near
-        needed = [guess for guess in self._guesses if guess not in self.constraints]
-        if not self._accepts(self._under(near, needed)):
+        unused = [guess for guess in self._guesses if guess not in self.constraints]
+        # The guesses may not all fit together near this point, so each kind is also tried alone.
+        kinds = ([g for g in unused if isinstance(g, kind)] for kind in (object, Relation, Stride))
+        needed = next((some for some in kinds if self._accepts(self._under(near, some))), None)
+        if needed is None:
             return None
         for guess in needed[::-1]:
             rest = [other for other in needed if other != guess]
@@ -221,7 +224,7 @@ def _telling(sizes: range, seed: int) -> Iterator[int]:
     upper, lower = draw.randint(middle, high - 1) | 1, draw.randint(low + 1, middle) | 1
     for size in (top + 1, other - 1, upper, other, low + sizes.step, other + 1, lower):
         yield sizes[min(max(round((size - low) / sizes.step), 0), len(sizes) - 1)]
-    yield from (low, high)  # where the model rejected a corner
+    yield from (low, high)  # The model may have rejected a corner.
 
 
 def _strides(constraint: Constraint, target: int) -> bool:

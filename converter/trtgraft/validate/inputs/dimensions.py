@@ -173,14 +173,19 @@ def guesses(space: Space, accepted: Iterable[Point]) -> list[Constraint]:
     points = sorted(set(accepted))
     columns = list(zip(*points, strict=True))
     alike: dict[Shape, list[int]] = defaultdict(list)
-    for index in sorted(range(len(columns)), key=lambda i: space.dimensions[i].axes[0][1]):
+    axis = [dimension.axes[0][1] for dimension in space.dimensions]
+    for index in sorted(range(len(columns)), key=axis.__getitem__):
         alike[columns[index]].append(index)
     formulas: list[tuple[int, tuple[int, ...], int, int]] = [
         (b, (a,), 1, 0) for chain in alike.values() for a, b in pairwise(chain)
     ]
-    heads = sorted((chain[0] for chain in alike.values()), key=lambda i: columns[i][::-1])
+    heads = sorted((chain[0] for chain in alike.values()), key=lambda i: sum(columns[i]))
     for place, target in enumerate(heads):
-        if formula := next(_formulas(target, heads[:place], columns), None):
+        # Sizes on different axes, such as past and new tokens, may agree so far only by chance.
+        chains = (alike[columns[head]] for head in heads[:place])
+        sources = [i for chain in chains for i in {axis[i]: i for i in chain[::-1]}.values()]
+        sources.sort(key=lambda index: (axis[index], index))
+        if formula := next(_formulas(target, sources, columns), None):
             formulas.append((target, *formula))
     computed = {formula[0] for formula in formulas}
     steps = [math.gcd(*(size - sizes[0] for size in sizes)) or sizes[0] for sizes in columns]
@@ -199,8 +204,8 @@ def _formulas(
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
     """Yield the terms, factor and offset of each formula that gives the target at every point."""
     sizes = columns[target]
-    # A later input's dimension is the likelier term: the batch comes first, and is rarely one.
-    for a, b in combinations(sorted(sources, reverse=True), 2):
+    # A later source is the likelier term: the batch comes first, and is rarely one.
+    for a, b in combinations(sources[::-1], 2):
         if all(x + y == z for x, y, z in zip(columns[a], columns[b], sizes, strict=True)):
             yield (b, a), 1, 0
     for source in sources:

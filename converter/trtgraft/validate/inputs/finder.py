@@ -75,7 +75,7 @@ class Finder:
             (f, why) for why, files in self.left_out.items() for f in files if f not in before
         )
         cause = next((f" ({file.name}: {why})" for file, why in unused), "")
-        raise InputError(f"{path} holds no {self._kind} data{cause}. Give {formats.FORMATS}.")
+        raise InputError(f"{path} holds no {self._kind} data{cause}.", f"Give {formats.FORMATS}.")
 
     def _folder(self, folder: Path, top: Path) -> Iterator[Found]:
         entries = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=_natural)
@@ -185,8 +185,8 @@ class Finder:
 
     def _unnamed(self, path: Path) -> InputError:
         return InputError(
-            f"{path} holds one unnamed array, but the model has {len(self._names)} {self._kind}s. "
-            f"Save them by name: numpy.savez(path, **{self._kind}s)."
+            f"{path} holds one unnamed array, but the model has {len(self._names)} {self._kind}s.",
+            f"Save them by name: numpy.savez(path, **{self._kind}s).",
         )
 
 
@@ -209,7 +209,7 @@ def _given(label: str, source: dict[str, Any] | Spooled) -> Found:
 
 def _existing(source: str) -> Path:
     if not (path := Path(source)).exists():
-        raise InputError(f"There is no data at {path}. Check the path.")
+        raise InputError(f"There is no data at {path}.", "Check the path.")
     return path
 
 

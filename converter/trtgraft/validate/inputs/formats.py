@@ -21,13 +21,13 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         with path.open("rb") as file:
             if file.read(23) == b"version https://git-lfs":
-                raise InputError(f"{path} is a Git LFS pointer. Fetch it with `git lfs pull`.")
+                raise InputError(f"{path} is a Git LFS pointer.", "Fetch it with `git lfs pull`.")
         yield
     except Error:
         raise
     except Exception as problem:  # zip, protobuf, JSON and NumPy each have errors of their own
         raise InputError(
-            f"Cannot read {path}: {first_line(problem)}. Save it again, as {FORMATS}."
+            f"Cannot read {path}: {first_line(problem)}.", f"Save it again, as {FORMATS}."
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice, zip_longest
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.coverage import Coverage, CoveredDimension
@@ -14,7 +15,7 @@ from trtgraft.validate.cases import Case
 from trtgraft.validate.inputs import variations
 from trtgraft.validate.inputs.branches import Branch, find_branches
 from trtgraft.validate.inputs.design import Design
-from trtgraft.validate.inputs.dimensions import Point, Space, describe
+from trtgraft.validate.inputs.dimensions import Point, Space, Stride, describe
 from trtgraft.validate.inputs.maker import Maker
 from trtgraft.validate.inputs.resize import Resizer
 from trtgraft.validate.inputs.roles import Role
@@ -25,6 +26,7 @@ from trtgraft.validate.oracle import OracleError
 from trtgraft.validate.reference_graph import repaired
 
 _MOST_SETTINGS = 12
+_MOST_BASES = 6
 _FIRST_EXTRA_SEED = 1000
 
 
@@ -73,11 +75,7 @@ class _Planner:
     ) -> None:
         self._surgery, self._reference = Surgery(model.proto, model.folder), reference
         roles = [Role(self._surgery, spec) for spec in model.inputs]
-        extents = (
-            [extents_of(sample.feeds, profile) for sample in samples]
-            if profile
-            else [{} for _ in samples]
-        )
+        extents = [extents_of(sample.feeds, profile) if profile else {} for sample in samples]
         self._space = space = Space(model.inputs, profile, extents)
         self._samples = list(zip(samples, map(space.point, extents), strict=True))
         self._roles = [role for role in roles if not space.gives_values(role.name)]
@@ -97,11 +95,8 @@ class _Planner:
     def _tracer(self, model: Model) -> Tracer | None:
         if self._reference and self._branches:
             try:
-                return Tracer(
-                    repaired(self._reference.model.proto, model.folder),
-                    model.folder,
-                    self._branches,
-                )
+                graph = repaired(self._reference.model.proto, model.folder)
+                return Tracer(graph, model.folder, self._branches)
             except OracleError as problem:
                 self._gaps.append(f"it is not known which branches ran; {problem}")
         self._branches = []
@@ -115,9 +110,8 @@ class _Planner:
         trials, space = self._trials, self._space
         for sample, point in self._samples:
             case = replace(sample, noise=trials.next_noise())
-            trials.keep(
-                trials.attempt(case, point) or Trial(case, point)
-            )  # The validator says why not.
+            # The validator says why, if the model rejects a sample.
+            trials.keep(trials.attempt(case, point) or Trial(case, point))
         rejected = self.add_corners()
         if rejected and not self._samples:  # Probably the ranges are wrong. The validator says so.
             failing = [self._maker.essential(self._name(c), c) for c in rejected]
@@ -125,18 +119,19 @@ class _Planner:
         masks = [role.name for role in self._roles if role.is_mask]
         caches = [role.name for role in self._roles if role.is_cache]
         extras = _Extras(self._maker)
-        design = Design(
-            space, [trial.point for trial in trials.kept], extras.accepts, masks, caches
-        )
+        known = [trial.point for trial in trials.kept]
+        design = Design(space, known, extras.accepts, masks, caches)
         for corner, problem in rejected.items():
-            near = design.mended(space.corner(corner))
-            if near is None:
+            near = design.mended(point := space.corner(corner))
+            if near is not None and not trials.at(near):
+                trials.keep(extras.made[near])
+            # Sizes that depend on each other need not peak together, but each must be a valid one.
+            strides = (c for c in design.constraints if isinstance(c, Stride))
+            if near is None or not all(stride.holds(point) for stride in strides):
                 self._gaps.append(
                     f"the model rejects all inputs made for the {corner} shapes; "
                     f"give a sample of those shapes, or change the range ({problem})"
                 )
-            elif not trials.at(near):
-                trials.keep(extras.made[near])
         usual = trials.at(space.corner("opt")) or trials.kept[0]
         self._add_settings(usual)
         unreached: list[Branch] = []
@@ -165,18 +160,16 @@ class _Planner:
         return corner if self._space.dimensions else "generated"
 
     def _add_settings(self, usual: Trial) -> None:
-        settings = [(role, value) for role in self._roles for value in role.settings]
-        firsts = list({trial.point: trial for trial in self._trials.kept}.values())[:_MOST_SETTINGS]
-        for role, value in sorted(settings, key=lambda s: s[0].settings.index(s[1]))[
-            :_MOST_SETTINGS
-        ]:
+        """Add each setting of each switch or, where there are many, the first few of each."""
+        each = [[(role, value) for value in role.settings] for role in self._roles]
+        in_turn = filter(None, chain.from_iterable(zip_longest(*each)))
+        # A decoder that is told to use its cache may need a shape at which that is not empty.
+        bases = [usual, *{trial.point: trial for trial in self._trials.kept}.values()]
+        for role, value in islice(in_turn, _MOST_SETTINGS):
             if not any(trial.case.feeds[role.name] == value for trial in self._trials.kept):
-                # A decoder that is told to use its cache may need one that is not empty.
-                tries = (
-                    self._maker.varied(base, variations.setting(role, value))
-                    for base in (usual, *firsts)
-                )
-                if (trial := next(filter(None, tries), None)) not in self._trials.kept:
+                setting = variations.setting(role, value)
+                tries = (self._maker.varied(base, setting) for base in bases[:_MOST_BASES])
+                if (trial := next(filter(None, tries), None)) not in bases:
                     self._trials.keep(trial)
 
     def _add_padding(self, usual: Trial) -> variations.Variation | None:
@@ -210,12 +203,10 @@ class _Planner:
 
     def _coverage(self, constraints: list[str], unreached: list[Branch]) -> Coverage:
         points = [t.point for t in self._trials.kept if self._reference or not t.case.generated]
-        dimensions = [
-            CoveredDimension(
-                d.name, d.low, d.high, tuple(sorted({point[index] for point in points}))
-            )
+        dimensions = tuple(
+            CoveredDimension(d.name, d.low, d.high, tuple(sorted({p[index] for p in points})))
             for index, d in enumerate(self._space.dimensions)
-        ]
+        )
         if not self._reference:
             self._gaps += [
                 f"no sample has {d.name} = {size}, and nothing can compute the outputs for it; "
@@ -225,9 +216,8 @@ class _Planner:
                 if size not in d.sizes
             ]
         run = sum(branch not in self._trials.missing for branch in self._branches)
-        return Coverage(
-            (*dimensions,), (*constraints,), run, (*map(str, unreached),), (*self._gaps,)
-        )
+        names = tuple(map(str, unreached))
+        return Coverage(dimensions, tuple(constraints), run, names, tuple(self._gaps))
 
 
 class _Extras:
@@ -239,10 +229,7 @@ class _Extras:
         self.padding: variations.Variation | None = None
 
     def accepts(self, point: Point) -> bool:
-        seed, padding = (
-            _FIRST_EXTRA_SEED + len(self.made),
-            self.padding if len(self.made) % 2 else None,
-        )
-        padded = self._maker.extra(point, seed, padding) if padding else None
+        seed = _FIRST_EXTRA_SEED + len(self.made)
+        padded = self._maker.extra(point, seed, self.padding) if self.padding and seed % 2 else None
         self.made[point] = padded or self._maker.extra(point, seed)
         return self.made[point] is not None

@@ -131,7 +131,7 @@ class Role:
         """A value for each computation that this input picks between, if it is a switch."""
         if not self.is_scalar:
             return []
-        if self.dtype.kind == "b":
+        if self.dtype.kind == "b" or (self.is_mask and self._rank == 1):
             return [0, 1]
         scans = (node for node, index in self.uses if (op_of(node), index) == ("CumSum", 1))
         if rank := min((len(self.surgery.fact(n.inputs[0]).shape or ()) for n in scans), default=0):

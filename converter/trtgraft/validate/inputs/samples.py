@@ -55,7 +55,8 @@ def read_samples(
         if len(given) != len(samples):
             raise InputError(
                 f"--expected holds {len(given)} set(s) of outputs, for {len(samples)} set(s) of "
-                "inputs. They are paired in order: give one for each set in --inputs."
+                "inputs.",
+                "They are paired in order: give one for each set in --inputs.",
             )
         loads = (_checked(one, outputs, "output", input_names, warnings) for one in given)
         samples = [
@@ -121,14 +122,14 @@ def _checked(
     try:
         for name in (n for n in found.names if n not in names and n not in spare):
             if missing:
-                raise InputError(f"The model has no {kind} {name!r}. {suggest(name, missing)}")
+                raise InputError(f"The model has no {kind} {name!r}.", suggest(name, missing))
             warnings.append(f"The array {name!r} was not used: the model has no such {kind}.")
         if missing and (kind == "input" or missing == names):
-            raise InputError(f"No data for {', '.join(map(repr, missing))}. Give every {kind}.")
+            raise InputError(f"No data for {', '.join(map(repr, missing))}.", f"Give every {kind}.")
         load()
     except InputError as problem:
-        message = str(problem).replace("Input '", f"{kind.title()} '")
-        raise InputError(f"{found.label}: {message}") from None
+        cause = problem.cause.replace("Input '", f"{kind.title()} '")
+        raise InputError(f"{found.label}: {cause}", problem.remedy) from None
     return load
 
 

@@ -24,6 +24,7 @@ class Tracer:
 
     def __init__(self, model: onnx.ModelProto, folder: Path, branches: Sequence[Branch]) -> None:
         self._branches = branches
+        self.has_loops = any(branch.op == "Loop" for branch in branches)
         self._places = {(b.node, b.attribute): index for index, b in enumerate(branches)}
         self._names = (f"trtgraft_trace_{number}" for number in count())
         self._limits_loops = opset_of(model) >= _FIRST_OPSET_WITH_WHERE

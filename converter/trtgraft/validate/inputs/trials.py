@@ -84,7 +84,8 @@ class Trials:
         if self._run is None or not (case.generated or self.missing):
             return Trial(case, point)
         met: set[Goal] = set()
-        if self._tracer and (is_wild or any(isinstance(goal, Branch) for goal in self.missing)):
+        lacks_branch = any(isinstance(goal, Branch) for goal in self.missing)
+        if self._tracer and (lacks_branch or (is_wild and self._tracer.has_loops)):
             with suppress(OracleError):
                 branches, ends = self._tracer.trace(case.feeds)
                 if is_wild and not ends:

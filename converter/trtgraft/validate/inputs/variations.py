@@ -60,6 +60,9 @@ def _padded(role: Role, array: Array, past: int, random: np.random.Generator) ->
         return np.asarray(array - array // 4)
     if array.ndim and role.is_mask and is_binary(array):
         return remasked(array, padding_mask(array.shape, past, random, all_rows=True))
+    if array.ndim and role.is_mask and np.all(array == array.flat[0]):
+        real = padding_mask(array.shape, past, random, all_rows=True)
+        return np.where(real, array, 0).astype(array.dtype)
     if array.ndim and role.pad_value is not None:
         real = padding_mask(array.shape, 0, random, all_rows=True)
         return np.where(real, array, role.pad_value).astype(array.dtype)
