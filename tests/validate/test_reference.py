@@ -7,6 +7,7 @@ from tests.support import convert, save, workload_for
 from tests.validate.judging import loaded, results, verdicts
 from trtgraft.core.errors import InputError
 from trtgraft.core.output_limits import Tolerances
+from trtgraft.report.summary import summarise
 from trtgraft.validate import numpy_operators
 from trtgraft.validate.cases import Case
 from trtgraft.validate.oracle import Oracle, OracleError
@@ -70,6 +71,7 @@ def test_another_model_may_be_the_reference(tmp_path, gain, status):
     report = convert(SCALE.format(gain), tmp_path, reference=save(other, tmp_path)).report
     assert (report.exit_status, report.warnings) == (status, [])
     assert report.checks[0].reference == "the reference model"
+    assert "the reference model" in summarise(report)
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,11 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.precision import judged_as
-from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Comparison
+from trtgraft.core.report import FAILED, INCONCLUSIVE, OTHER_MODEL, PASSED, Comparison
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.oracle import ORT, OracleError, RejectedInputsError
-from trtgraft.validate.reference import OTHER_MODEL
 from trtgraft.validate.validator import Judgement
 from trtgraft.validate.witness import Witness, through_decisions
 

@@ -11,6 +11,8 @@ from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Target
 
 PASSED, INCONCLUSIVE, FAILED = "passed", "inconclusive", "failed"
+# A check's `reference`, where that is the user's own.
+EXPECTED, OTHER_MODEL = "the expected outputs", "the reference model"
 
 # Shares of max |reference|. A histogram counts errors up to each edge, then those past the last.
 HISTOGRAM_EDGES = (0.0, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trtgraft.core.precision import HALF_TYPES
-from trtgraft.core.report import FAILED, INCONCLUSIVE, Check, Report
+from trtgraft.core.report import EXPECTED, FAILED, INCONCLUSIVE, OTHER_MODEL, Check, Report
 
 
 def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str] = ()) -> str:
@@ -13,7 +13,9 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
     subject = "the engine" if report.level == "engine" else "the rewritten graph"
     checks = [check for check in report.deciding_checks if check.level != "emulation"]
     if failed := _names(report.checks, FAILED):
-        verdict = f"failed: {subject} differs from the model in {failed}"
+        sources = (check.reference for check in report.checks if _names([check], FAILED))
+        source = next((name for name in sources if name in (EXPECTED, OTHER_MODEL)), "the model")
+        verdict = f"failed: {subject} differs from {source} in {failed}"
         if not _names((c for c in report.checks if c.level != "emulation"), FAILED):
             case = next(check.case for check in report.checks if _names([check], FAILED))
             emulation = f"emulated on the CPU, {report.precision or 'the engine'}"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
+from trtgraft.core.report import EXPECTED, OTHER_MODEL
 from trtgraft.core.spool import Spooled
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.graph.ort import is_unknown_operator
@@ -16,9 +17,6 @@ from trtgraft.validate.cases import Case
 from trtgraft.validate.oracle import ORT, Oracle, OracleError
 from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.rounding import RoundingProbe
-
-EXPECTED = "the expected outputs"
-OTHER_MODEL = "the reference model"
 
 
 @dataclass(frozen=True)

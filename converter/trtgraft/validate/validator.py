@@ -13,7 +13,15 @@ from trtgraft.core.errors import BoundError, InputError
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.output_limits import Tolerances
 from trtgraft.core.progress import announce
-from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison
+from trtgraft.core.report import (
+    EXPECTED,
+    FAILED,
+    INCONCLUSIVE,
+    OTHER_MODEL,
+    PASSED,
+    Check,
+    Comparison,
+)
 from trtgraft.core.spool import Spooled
 from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.io.load import Model
@@ -21,7 +29,7 @@ from trtgraft.validate.cases import Case
 from trtgraft.validate.compare import compare, distance, mismatch_in_form, signal_of
 from trtgraft.validate.comparer import Comparer
 from trtgraft.validate.oracle import OracleError, RejectedInputsError
-from trtgraft.validate.reference import EXPECTED, OTHER_MODEL, Answer, Reference
+from trtgraft.validate.reference import Answer, Reference
 
 _FAR_OFF = 4  # times the limit, which is more than TF32 rounding is ever excused
 _CLOSE_SNR = 50
