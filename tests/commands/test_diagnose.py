@@ -115,3 +115,11 @@ def test_a_failed_convert_points_to_a_command_that_names_the_faulty_rewrite(tmp_
     result = cli(*shlex.split(hint.partition("run: trtgraft ")[2]))
     assert result.returncode == 1 and "external: by a --plugins module" in result.stdout
     assert result.stdout.splitlines()[-1].endswith("Softsign 'Softsign_b' is at fault")
+
+
+def test_no_node_is_blamed_for_a_reference_of_the_users_own(tmp_path):
+    model = save("(float[2] x) => (float[2] y) { a = Neg(x) y = Abs(a) }", tmp_path)
+    report = diagnose(model, inputs={"x": [1.0, 2.0]}, expected={"y": [1.0, 3.0]})
+    assert (report["exit_status"], report["diagnosis"]) == (1, None)
+    assert "the model itself" in report["summary"]
+    assert "--against" in cli("diagnose", model, "--reference", model).stderr

@@ -12,6 +12,7 @@ from trtgraft.compiler.toolchain import start_for_building, toolchain_for
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.job import Job
+from trtgraft.core.precision import judged_as
 from trtgraft.core.report import FAILED, Diagnosis, Report
 from trtgraft.diagnose.budget import Budget
 from trtgraft.diagnose.inquiry import locate_fault, shrink_unbuildable
@@ -36,6 +37,11 @@ def diagnose(job: Job, folder: Path, report: Report) -> None:
 
 def _diagnose(job: Job, folder: Path, report: Report, budget: Budget) -> None:
     options = job.options
+    if options.reference:
+        raise InputError(
+            "`diagnose` compares the tensors inside a model, which --reference need not share.",
+            "Drop it. For two versions of one model, use: diagnose REFERENCE --against MODEL.",
+        )
     workload, recipe = read_request(open_model(job.model, folder), options, report)
     recipe = replace(recipe, precision="fp16") if recipe.precision == "auto" else recipe
     workload = replace(workload, holds_out=False)
@@ -62,6 +68,11 @@ def _diagnose(job: Job, folder: Path, report: Report, budget: Budget) -> None:
     report.summary = summary_of(report, result, obstacle)
     if result.verdict != FAILED:
         report.summary = f"no fault found; {report.summary}"
+    elif disputed := workload.validator.disputed_case(judged_as(result.recipe.precision)):
+        report.summary = (
+            f"the model itself, on the CPU, differs from the expected outputs on {disputed.name}; "
+            "see whether its weights or those files have changed"
+        )
     elif found := locate_fault(workload, result, bench, budget.remains):
         case, location, wiring = found
         report.details["inputs"] = case.name + " (generated)" * case.generated

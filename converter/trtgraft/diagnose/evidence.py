@@ -139,6 +139,8 @@ class Examiner:
     def _local_validator(self, seen: list[str], fed: Iterable[str], trace: Feeds) -> Validator:
         model, extra = self._feeding(seen, fed, trace)
         case = replace(self._case, source={**self._case.feeds, **extra}, essential=True)
+        # A node is judged by its own operands, of which the user's outputs know nothing.
+        case = replace(case, expected_source=None)
         return Validator(replace(self._model, proto=model), [case], Tolerances())
 
     def _may_use_tf32(self, name: str, seen: Collection[str]) -> bool:

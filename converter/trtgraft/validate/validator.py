@@ -117,6 +117,15 @@ class Validator:
         """Return the outputs that one of the checked cases should give."""
         return self._answers[case].load()
 
+    def disputed_case(self, precision: str) -> Case | None:
+        """Return a case on which the model itself misses the outputs that the user gave."""
+        for case in (case for case, answer in self._answers.items() if answer.source == EXPECTED):
+            with suppress(OracleError):
+                own = self.judge(case, self._reference.run(case), precision)
+                if any(result.verdict == FAILED for result in own):
+                    return case
+        return None
+
     def judge(self, case: Case, actual: Feeds, precision: str) -> list[Comparison]:
         """Compare one case's outputs. `comparer.compare` takes other expected tensors too."""
         return self.comparer.compare(case, actual, self.expected(case), precision)
