@@ -62,7 +62,7 @@ def repaired(model, folder, device, may_compensate=True):
 def test_a_miscompiled_product_and_its_like_get_another_form(tmp_path):
     result = repaired(LAYERS, tmp_path, MiscompilingDevice())
     assert result.verdict == "passed"
-    assert result.artifact.manifest.recipe.repairs == (Repair("flattened", ("up", "up_again")),)
+    assert result.artifact.manifest.recipe.repairs == (Repair("padded", ("up", "up_again")),)
     assert [d.node for d in result.program.decisions if d.rule == "repair"] == ["up", "up_again"]
 
 

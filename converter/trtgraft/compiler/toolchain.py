@@ -24,7 +24,7 @@ class Toolchain:
     target: Target
     plugins: tuple[str, ...] = ()
     cache: Path | None = None
-    work_folder: Path | None = None  # With no cache, compiled kernels stay here for the job.
+    work_folder: Path | None = None  # The job's engines share their compiled kernels here.
     has_parser: bool = True  # Without it, every rule applies, as if the parser refused every node.
 
     @contextmanager
@@ -33,7 +33,7 @@ class Toolchain:
         load_extensions(trt, self.plugins)
         if self.target.imports_plugins:
             parser_imports_plugins(trt)
-        with keeping_caches(self.cache or self.work_folder):
+        with keeping_caches(self.cache, self.work_folder):
             yield trt
 
 

@@ -27,6 +27,8 @@ def session_options(optimise: bool = False) -> Any:
     options.log_severity_level = 4
     # Waiting threads would otherwise take the cores from the builder, and from other jobs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Planning the reuse of buffers takes quadratic time in release 1.30. The arena reuses them too.
+    options.enable_mem_reuse = False
     levels = ort.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
     return options

@@ -107,11 +107,11 @@ def _cut(before: bool) -> Callable[[Builder], Replacement]:
     return form
 
 
-# By name: the form, and how the report describes it. The cheapest to run come first.
+# By name: the form, and how the report describes it. They are tried in this order.
 FORMS: dict[str, tuple[Callable[[Builder], Replacement], str]] = {
+    "padded": (_padded, "a product with more columns"),
     "flattened": (_on_rows(lambda b, x, matrix: b.MatMul(x, matrix)), "a product of two matrices"),
     "transposed": (_on_rows(_transposed), "the transposed product"),
-    "padded": (_padded, "a product with more columns"),
     "cut after": (_cut(before=False), "not fused with what reads it"),
     "cut before": (_cut(before=True), "not fused with what it reads"),
     COMPENSATED: (compensated, "its operands are split, so that TF32 loses next to nothing"),

@@ -16,17 +16,21 @@ from trtgraft.core.target import Kernels
 from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
 from trtgraft.trt.gpu import find_gpu
 
-_folders: list[Path] = []  # A context variable would not reach the threads that load stages.
+# Context variables would not reach the threads that load stages.
+_folders: list[Path] = []
+_shared: list[Path] = []
 
 
 @contextmanager
-def keeping_caches(folder: Path | None) -> Iterator[None]:
+def keeping_caches(folder: Path | None, work_folder: Path | None = None) -> Iterator[None]:
+    """Keep caches in `folder`. In `work_folder`, a job's engines share their compiled kernels."""
+    before = _folders[:], _shared[:]
     _folders.extend([folder] if folder else [])
+    _shared.extend([work_folder / "kernels"] if work_folder else [])
     try:
         yield
     finally:
-        if folder:
-            _folders.pop()
+        _folders[:], _shared[:] = before
 
 
 @contextmanager
@@ -50,16 +54,19 @@ def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
 
 def start_context(trt: TensorRT, engine: Any, plan: bytes, kernels: Kernels) -> tuple[Any, Any]:
     """Return an execution context that uses the runtime cache, and what must outlive it."""
-    if not _folders or not compiles_at_load(trt):
+    if not (_folders or _shared) or not compiles_at_load(trt):
         return create_context(trt, engine, kernels)
-    config, path = engine.create_runtime_config(), _path("runtime", trt, plan)
-    cache, stored = config.create_runtime_cache(), _read(path)
-    found = bool(stored) and cache.deserialize(stored)
+    config, own = engine.create_runtime_config(), [_path("runtime", trt, plan)] if _folders else []
+    cache = config.create_runtime_cache()
+    # A witness or a repair differs little from the engine before it, so most kernels serve again.
+    stored = ((path, _read(path)) for path in (*own, *_shared[-1:]))
+    source = next((path for path, data in stored if data and cache.deserialize(data)), None)
     config.set_runtime_cache(cache)
     trt.take_errors()
     context, _ = create_context(trt, engine, kernels, config)  # compiles what the cache lacks
-    if context is not None and not found:
-        _write(path, cache.serialize())
+    if context is not None:
+        for path in (*(path for path in own if path != source), *_shared[-1:]):
+            _write(path, cache.serialize())
     return context, (config, cache)
 
 
