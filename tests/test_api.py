@@ -46,8 +46,8 @@ def test_strict_fp32_records_what_it_needs_and_load_names_it(level, tmp_path):
 
 @pytest.mark.gpu
 def test_tf32_misses_the_strict_tolerance_and_the_report_says_what_to_try(tmp_path):
-    report = trtgraft.convert(parse(MATMUL), tmp_path / "m.engine", rtol=1e-5)
-    assert report.passed is False and "--precision fp32" in report.summary
+    report = trtgraft.convert(parse(MATMUL), tmp_path / "m.engine", rtol=1e-5, precision="tf32")
+    assert report.passed is False and "--precision fp32" in report.hints[0]
     assert not (tmp_path / "m.engine").exists()
 
 

@@ -51,10 +51,7 @@ def _names(checks: Iterable[Check], verdict: str) -> str:
 
 
 def _advice(report: Report) -> list[str]:
-    advice = []
     ran_in_half = any(check.level != "graph" for check in report.checks)
-    if (report.command, report.level, report.precision) == ("convert", "engine", "tf32"):
-        advice.append("--precision fp32 is the thing to try")
     if ran_in_half and report.precision in HALF_TYPES and report.command != "validate":
-        advice.append("--precision auto finds the nodes that need FP32")
-    return advice
+        return ["--precision auto finds the nodes that need FP32"]
+    return []

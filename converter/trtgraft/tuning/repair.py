@@ -51,6 +51,8 @@ def repair(
         return best
     tried = ", ".join(dict.fromkeys(search.tried)) or "no place to try a form at was found"
     cut_short = "; the search ran out of time or builds" * (not budget.remains())
+    # The hints are about precision, which does not help an engine that is miscompiled.
+    failed = replace(failed, hints=()) if search.rounding_is_ruled_out else failed
     return failed.warned(f"The engine could not be repaired (tried: {tried}{cut_short}).")
 
 
@@ -58,6 +60,7 @@ class _Search:
     def __init__(self, workload: Workload, bench: Bench, budget: Budget) -> None:
         self._workload, self._bench, self._budget = workload, bench, budget
         self.tried: list[str] = []
+        self.rounding_is_ruled_out = False
 
     def improve(self, current: Evaluation, may_compensate: bool) -> Evaluation | None:
         """Return the first try that fails less. There may be several faults, for several rounds."""
@@ -85,6 +88,7 @@ class _Search:
             for products in products_to_compensate(workload, current):
                 yield Repair(COMPENSATED, products)
             return
+        self.rounding_is_ruled_out = may_compensate
         nodes = self._place(current)
         for form in (form for form in FORMS if may_compensate or form != COMPENSATED):
             mend = Repair(form, tuple(nodes))
