@@ -22,6 +22,14 @@ from trtgraft.core.shapes import Profile
 from trtgraft.core.target import RTX, STANDARD, Target
 
 SCHEMA = 1
+# A choice of half nodes fits only the graph that it was made for, which these would change.
+_PASSES_SINCE_RECIPES = (
+    "pad_loops",
+    "skip_costly_branches",
+    "widen_loop_conditions",
+    "respell_elus",
+    "copy_rejoined_pieces",
+)
 
 
 class ReplacedError(InputError):
@@ -209,6 +217,7 @@ def _recipe_in(fields: dict[str, Any]) -> dict[str, Any]:
         "precision": fields["precision"],
         "choice": fields.get("choice"),
         "enabled": [SPLIT_LONG_SUMS] if fields.get("short_sums") else [],
+        "disabled": _PASSES_SINCE_RECIPES if fields.get("choice") else [],
         "lower": fields["lower"],
         "random": fields["random"] or "seeded",
         "recorded_bounds": fields.get("bounds", []),

@@ -29,6 +29,7 @@ from trtgraft.rewrites.lowering.workarounds import (
     builder_faults,
     foreign,
     loop_conditions,
+    rejoined_pieces,
     spectral_phase,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
@@ -96,6 +97,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("widen_loop_conditions", "lower", loop_conditions.widen_loop_conditions),
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
     Pass("respell_elus", "lower", builder_faults.respell_elus),
+    Pass("copy_rejoined_pieces", "lower", rejoined_pieces.copy_rejoined_pieces),
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
     Pass("lower_cumsums", "lower", scans.lower_cumsums),
     Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),
