@@ -87,5 +87,5 @@ def test_minilm_reaches_level_build(tmp_path):
     model, inputs = fetch(tmp_path)
     report = trtgraft.convert(model, inputs=inputs)
     assert (report.passed, report.level) == (True, "build")
-    assert [check.generated for check in report.checks] == [False] * 3
+    assert sum(not check.generated for check in report.checks) == 3 < len(report.checks)
     assert cli("convert", model, "--inputs", inputs, "--require", "engine").returncode == 4

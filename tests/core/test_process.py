@@ -12,6 +12,7 @@ ENDLESS = """(float[1] x) => (float[1] y) <bool go = {1}> {
     y = Loop(, go, x) <body = spin (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
         d = Identity(c)
         w = Neg(v) }> }"""
+ENDLESS_STEP = "choosing the inputs to check"
 
 
 @pytest.fixture
@@ -24,11 +25,13 @@ def stuck(tmp_path):
     with subprocess.Popen(
         [sys.executable, *arguments], stderr=-1, text=True, env=environment
     ) as parent:
-        assert any("running the reference" in line for line in parent.stderr)
-        stats = {path.parent.name: _read(path) for path in Path("/proc").glob("[0-9]*/stat")}
-        [child] = [int(pid) for pid, stat in stats.items() if stat[1:2] == [str(parent.pid)]]
-        yield parent, child, scratch
-        parent.kill()
+        try:
+            assert any(ENDLESS_STEP in line for line in parent.stderr)
+            stats = {path.parent.name: _read(path) for path in Path("/proc").glob("[0-9]*/stat")}
+            [child] = [int(pid) for pid, stat in stats.items() if stat[1:2] == [str(parent.pid)]]
+            yield parent, child, scratch
+        finally:
+            parent.kill()
 
 
 def _read(stat):
@@ -41,7 +44,7 @@ def _read(stat):
 def test_a_crash_is_exit_3_with_the_step(stuck):
     parent, child, scratch = stuck
     os.kill(child, signal.SIGSEGV)
-    assert "crashed (Segmentation fault) while running the reference" in parent.stderr.read()
+    assert f"crashed (Segmentation fault) while {ENDLESS_STEP}" in parent.stderr.read()
     assert parent.wait() == 3
     assert not list(scratch.glob("trtgraft-*"))
 

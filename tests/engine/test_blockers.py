@@ -53,7 +53,8 @@ def test_fallback_for_a_loop_whose_result_has_a_size_of_its_own(level, tmp_path)
         grown = Loop(n, go, x) <body = b (int64 i, bool c, float[a] v) => (d, w) {
             d = Identity(c) t = ReduceSum(v) w = Concat<axis = 0>(v, t) }>
         y = Tanh(grown) }"""
-    proof = prove(text, tmp_path, level, dims={"n": "1:4:2000"}, fallback="onnxruntime")
+    options = {"dims": "n=1:4:2000", "disable": "pad_loops", "fallback": "onnxruntime"}
+    proof = prove(text, tmp_path, level, **options)
     assert proof.manifest.cpu_nodes
     if proof.engine:
         assert proof.run({"x": np.ones(7)})["y"].shape == (14,)

@@ -37,7 +37,9 @@ def test_a_suite_is_judged_by_its_baseline(tmp_path):
     assert result.returncode == 0, result.stdout
     models = json.loads((tmp_path / "new.json").read_text())["models"]
     assert [(m["name"], m["precision"]) for m in models] == [("plain", "tf32"), ("half", "fp16")]
-    assert not any("baseline" in warning for model in models for warning in model["warnings"])
+    # Only the two outputs at n = 3 are new: the first release checked nothing between the corners.
+    warnings = [text for model in models for text in model["warnings"] if "baseline" in text]
+    assert [text.partition(" of ")[0] for text in warnings] == ["The baseline lacks 2"] * 2
 
 
 def test_a_staged_engine_opens():
