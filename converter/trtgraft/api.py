@@ -37,7 +37,7 @@ def convert(
     """
     parsed = Options.parse(options)
     if output is None and not isinstance(model, str | os.PathLike):
-        raise InputError("A model in memory has no name to give its engine. Pass `output`.")
+        raise InputError("A model in memory has no name to give its engine.", "Pass `output`.")
     with work_folder() as folder:
         source = _model_path(model, folder)
         plan = default_plan(source) if output is None else Path(path_of(output, "output"))
@@ -103,7 +103,7 @@ def _model_path(model: "StrPath | onnx.ModelProto", folder: Path) -> Path:
         data = model.SerializeToString()
     except (EncodeError, ValueError):
         raise InputError(
-            "A model over 2 GB must be saved with external data. Pass its path."
+            "A model over 2 GB must be saved with external data.", "Pass its path."
         ) from None
     path = folder / "model.onnx"
     path.write_bytes(data)

@@ -50,8 +50,8 @@ class PreparedModel(BackendRep):
             values = inputs if isinstance(inputs, Sequence) else [inputs]
             if len(values) != len(self._inputs):
                 raise InputError(
-                    f"The model takes {len(self._inputs)} inputs, not {len(values)}. "
-                    f"Give {', '.join(map(repr, self._inputs))}."
+                    f"The model takes {len(self._inputs)} inputs, not {len(values)}.",
+                    f"Give {', '.join(map(repr, self._inputs))}.",
                 )
             inputs = dict(zip(self._inputs, values, strict=True))
         return {name: np.asarray(value) for name, value in inputs.items()}
@@ -90,8 +90,8 @@ class TrtgraftBackend(Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CUDA", **kwargs: Any) -> PreparedModel:
         if device not in _DEVICES:
             raise InputError(
-                f"An engine cannot run on {device!r}. Pass 'CUDA', and choose the GPU with "
-                "CUDA_VISIBLE_DEVICES."
+                f"An engine cannot run on {device!r}.",
+                "Pass 'CUDA', and choose the GPU with CUDA_VISIBLE_DEVICES.",
             )
         return PreparedModel(model, kwargs)
 
@@ -119,7 +119,9 @@ def model_of_node(
 ) -> onnx.ModelProto:
     helper, names = onnx.helper, [name for name in node.input if name]
     if len(names) != len(inputs):
-        raise InputError(f"The node takes {len(names)} inputs, not {len(inputs)}. Give them all.")
+        raise InputError(
+            f"The node takes {len(names)} inputs, not {len(inputs)}.", "Give them all."
+        )
     infos = [
         helper.make_tensor_value_info(name, onnx_type(array.dtype), array.shape)
         for name, array in zip(names, map(np.asarray, inputs), strict=True)

@@ -25,7 +25,7 @@ def assert_converts(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     if options.get("validate") is False:
-        raise InputError('With validate=False there is nothing to assert. Use require="build".')
+        raise InputError("With validate=False there is nothing to assert.", 'Use require="build".')
     options["require"] = options.get("require") or "engine"
     try:
         with work_folder() as folder:

@@ -59,7 +59,7 @@ def _report_files(given: dict[str, Any]) -> dict[str, Path]:
 def _chosen(entries: list[Entry], only: list[str]) -> list[Entry]:
     names = [entry.name for entry in entries]
     for name in set(only) - set(names):
-        raise InputError(f"The suite has no model {name!r}. {suggest(name, names)}")
+        raise InputError(f"The suite has no model {name!r}.", suggest(name, names))
     return [entry for entry in entries if not only or entry.name in only]
 
 

@@ -59,7 +59,7 @@ def _model_of(job: Job, manifest: Manifest | None, folder: Path) -> Model | None
     if job.model:
         model = load_model(job.model, folder)
         if manifest and manifest.model_sha256 != model.sha256:
-            raise InputError(f"{job.engine} was not built from {job.model}. Name its own model.")
+            raise InputError(f"{job.engine} was not built from {job.model}.", "Name its own model.")
         return model
     if manifest is None or not beside.is_file():
         return None

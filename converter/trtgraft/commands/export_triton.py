@@ -22,11 +22,12 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
     assert job.engine and job.output
     if (manifest := read_manifest(job.engine)) is None:
         raise InputError(
-            f"{job.engine} has no manifest to write a config from. Make it with `trtgraft convert`."
+            f"{job.engine} has no manifest to write a config from.",
+            "Make it with `trtgraft convert`.",
         )
     name = job.engine.stem if job.served_name is None else job.served_name
     if not name or name.startswith(".") or {*name} & {*"/\\:"} or not name.isprintable():
-        raise InputError(f"{name!r} cannot name a model's folder. Give another with --name.")
+        raise InputError(f"{name!r} cannot name a model's folder.", "Give another with --name.")
     home = job.output / name
     plan, reason = home / "1" / "model.plan", why_python(manifest)
     if reason or job.python_backend:

@@ -26,9 +26,9 @@ def check_names(given: Collection[str], specs: Sequence[TensorSpec]) -> None:
     expected = [spec.name for spec in specs]
     for name in given:
         if name not in expected:
-            raise InputError(f"The model has no input {name!r}. {suggest(name, expected)}")
+            raise InputError(f"The model has no input {name!r}.", suggest(name, expected))
     if missing := [name for name in expected if name not in given]:
-        raise InputError(f"No data for {', '.join(map(repr, missing))}. Give every input.")
+        raise InputError(f"No data for {', '.join(map(repr, missing))}.", "Give every input.")
 
 
 def check_shape(shape: Sequence[int], spec: TensorSpec) -> None:
@@ -38,7 +38,8 @@ def check_shape(shape: Sequence[int], spec: TensorSpec) -> None:
     ):
         raise InputError(
             f"Input {spec.name!r} has shape {format_shape(shape)}, but the model takes "
-            f"{format_shape(spec.shape)}. Reshape the data."
+            f"{format_shape(spec.shape)}.",
+            "Reshape the data.",
         )
 
 
@@ -68,7 +69,7 @@ def as_array(data: Any, name: str) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError) as problem:
         raise InputError(f"Input {name!r} is not an array of numbers: {problem}") from None
     if array.dtype.hasobject:
-        raise InputError(f"Input {name!r} holds Python objects. Give an array of numbers.")
+        raise InputError(f"Input {name!r} holds Python objects.", "Give an array of numbers.")
     return array
 
 
@@ -95,5 +96,6 @@ def conform(data: Any, spec: TensorSpec) -> Array:
                 return converted
     raise InputError(
         f"Input {spec.name!r} holds {array.dtype} values that {spec.dtype}, the model's type, "
-        f"cannot represent. Save it as {spec.dtype}."
+        "cannot represent.",
+        f"Save it as {spec.dtype}.",
     )

@@ -36,7 +36,7 @@ def check_plan_start(path: Path) -> None:
         raise InputError(f"{path} is not a TensorRT engine: it is {kind}.")
     declared = int.from_bytes(start[len(_RTX_HEADER) :][:8], "little")
     if start.startswith(_RTX_HEADER) and path.stat().st_size < declared:
-        raise InputError(f"{path} is damaged: it was cut short. Copy or convert it again.")
+        raise InputError(f"{path} is damaged: it was cut short.", "Copy or convert it again.")
 
 
 def _recognise(start: bytes, kinds: dict[bytes, str]) -> str | None:

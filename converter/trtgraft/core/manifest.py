@@ -190,10 +190,10 @@ def read_for_replay(path: Path) -> Manifest:
     """Read the manifest at `path` or beside it. Its plan need not be there."""
     source = manifest_path(path) if manifest_path(path).is_file() else path
     if not source.is_file():
-        raise InputError(f"--replay: there is no manifest at {path}. Give an X.engine.json.")
+        raise InputError(f"--replay: there is no manifest at {path}.", "Give an X.engine.json.")
     manifest = _read(source, "Give --replay an X.engine.json.")
     if manifest.recipe.precision not in {*PRECISIONS} - {"auto"}:
-        raise InputError(f"--replay: {source} names no precision to build. Convert again.")
+        raise InputError(f"--replay: {source} names no precision to build.", "Convert again.")
     return manifest
 
 
@@ -201,12 +201,12 @@ def _read(path: Path, fix: str = "Convert again, or delete it to use the plan al
     try:
         fields = json.loads(path.read_bytes())
         if fields["schema"] > SCHEMA:
-            raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
+            raise InputError(f"{path} was written by a newer trtgraft.", "Upgrade to read it.")
         manifest: Manifest = from_json(Manifest, {"recipe": _recipe_in(fields), **fields})
         _check_sense(manifest)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as problem:
         raise InputError(
-            f"{path} is not a trtgraft manifest ({first_line(problem)}). {fix}"
+            f"{path} is not a trtgraft manifest ({first_line(problem)}).", fix
         ) from None
     return manifest
 

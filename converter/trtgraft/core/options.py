@@ -156,22 +156,22 @@ class Options:
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":
         known = Keywords.__annotations__
         for name in keywords.keys() - known.keys():
-            raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
+            raise InputError(f"There is no option {name!r}.", suggest(name, known))
         given = {name: value for name, value in keywords.items() if value is not None}
         options = cls(**{name: _parse(name, value) for name, value in given.items()})
         if options.require and not options.validate:
             raise InputError(
-                "--require asks for evidence and --no-validate gathers none. Drop one."
+                "--require asks for evidence and --no-validate gathers none.", "Drop one."
             )
         if options.replay and (options.keep_fp32 or options.half_io):
             raise InputError(
-                "--replay repeats a whole choice, which --keep-fp32 and --half-io would change. "
-                "Drop one."
+                "--replay repeats a whole choice, which --keep-fp32 and --half-io would change.",
+                "Drop one.",
             )
         if options.precision == "auto" and not (options.validate or options.replay):
             raise InputError(
-                "--precision auto searches by validating, and --no-validate forbids that. "
-                "Drop one, or add --replay."
+                "--precision auto searches by validating, and --no-validate forbids that.",
+                "Drop one, or add --replay.",
             )
         return options
 
@@ -248,7 +248,7 @@ def script_and_function(given: str) -> tuple[Path, str]:
 
 def _choice(flag: str, value: Any, choices: tuple[str, ...]) -> str:
     if str(value).lower() not in choices:
-        raise InputError(f"{flag} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+        raise InputError(f"{flag} cannot be {value!r}.", f"Choose from: {', '.join(choices)}.")
     return str(value).lower()
 
 
@@ -266,8 +266,8 @@ def _bounds(given: Any) -> dict[str, int]:
     for name, size in given.items():
         if not re.fullmatch(r"[0-9]{1,10}", str(size)) or not 0 < int(size) < 2**31:
             raise InputError(
-                f"--bound for {name!r} must be a whole number from 1 to 2^31 - 1, not {size!r}. "
-                "Write it as TENSOR=N."
+                f"--bound for {name!r} must be a whole number from 1 to 2^31 - 1, not {size!r}.",
+                "Write it as TENSOR=N.",
             )
     return {str(name): int(size) for name, size in given.items()}
 
@@ -277,5 +277,5 @@ def _lowerings(given: Any) -> dict[str, str]:
         entries = (entry for item in _listed(given) for entry in str(item).split(","))
         given = {op or "*": how for op, _, how in (e.strip().rpartition("=") for e in entries)}
     for op in given.keys() - {"*", *_LOWERED_OPS}:
-        raise InputError(f"--lower has no choice for {op!r}. {suggest(op, _LOWERED_OPS)}")
+        raise InputError(f"--lower has no choice for {op!r}.", suggest(op, _LOWERED_OPS))
     return {op: _choice("--lower", how, _LOWERINGS) for op, how in given.items()}

@@ -79,7 +79,7 @@ def _tables(entries: Sequence[Any]) -> dict[str, dict[str, float]]:
             tables.setdefault(output or "*", {})[limit.strip().replace("-", "_")] = float(number)
         except ValueError:
             raise InputError(
-                f"Cannot read the limit {entry!r}. Write [OUTPUT:]LIMIT=NUMBER, like y:snr=40."
+                f"Cannot read the limit {entry!r}.", "Write [OUTPUT:]LIMIT=NUMBER, like y:snr=40."
             ) from None
     return tables
 
@@ -94,13 +94,13 @@ def _limits(output: str, table: Any) -> Limits:
         if key not in _RANGES:
             quoting = " Put a name that holds dots in quotes." * isinstance(value, Mapping)
             raise InputError(
-                f"Output {output!r} has no limit {key!r}. {suggest(str(key), _RANGES)}{quoting}"
+                f"Output {output!r} has no limit {key!r}.", f"{suggest(str(key), _RANGES)}{quoting}"
             )
         low, high, wanted = _RANGES[key]
         sound = is_finite_number(value) and low <= value <= high
         if not sound or (key == "top_k" and value % 1):
             raise InputError(f"{key} of output {output!r} must be {wanted}, not {value!r}.")
     if "top_k_agreement" in table and "top_k" not in table:
-        raise InputError(f"Output {output!r} has top_k_agreement but no top_k. Give both.")
+        raise InputError(f"Output {output!r} has top_k_agreement but no top_k.", "Give both.")
     values: dict[str, Any] = {k: int(v) if k == "top_k" else float(v) for k, v in table.items()}
     return Limits(**values)

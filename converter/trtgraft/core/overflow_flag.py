@@ -15,10 +15,11 @@ def check_alarm(alarm: int, bounds: Bounds) -> None:
         flag = shlex.quote(f"{name}={4 * bound}")
         raise BoundError(
             f"These inputs make the size {name!r} pass its bound of {bound}, so the outputs would "
-            f"be cut short. Convert again with a larger one: --bound {flag}"
+            "be cut short.",
+            f"Convert again with a larger one: --bound {flag}",
         )
     if alarm:
         raise BoundError(
-            "These inputs make a size pass its bound, so the outputs would be cut short. "
-            "Convert the original model again with a larger --bound."
+            "These inputs make a size pass its bound, so the outputs would be cut short.",
+            "Convert the original model again with a larger --bound.",
         )

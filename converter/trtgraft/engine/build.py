@@ -67,8 +67,8 @@ class Network:
         infos, tensors = [*self._graph.input, *self._graph.output], self._interface()
         if len(tensors) != len(infos):
             raise ConversionError(
-                "TensorRT's parser changed the number of inputs or outputs. "
-                "Check that the model lists each of them once."
+                "TensorRT's parser changed the number of inputs or outputs.",
+                "Check that the model lists each of them once.",
             )
         pairs = zip((info.name for info in infos), tensors, strict=True)
         return [InterfaceChange(name, "renamed", t.name) for name, t in pairs if name != t.name]
@@ -99,7 +99,7 @@ class Network:
             config.add_optimization_profile(self._optimization_profile(profile))
         except (RuntimeError, TypeError) as problem:  # 10.8 takes only int32 shape values
             raise InputError(
-                f"TensorRT rejects the ranges: {first_line(problem)}. Narrow them."
+                f"TensorRT rejects the ranges: {first_line(problem)}.", "Narrow them."
             ) from None
         from polygraphy.exception import PolygraphyException
 
@@ -144,8 +144,8 @@ class Network:
                 result.set_shape_input(tensor.name, span.min, span.opt, span.max)
             elif tensor.is_shape_tensor and not span and "INT" in tensor.dtype.name:
                 raise InputError(
-                    f"TensorRT computes a shape from the values of input {tensor.name!r}. Give "
-                    "their range with --min-shapes, --opt-shapes and --max-shapes."
+                    f"TensorRT computes a shape from the values of input {tensor.name!r}.",
+                    "Give their range with --min-shapes, --opt-shapes and --max-shapes.",
                 )
             elif span and not span.of_values:
                 result.set_shape(tensor.name, span.min, span.opt, span.max)

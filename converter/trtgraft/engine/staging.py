@@ -100,7 +100,7 @@ class StagedNetwork:
                 network = self._networks.pop(number)
                 network.undo_renames()
                 for change in network.renames():
-                    raise ConversionError(f"Between stages, {change}. Use `--lower native`.")
+                    raise ConversionError(f"Between stages, {change}.", "Use `--lower native`.")
                 network.build(stage.profile, precision, plan)
                 stages.append(plan.read_bytes())
             elif plugin := plugin_of(stage):

@@ -28,13 +28,13 @@ def read_json(path: Path) -> Report:
     try:
         document = json.loads(path.read_bytes())
         if document["schema"] > SCHEMA:
-            raise InputError(f"{path} was written by a newer trtgraft. Upgrade to read it.")
+            raise InputError(f"{path} was written by a newer trtgraft.", "Upgrade to read it.")
         report: Report = from_json(Report, document)
     except OSError as problem:
         raise InputError(f"Cannot read the report {path}: {problem.strerror}.") from None
     except (ValueError, KeyError, TypeError, RecursionError) as problem:
         raise InputError(
-            f"{path} is not a trtgraft report ({first_line(problem)}). "
-            "Give a file that --report wrote."
+            f"{path} is not a trtgraft report ({first_line(problem)}).",
+            "Give a file that --report wrote.",
         ) from None
     return report

@@ -147,7 +147,7 @@ class Executor:
                 tensor = array.astype(spec.dtype)
             if tensor.dtype != np.dtype(spec.dtype):
                 raise InputError(
-                    f"Input {name!r} is {tensor.dtype}. On the GPU it must be {spec.dtype}."
+                    f"Input {name!r} is {tensor.dtype}.", f"On the GPU it must be {spec.dtype}."
                 )
         else:
             tensor = np.asarray(given, spec.dtype, order="C")
@@ -159,6 +159,6 @@ class Executor:
         extent = tuple(self._tensors.array(name).flat) if span and span.of_values else tensor.shape
         if span and not span.holds(extent):
             raise InputError(
-                f"Input {name!r} is {format_shape(extent)}, outside the engine's range ({span}). "
-                "Convert again with a wider range."
+                f"Input {name!r} is {format_shape(extent)}, outside the engine's range ({span}).",
+                "Convert again with a wider range.",
             )

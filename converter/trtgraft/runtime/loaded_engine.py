@@ -150,8 +150,9 @@ def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
     """Register the engine's plugins. A manifest is never trusted to name code to import."""
     if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
         raise InputError(
-            f"The engine needs the plugin {missing[0]}. Pass what it was converted with as "
-            f"--plugins, or as `plugins`: {', '.join(manifest.recipe.plugins)}"
+            f"The engine needs the plugin {missing[0]}.",
+            "Pass what it was converted with as --plugins, or as `plugins`: "
+            f"{', '.join(manifest.recipe.plugins)}",
         )
     if manifest.target.imports_plugins:
         trtgraft_plugins.register(trt.api)
@@ -165,8 +166,8 @@ def _check_environment(manifest: Manifest) -> None:
     wanted, actual = manifest.environment.get(TF32_VARIABLE), os.environ.get(TF32_VARIABLE)
     if wanted is not None and actual != wanted:
         raise MachineError(
-            f"This strict FP32 engine runs only with {TF32_VARIABLE}={wanted}. "
-            "Set that before the program starts."
+            f"This strict FP32 engine runs only with {TF32_VARIABLE}={wanted}.",
+            "Set that before the program starts.",
         )
     if wanted is None and actual is not None:
-        raise MachineError(f"This engine was built without {TF32_VARIABLE}. Unset it.")
+        raise MachineError(f"This engine was built without {TF32_VARIABLE}.", "Unset it.")

@@ -83,15 +83,15 @@ class Memory:
             np.dtype(view.dtype)  # cuda.core reads the type only when it is asked for.
         except Exception as problem:  # The tensor's library chooses the class.
             raise InputError(
-                f"Input {name!r} cannot be used on the GPU: {first_line(problem)}. "
-                "Give a dense tensor of the input's type, on the engine's GPU."
+                f"Input {name!r} cannot be used on the GPU: {first_line(problem)}.",
+                "Give a dense tensor of the input's type, on the engine's GPU.",
             ) from None
         if view.device_id != self.device.device_id:
-            raise InputError(f"Input {name!r} is on another GPU than the engine. Move it.")
+            raise InputError(f"Input {name!r} is on another GPU than the engine.", "Move it.")
         step = 1
         for size, stride in zip(view.shape[::-1], (view.strides or ())[::-1], strict=False):
             if size > 1 and stride != step and view.size:
-                raise InputError(f"Input {name!r} is not contiguous. Make a contiguous copy.")
+                raise InputError(f"Input {name!r} is not contiguous.", "Make a contiguous copy.")
             step *= size
         return view
 

@@ -44,7 +44,9 @@ class PluginStage:
     def __init__(self, call: PluginCall) -> None:
         spec = trtgraft_plugins.find(call.op_type)
         if spec is None:
-            raise InputError(f"The engine needs the plugin {call.op_type}. Name it with --plugins.")
+            raise InputError(
+                f"The engine needs the plugin {call.op_type}.", "Name it with --plugins."
+            )
         self._call = call
         self._plugin = spec.from_attributes(call.attributes)
         self._arguments: tuple[Any, ...] = ()
@@ -92,8 +94,9 @@ class EngineStage:
         self._context, self._needed_by_context = start_context(trt, engine, plan, kernels)
         if self._context is None:
             raise MachineError(
-                f"TensorRT cannot start the engine: {trt.take_errors()}. Check the GPU's free "
-                "memory, and that NVIDIA_TF32_OVERRIDE is as it was when the engine was built."
+                f"TensorRT cannot start the engine: {trt.take_errors()}.",
+                "Check the GPU's free memory, and that NVIDIA_TF32_OVERRIDE is as it was when the "
+                "engine was built.",
             )
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         modes = {name: engine.get_tensor_mode(name).name for name in names}
@@ -109,8 +112,8 @@ class EngineStage:
         dtype, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name).name
         if dtype not in _DTYPES or layout != "LINEAR":
             raise ConversionError(
-                f"The engine's {name!r} is {dtype} in format {layout}, which NumPy cannot hold. "
-                "Build it with plain inputs and outputs."
+                f"The engine's {name!r} is {dtype} in format {layout}, which NumPy cannot hold.",
+                "Build it with plain inputs and outputs.",
             )
         shape = tuple(None if size < 0 else size for size in engine.get_tensor_shape(name))
         return TensorSpec(name, _DTYPES[dtype], shape)
@@ -157,8 +160,8 @@ class EngineStage:
     def launch(self, stream: int) -> None:
         if not self._context.execute_async_v3(stream):
             raise self._allocator.take_failure() or ConversionError(
-                f"The engine failed to run: {self._trt.take_errors()}. "
-                "Check that the inputs' shapes suit each other, and that no size passes its bound."
+                f"The engine failed to run: {self._trt.take_errors()}.",
+                "Check that the inputs' shapes suit each other, and that no size passes its bound.",
             )
 
     def enqueue(self, tensors: Tensors) -> None:
@@ -175,8 +178,8 @@ class EngineStage:
             return tuple(self._context.get_tensor_shape(name))
         except (RuntimeError, ValueError):
             raise InputError(
-                f"The inputs' shapes do not suit each other: {self._trt.take_errors()}. "
-                "Dimensions of one name must be equal."
+                f"The inputs' shapes do not suit each other: {self._trt.take_errors()}.",
+                "Dimensions of one name must be equal.",
             ) from None
 
 

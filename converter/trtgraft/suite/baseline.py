@@ -38,8 +38,8 @@ class Baseline:
         models = {report.label: report for report in read_json(path).parts}
         if models.keys().isdisjoint(names):
             raise InputError(
-                f"The baseline {path} has none of this suite's models. "
-                "Write one with `trtgraft check SUITE --report FILE`."
+                f"The baseline {path} has none of this suite's models.",
+                "Write one with `trtgraft check SUITE --report FILE`.",
             )
         departed = tuple(name for name in models if name not in names)
         return cls(models, error_margin, latency_margin, departed)

@@ -39,10 +39,10 @@ def read_suite(path: Path, overrides: Mapping[str, Any]) -> list[Entry]:
         try:
             entries.append(_entry(table, path.parent, overrides, uses))
         except InputError as problem:
-            raise InputError(f"{place}: {problem}") from None
+            raise InputError(f"{place}: {problem.cause}", problem.remedy) from None
     for name, count in Counter(entry.name for entry in entries).items():
         if count > 1:
-            raise InputError(f"{path} has {count} models named {name!r}. Rename all but one.")
+            raise InputError(f"{path} has {count} models named {name!r}.", "Rename all but one.")
     return entries
 
 
@@ -51,7 +51,7 @@ def _tables(document: dict[str, Any], path: Path) -> tuple[dict[str, Any], list[
     for key in document.keys() - {"defaults", "model"}:
         advice = "Put it under [defaults] or [[model]]." if key in _KEYS else None
         raise InputError(
-            f"{path} has an unknown key {key!r}. {advice or suggest(key, ('defaults', 'model'))}"
+            f"{path} has an unknown key {key!r}.", advice or suggest(key, ("defaults", "model"))
         )
     defaults, models = document.get("defaults", {}), document.get("model", [])
     if not isinstance(defaults, dict):
@@ -59,7 +59,7 @@ def _tables(document: dict[str, Any], path: Path) -> tuple[dict[str, Any], list[
     if not isinstance(models, list) or not all(isinstance(table, dict) for table in models):
         raise InputError(f"{path}: start each model with [[model]], in double brackets.")
     if not models:
-        raise InputError(f"{path} lists no model. Add a [[model]] table with a `path`.")
+        raise InputError(f"{path} lists no model.", "Add a [[model]] table with a `path`.")
     return defaults, models
 
 
@@ -69,9 +69,11 @@ def _parse(path: Path) -> dict[str, Any]:
     except OSError as problem:
         raise InputError(f"Cannot read the suite {path}: {problem.strerror}.") from None
     except RecursionError:
-        raise InputError(f"{path} nests its values too deeply. Flatten them.") from None
+        raise InputError(f"{path} nests its values too deeply.", "Flatten them.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text, as TOML must be.", "Save it as UTF-8."
+        ) from None
     except tomllib.TOMLDecodeError as problem:
         slashes = " Write paths with /." * bool(re.search(r"Unescaped|hex value", str(problem)))
         lines = [
@@ -86,11 +88,11 @@ def _check_keys(table: Mapping[str, Any], place: str) -> None:
     for key in table:
         if key in _LIMITS:
             raise InputError(
-                f"{place}: {key!r} limits an output. Put it under [model.outputs.NAME], "
-                'where the name "*" means every output.'
+                f"{place}: {key!r} limits an output.",
+                'Put it under [model.outputs.NAME], where the name "*" means every output.',
             )
         if key not in _KEYS:
-            raise InputError(f"{place} has an unknown key {key!r}. {suggest(key, _KEYS)}")
+            raise InputError(f"{place} has an unknown key {key!r}.", suggest(key, _KEYS))
 
 
 def _merged(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +121,9 @@ def _entry(
         if isinstance(value, list):
             return list(map(located, value))
         if isinstance(value, str) and re.search(r"[\0-\x1f]", value):
-            raise InputError(f"the path {value!r} holds a control character. Write paths with /.")
+            raise InputError(
+                f"the path {value!r} holds a control character.", "Write paths with /."
+            )
         return str(folder / value.replace("\\", "/")) if isinstance(value, str) else value
 
     for key in _OWN_KEYS:
@@ -132,7 +136,7 @@ def _entry(
         listed = [plugins] if isinstance(plugins, str) else plugins
         table["plugins"] = [located(p) if _PLUGIN_FILE.fullmatch(str(p)) else p for p in listed]
     if table.get("validate") is False:
-        raise InputError('`validate = false` would check nothing. Use `require = "build"`.')
+        raise InputError("`validate = false` would check nothing.", 'Use `require = "build"`.')
     if name is None:
         uses[model] += 1
         name = model if uses[model] == 1 else f"{model} #{uses[model]}"

@@ -47,7 +47,9 @@ def shard_slice(text: str | None) -> slice:
         return slice(None)
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"--shard cannot be {text!r}. Write I/N, with I from 1 to N, as in 1/4.")
+        raise InputError(
+            f"--shard cannot be {text!r}.", "Write I/N, with I from 1 to N, as in 1/4."
+        )
     return slice(int(match[1]) - 1, None, int(match[2]))
 
 
@@ -57,17 +59,19 @@ def merge_shards(paths: Sequence[Path]) -> Report:
     found: dict[str, Report] = {}
     for path, shard in zip(paths, shards, strict=True):
         if shard.command != "check":
-            raise InputError(f"{path} is a report of `{shard.command}`. Give those of `check`.")
+            raise InputError(f"{path} is a report of `{shard.command}`.", "Give those of `check`.")
         if not shard.roster:
-            raise InputError(f"{path} lists no model. Give the report that `check --report` wrote.")
+            raise InputError(
+                f"{path} lists no model.", "Give the report that `check --report` wrote."
+            )
         if shard.roster != shards[0].roster:
             raise InputError(
-                f"{path} and {paths[0]} list different models. Merge one run's shards."
+                f"{path} and {paths[0]} list different models.", "Merge one run's shards."
             )
         for report in shard.models:
             if found.setdefault(report.label, report) is not report:
                 raise InputError(
-                    f"{path} repeats the model {report.label!r}. Give each shard once."
+                    f"{path} repeats the model {report.label!r}.", "Give each shard once."
                 )
     suite = Report("check", shards[0].model, roster=shards[0].roster)
     suite.warn(*(warning for shard in shards for warning in shard.warnings))
@@ -77,5 +81,7 @@ def merge_shards(paths: Sequence[Path]) -> Report:
 
 def _missing(name: str) -> Report:
     report = Report("convert", name, name=name)
-    report.refuse(InputError("No shard reported this model. Find out why its job left no report."))
+    report.refuse(
+        InputError("No shard reported this model.", "Find out why its job left no report.")
+    )
     return report

@@ -108,8 +108,8 @@ def _interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
 def _tensor(role: str, spec: TensorSpec, *flags: str) -> Iterator[str]:
     if spec.shape is None or spec.dtype not in _TYPES:
         raise ConversionError(
-            f"Triton cannot declare the {role} {spec.name!r}, which is {spec.type_text}. "
-            "Give it a rank and a common type in the model, and convert again."
+            f"Triton cannot declare the {role} {spec.name!r}, which is {spec.type_text}.",
+            "Give it a rank and a common type in the model, and convert again.",
         )
     # Triton has neither scalars nor dimensions that are fixed at 0.
     dims = [size if isinstance(size, int) and size else -1 for size in spec.shape] or [1]

@@ -84,11 +84,12 @@ def read_archive(path: Path, data: bytes | None = None) -> Archive | None:
         with zipfile.ZipFile(io.BytesIO(data)) as file:
             index = json.loads(file.read(_INDEX))
             if index["schema"] > SCHEMA:
-                raise InputError(f"{path} was written by a newer trtgraft. Upgrade to run it.")
+                raise InputError(f"{path} was written by a newer trtgraft.", "Upgrade to run it.")
             stages = [_read_stage(file, **entry) for entry in index["stages"]]
         inputs, outputs = (from_json(list[TensorSpec], index[key]) for key in ("inputs", "outputs"))
         return Archive(inputs, outputs, from_json(Profile, index["profile"]), stages)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as problem:
         raise InputError(
-            f"{path} is not a whole staged engine ({first_line(problem)}). Convert the model again."
+            f"{path} is not a whole staged engine ({first_line(problem)}).",
+            "Convert the model again.",
         ) from None

@@ -31,8 +31,8 @@ def load_extensions(trt: TensorRT | None, sources: Iterable[str]) -> dict[str, C
                 _load_library(trt, source)
         except Exception as problem:  # the user's code
             raise InputError(
-                f"--plugins cannot load {source}: {first_line(problem)}. "
-                "Give an importable module, a .py file or a shared library."
+                f"--plugins cannot load {source}: {first_line(problem)}.",
+                "Give an importable module, a .py file or a shared library.",
             ) from None
     return rewrites
 

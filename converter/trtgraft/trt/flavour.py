@@ -86,10 +86,10 @@ def import_tensorrt(flavour: str) -> TensorRT:
     try:
         api = importlib.import_module(_MODULES[flavour])
     except (ImportError, OSError) as problem:
-        raise MachineError(f"Cannot import {flavour} ({first_line(problem)}). {fix}") from None
+        raise MachineError(f"Cannot import {flavour} ({first_line(problem)}).", fix) from None
     target = Target(flavour, api.__version__)
     if target.release < _OLDEST[flavour]:
-        raise MachineError(f"{target} is too old. {fix}")
+        raise MachineError(f"{target} is too old.", fix)
 
     class Logger(api.ILogger):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
@@ -134,7 +134,7 @@ def check_can_build(trt: TensorRT) -> None:
 def create_builder(trt: TensorRT) -> Any:
     """Create a builder. TensorRT's starts CUDA, so it needs a GPU and a recent driver."""
     if not can_build(trt):
-        raise MachineError(f"{trt.target} builds only on a GPU. Use `--tensorrt rtx` here.")
+        raise MachineError(f"{trt.target} builds only on a GPU.", "Use `--tensorrt rtx` here.")
     return _start(trt, "Builder")
 
 
@@ -148,8 +148,9 @@ def _start(trt: TensorRT, part: str) -> Any:
     except TypeError:  # how the bindings report a null pointer
         advice = advice_for(trt.target, gpu) if (gpu := find_gpu()) else "Install it again."
         raise MachineError(
-            f"{trt.target} is unusable: its {part.lower()} does not start. "
-            f"The error is: {trt.take_errors()}. {advice}"
+            f"{trt.target} is unusable: its {part.lower()} does not start. The error is: "
+            f"{trt.take_errors()}.",
+            advice,
         ) from None
 
 
@@ -201,8 +202,8 @@ def import_as_built(built_by: Target) -> TensorRT:
         here = f"and this is {trt.target}" if trt else "which is not installed"
         wheel = shlex.quote(f"{_wheel(built_by.flavour)}=={built_by.version}")
         raise InputError(
-            f"The engine was built by {built_by}, {here}. "
-            f"Convert again, or run: pip install {wheel}"
+            f"The engine was built by {built_by}, {here}.",
+            f"Convert again, or run: pip install {wheel}",
         )
     return trt
 

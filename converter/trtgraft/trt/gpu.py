@@ -33,7 +33,7 @@ class Gpu:
 def call(result: tuple[Any, ...]) -> Any:
     """Unpack the (status, value) of a CUDA driver call, and raise MachineError on failure."""
     if result[0] != _SUCCESS:
-        raise MachineError(f"CUDA failed with {result[0].name}. `trtgraft doctor` may say why.")
+        raise MachineError(f"CUDA failed with {result[0].name}.", "`trtgraft doctor` may say why.")
     return result[1] if len(result) > 1 else None
 
 

@@ -215,7 +215,7 @@ class Validator:
             if case.name in self._within_bounds:
                 return {}  # the graph kept within it, so the engine is wrong
             if not case.generated:
-                raise BoundError(f"{case.name}: {problem}") from None
+                raise BoundError(f"{case.name}: {problem.cause}", problem.remedy) from None
             self.warnings.append(f"The inputs generated for {case.name!r} are unchecked. {problem}")
             return None
         self._within_bounds.add(case.name)

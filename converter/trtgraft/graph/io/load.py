@@ -84,18 +84,19 @@ def _read(path: Path) -> tuple[onnx.ModelProto, bytes]:
     """Return the model and the hash of its file."""
     try:
         if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a folder or a device. Give the .onnx file itself.")
+            raise InputError(f"{path} is a folder or a device.", "Give the .onnx file itself.")
         with path.open("rb") as file:
             check_model_start(path, file.read(START_BYTES))
             if file.seek(0, os.SEEK_END) > _LARGEST_FILE:
                 raise InputError(
-                    f"{path} is over 2 GB, which no ONNX file can be. Save it with external data."
+                    f"{path} is over 2 GB, which no ONNX file can be.",
+                    "Save it with external data.",
                 )
             file.seek(0)
             data = file.read()
     except OSError as problem:
         raise InputError(
-            f"Cannot read the model {path}: {problem.strerror}. Check the path."
+            f"Cannot read the model {path}: {problem.strerror}.", "Check the path."
         ) from None
     return _parse(data, path), hashlib.sha256(data).digest()
 
@@ -109,7 +110,7 @@ def _parse(data: bytes, path: Path) -> onnx.ModelProto:
         if "depth" in str(problem).lower():
             raise InputError(f"{path} {soundness.TOO_DEEP}.") from None
     state = "damaged, cut short or of another format" if data else "empty"
-    raise InputError(f"{path} is not an ONNX model: it is {state}. Export or download it again.")
+    raise InputError(f"{path} is not an ONNX model: it is {state}.", "Export or download it again.")
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -125,8 +126,8 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
     except Exception as problem:  # the inliner raises several unrelated types
         raise InputError(
-            f"The model's local functions cannot be inlined: {first_line(problem)}. "
-            "Export it without functions."
+            f"The model's local functions cannot be inlined: {first_line(problem)}.",
+            "Export it without functions.",
         ) from None
     return proto
 
@@ -151,9 +152,9 @@ def _check_interface(proto: onnx.ModelProto) -> None:
             )
     for info in proto.graph.input:
         if not info.type.tensor_type.elem_type:
-            raise InputError(f"Input {info.name!r} has no type. Export the model again.")
+            raise InputError(f"Input {info.name!r} has no type.", "Export the model again.")
         soundness.check_input_size(info)
     names = set(tensor_names(proto.graph))
     for name, place in ((RNG_INPUT, proto.graph.input), (OVERFLOW_OUTPUT, proto.graph.output)):
         if name in names and all(info.name != name for info in place):
-            raise InputError(f"The name {name!r} is reserved. Rename that tensor.")
+            raise InputError(f"The name {name!r} is reserved.", "Rename that tensor.")

@@ -52,7 +52,7 @@ def check_graph(model: onnx.ModelProto) -> None:
         raise InputError(f"The model {TOO_DEEP}.")
     opset = opset_of(model)
     if opset < 1:
-        raise InputError(f"The model's opset is {opset}, and none is below 1. {_AGAIN}")
+        raise InputError(f"The model's opset is {opset}, and none is below 1.", _AGAIN)
     for graph in all_graphs(model.graph):
         _check_text(tensor.name for tensor in graph.initializer)
         for info in (*graph.input, *graph.output, *graph.value_info):
@@ -76,7 +76,7 @@ def _check_expansion(model: onnx.ModelProto) -> None:
     try:
         order = list(TopologicalSorter(bodies).static_order())
     except CycleError as cycle:
-        raise InputError(f"The function {cycle.args[1][0][1]!r} calls itself. {_AGAIN}") from None
+        raise InputError(f"The function {cycle.args[1][0][1]!r} calls itself.", _AGAIN) from None
     sizes: dict[Any, int] = {}
     depths: dict[Any, int] = {}
     for key in filter(bodies.__contains__, order):
@@ -85,18 +85,18 @@ def _check_expansion(model: onnx.ModelProto) -> None:
         depths[key] = max((depths.get(callee, -1) + 1 for callee in bodies[key]), default=0)
     if sizes[None] > MOST_NODES:
         raise InputError(
-            f"The model has more than {MOST_NODES:,} nodes, counting each call of a function. "
-            "Export repeated steps as a Loop, or split the model."
+            f"The model has more than {MOST_NODES:,} nodes, counting each call of a function.",
+            "Export repeated steps as a Loop, or split the model.",
         )
     if depths[None] > DEEPEST_CALLS:
         raise InputError(
-            f"The model nests functions more than {DEEPEST_CALLS} deep. Export it without any."
+            f"The model nests functions more than {DEEPEST_CALLS} deep.", "Export it without any."
         )
 
 
 def _check_tensor(tensor: onnx.TensorProto, source: Path) -> None:
     if tensor.data_type not in _TYPES:
-        raise InputError(f"Tensor {tensor.name!r} has no known type. {_AGAIN}")
+        raise InputError(f"Tensor {tensor.name!r} has no known type.", _AGAIN)
     _check_rank(tensor.name, len(tensor.dims))
     count, bits = math.prod(tensor.dims), _bits(tensor.data_type)
     size = -(-count * bits // 8)  # in bytes, rounded up
@@ -111,7 +111,8 @@ def _check_tensor(tensor: onnx.TensorProto, source: Path) -> None:
     if not is_whole or min(tensor.dims, default=0) < 0:
         raise InputError(
             f"The data of tensor {tensor.name!r} does not fit its shape, "
-            f"{format_shape(tensor.dims)}. {_AGAIN}"
+            f"{format_shape(tensor.dims)}.",
+            _AGAIN,
         )
 
 
@@ -124,7 +125,8 @@ def _bits(data_type: int) -> int:
 def _check_rank(name: str, rank: int) -> None:
     if rank > HIGHEST_RANK:
         raise InputError(
-            f"Tensor {name!r} has {rank} dimensions, and the limit is {HIGHEST_RANK}. Merge some."
+            f"Tensor {name!r} has {rank} dimensions, and the limit is {HIGHEST_RANK}.",
+            "Merge some.",
         )
 
 
@@ -133,15 +135,15 @@ def _check_declaration(info: onnx.ValueInfoProto) -> None:
     _check_text([info.name, *(dim.dim_param for dim in tensor.shape.dim)])
     _check_rank(info.name, len(tensor.shape.dim))
     if tensor.elem_type and tensor.elem_type not in _TYPES:
-        raise InputError(f"Tensor {info.name!r} has no known type. {_AGAIN}")
+        raise InputError(f"Tensor {info.name!r} has no known type.", _AGAIN)
 
 
 def check_input_size(info: onnx.ValueInfoProto) -> None:
     sizes = [max(dim.dim_value, 1) for dim in info.type.tensor_type.shape.dim]
     if math.prod(sizes) > MOST_ELEMENTS:
         raise InputError(
-            f"Input {info.name!r} has more than {MOST_ELEMENTS:,} elements. "
-            "Export the model with smaller or dynamic dimensions."
+            f"Input {info.name!r} has more than {MOST_ELEMENTS:,} elements.",
+            "Export the model with smaller or dynamic dimensions.",
         )
 
 
@@ -149,7 +151,7 @@ def _check_text(names: Iterable[str | bytes]) -> None:
     """Refuse names that hold a NUL or are not UTF-8, which protobuf returns as bytes."""
     for name in names:
         if isinstance(name, bytes) or "\0" in name:
-            raise InputError(f"The name {name!r} is not UTF-8 text, or holds a NUL. {_AGAIN}")
+            raise InputError(f"The name {name!r} is not UTF-8 text, or holds a NUL.", _AGAIN)
 
 
 def _check_node(node: onnx.NodeProto, opset: int) -> None:
@@ -160,7 +162,7 @@ def _check_node(node: onnx.NodeProto, opset: int) -> None:
         fault = _departure(node, attributes, *schema)
     if fault:
         label = node.name or next(iter(node.output), "")
-        raise InputError(f"{node.op_type} node {label!r} {fault}. {_AGAIN}")
+        raise InputError(f"{node.op_type} node {label!r} {fault}.", _AGAIN)
 
 
 def _damaged_attribute(node: onnx.NodeProto) -> str | None:

@@ -39,7 +39,7 @@ def tidy(model: onnx.ModelProto) -> None:
     model.ir_version = max(model.ir_version, 4)
     for name in sorted(_sort(graph)):
         raise InputError(
-            f"Tensor {name!r} is used, but nothing produces it. Export the model again."
+            f"Tensor {name!r} is used, but nothing produces it.", "Export the model again."
         )
     _rename_shadows(graph, ChainMap(), set(), Names(tensor_names(graph)))
     _name_nodes(graph)
@@ -62,7 +62,7 @@ def _sort(graph: onnx.GraphProto) -> set[str]:
     defined: set[str] = set()
     for name in _defined_in(graph):
         if name in defined:
-            raise InputError(f"Tensor {name!r} is produced twice. Export the model again.")
+            raise InputError(f"Tensor {name!r} is produced twice.", "Export the model again.")
         defined.add(name)
     nodes = list(graph.node)
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
@@ -88,8 +88,8 @@ def _sort(graph: onnx.GraphProto) -> set[str]:
         stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
         label = stuck.name or next(iter(stuck.output), "")
         raise InputError(
-            f"The graph has a cycle: {stuck.op_type} node {label!r} can never run. "
-            "Export the model again."
+            f"The graph has a cycle: {stuck.op_type} node {label!r} can never run.",
+            "Export the model again.",
         )
     if order != sorted(order):
         _assign(graph.node, [nodes[index] for index in order])

@@ -38,7 +38,7 @@ class Extent:
             remaining = self.length
             while remaining:
                 if not (chunk := file.read(min(remaining, _CHUNK_BYTES))):
-                    raise InputError(f"{self.path} was cut short while in use. Try again.")
+                    raise InputError(f"{self.path} was cut short while in use.", "Try again.")
                 remaining -= len(chunk)
                 yield chunk
 
@@ -175,7 +175,9 @@ def extent_of(tensor: onnx.TensorProto, model: Path) -> Extent:
     except ValueError:
         offset = length = -1
     if min(offset, length) < 0 or offset + length > size:
-        raise InputError(f"{path} does not hold all of tensor {tensor.name!r}. Download it again.")
+        raise InputError(
+            f"{path} does not hold all of tensor {tensor.name!r}.", "Download it again."
+        )
     return Extent(path, offset, length)
 
 
@@ -189,11 +191,11 @@ def _external_file(tensor: str, location: str, model: Path) -> Path:
             and path.parent != model.resolve().parent
         ):
             raise InputError(
-                f"{place}, which leaves the model's folder. Put the data file beside the model."
+                f"{place}, which leaves the model's folder.", "Put the data file beside the model."
             )
         if path.is_file():
             path.open("rb").close()
             return path
     except (OSError, RuntimeError, TypeError, ValueError):  # such as a loop of links, or a NUL
         pass
-    raise InputError(f"{place}, which is missing or unreadable. Put that file beside the model.")
+    raise InputError(f"{place}, which is missing or unreadable.", "Put that file beside the model.")

@@ -27,7 +27,8 @@ def upgraded(model: onnx.ModelProto, folder: Path, opset: int) -> onnx.ModelProt
     except Exception as problem:  # the converter raises several unrelated types
         raise ConversionError(
             f"The model needs rewrites, and its opset {before} cannot be raised for them: "
-            f"{first_line(problem)}. Export it at opset {opset} or later."
+            f"{first_line(problem)}.",
+            f"Export it at opset {opset} or later.",
         ) from None
     tidy(model)
     mends = {}

@@ -136,8 +136,8 @@ def _piece(
 def _info(name: str, fact: Fact, sizes: list[int | None] | None) -> onnx.ValueInfoProto:
     if fact.dtype is None or fact.dtype == object:
         raise ConversionError(
-            f"{name!r} would pass between an engine and another stage, and is no numeric tensor. "
-            "Export the model without that part."
+            f"{name!r} would pass between an engine and another stage, and is no numeric tensor.",
+            "Export the model without that part.",
         )
     return onnx.helper.make_tensor_value_info(name, onnx_type(fact.dtype), sizes)
 
@@ -147,7 +147,8 @@ def _span(name: str, facts: Sequence[Fact]) -> ShapeRange:
     if len(shapes) < len(facts):
         raise ConversionError(
             f"The size of {name!r}, which would pass from one stage to the next, is not known in "
-            "advance. Use `--lower native`, or give --inputs on which the model runs."
+            "advance.",
+            "Use `--lower native`, or give --inputs on which the model runs.",
         )
     axes = list(zip(*shapes, strict=True))
     return ShapeRange(tuple(map(min, axes)), shapes[len(shapes) // 2], tuple(map(max, axes)))

@@ -86,7 +86,8 @@ def _asked_for(view: View, patterns: Sequence[str]) -> Reasons:
             close = suggest(pattern, dict.fromkeys(name for own in names for name in own))
             raise InputError(
                 f"--keep-fp32 {pattern!r} matches no float node, by its name, its operator or an "
-                f"output's name. {close if close.startswith('Did') else 'Use * for any text.'}"
+                "output's name.",
+                close if close.startswith("Did") else "Use * for any text.",
             )
         yield from ((node, f"--keep-fp32 {pattern}") for node in matching)
 

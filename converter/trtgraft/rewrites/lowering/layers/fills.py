@@ -74,7 +74,7 @@ def counted_range(b: Builder) -> Outcome:
             return None, ""
         count = max(math.ceil(float(last - first) / float(stride)), 0)
         if count >= 2**63:
-            raise InputError(f"Range {b.node.name!r} has {count:.1e} values. Check its step.")
+            raise InputError(f"Range {b.node.name!r} has {count:.1e} values.", "Check its step.")
     elif stride is not None and is_power_of_two(float(stride)):
         return None, ""
     elif dtype == np.float64:

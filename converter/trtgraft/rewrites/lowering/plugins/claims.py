@@ -42,7 +42,7 @@ def check_claims(context: Context, model: onnx.ModelProto, claims: Sequence[Clai
             except Exception as problem:  # the user's code
                 raise InputError(f"{label} failed in `reference`: {first_line(problem)}.") from None
             if fault := _difference(np.asarray(got), run[node.output[0]]):
-                raise ConversionError(f"{label} gives {fault}. Mend the plugin, or the rewrite.")
+                raise ConversionError(f"{label} gives {fault}.", "Mend the plugin, or the rewrite.")
 
 
 def _difference(got: Array, want: Array) -> str | None:

@@ -131,5 +131,6 @@ def _check_meaning(node: onnx.NodeProto, function: onnx.FunctionProto, opset: in
     if node.domain in STANDARD_DOMAINS and len(versions) > 1:
         raise InputError(
             f"The function {function.name!r} is for opset {theirs}, whose {node.op_type} is not "
-            f"that of the model's opset. Write it for opset {opset}."
+            "that of the model's opset.",
+            f"Write it for opset {opset}.",
         )

@@ -111,7 +111,7 @@ def _meant_by(name: str, sizes: list[Size], context: Context) -> list[Size]:
         if len(near) == 1:
             return near
     labels = suggest(name, dict.fromkeys(size.label for size in sizes))
-    raise InputError(f"--bound: {name!r} is not one size that is computed from data. {labels}")
+    raise InputError(f"--bound: {name!r} is not one size that is computed from data.", labels)
 
 
 class _Edits:
@@ -185,7 +185,7 @@ def _add_overflow_flag(context: Context, flags: list[Value]) -> None:
     surgery = context.surgery
     if any(tensor.name == OVERFLOW_OUTPUT for tensor in surgery.graph.outputs):
         raise InputError(
-            "The model's sizes are bounded already. Convert the original with --bound."
+            "The model's sizes are bounded already.", "Convert the original with --bound."
         )
     b = Builder(surgery, surgery.graph.nodes[-1], ())
     first = b.constant([0], np.int32)
