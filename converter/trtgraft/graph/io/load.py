@@ -61,6 +61,8 @@ def load_model(path: Path, folder: Path) -> Model:
     soundness.check_file(proto, path)
     extents = weights.external_extents(proto, path)
     weights.set_aside(proto, path, folder)
+    if proto.functions:  # The inliner of onnx 1.23 lets a sparse initializer hide an argument.
+        make_dense(proto, folder)
     # A message keeps the memory of cleared fields; a copy does not.
     proto = _inlined(onnx.ModelProto.FromString(proto.SerializeToString()))
     make_dense(proto, folder)

@@ -10,14 +10,15 @@ from trtgraft.core.errors import InputError
 from trtgraft.core.shapes import format_shape
 from trtgraft.graph.io import weights
 from trtgraft.graph.io.soundness import HIGHEST_RANK
-from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, numpy_type
+from trtgraft.graph.protos import STANDARD_DOMAINS, all_graphs, numpy_type, subgraphs_of
 
 MOST_DENSE_BYTES = 2**32  # docs/limits.md states this.
 
 
 def make_dense(model: onnx.ModelProto, folder: Path) -> None:
     """Replace the sparse initializers and Constants of every graph. Large ones go to `folder`."""
-    graphs = list(all_graphs(model.graph))
+    bodies = (body for each in model.functions for node in each.node for body in subgraphs_of(node))
+    graphs = [graph for top in (model.graph, *bodies) for graph in all_graphs(top)]
     constants = [
         (node, attribute)
         for graph in graphs
