@@ -25,6 +25,7 @@ SCHEMA = 1
 # A choice of half nodes fits only the graph that it was made for, which these would change.
 _PASSES_SINCE_RECIPES = (
     "pad_loops",
+    "fill_empty_gathers",
     "skip_costly_branches",
     "widen_loop_conditions",
     "respell_elus",

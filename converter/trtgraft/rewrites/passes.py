@@ -27,6 +27,7 @@ from trtgraft.rewrites.lowering.random import draws
 from trtgraft.rewrites.lowering.sizes import bounds
 from trtgraft.rewrites.lowering.workarounds import (
     builder_faults,
+    empty_loops,
     foreign,
     loop_conditions,
     rejoined_pieces,
@@ -90,6 +91,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("lower_random", "lower", draws.lower_random),
     Pass("pad_loops", "lower", padding.pad_loops),
     Pass("lower_loops", "lower", loops.lower_loops),
+    Pass("fill_empty_gathers", "lower", empty_loops.fill_empty_gathers),
     Pass("join_unlike_branches", "lower", branches.join_unlike_branches),
     Pass("skip_costly_branches", "lower", selects.skip_costly_branches),
     Pass("run_both_branches", "lower", selects.run_both_branches),
