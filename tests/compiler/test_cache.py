@@ -106,14 +106,14 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(tmp_path, level):
 
 
 @pytest.mark.gpu
-def test_a_cached_engine_that_is_wrong_fails(tmp_path):
+def test_a_cached_engine_that_is_wrong_is_caught_and_another_is_built(tmp_path):
     run(tmp_path, tmp_path / "cache")
     [entry] = tmp_path.glob("cache/engines-*/*")
     wrong = convert(MODEL.replace("Neg", "Abs"), tmp_path, "build", dims="n=3")
     (entry / "plan.engine").write_bytes(wrong.plan.read_bytes())
     (entry / "plan.engine.json").write_text(wrong.manifest.to_json())
     report = run(tmp_path, tmp_path / "cache")
-    assert (report.cached, report.exit_status) == (True, 1)
+    assert (report.cached, report.exit_status) == (False, 0) and "repaired" in report.summary
 
 
 @pytest.mark.builds

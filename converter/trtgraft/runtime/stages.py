@@ -1,5 +1,6 @@
 """The stages of a run: TensorRT engines, and plugins that are called between them."""
 
+import time
 from typing import Any, Protocol
 
 import trtgraft_plugins
@@ -13,6 +14,7 @@ from trtgraft.trt.archive import PluginCall
 from trtgraft.trt.flavour import TensorRT, create_runtime
 from trtgraft.trt.kernel_caches import start_context
 
+_COMPILING_SECONDS = 0.2  # A launch that takes this long has compiled kernels for a new shape.
 _DTYPES = {
     "FLOAT": "float32",
     "HALF": "float16",
@@ -91,7 +93,8 @@ class EngineStage:
                 f"{trt.target} cannot load the engine: {trt.take_errors()}.",
                 "It is damaged, or was built for another TensorRT or GPU. Convert it again here.",
             )
-        self._context, self._needed_by_context = start_context(trt, engine, plan, kernels)
+        started = start_context(trt, engine, plan, kernels)
+        self._context, self._needed_by_context, self._share_kernels = started
         if self._context is None:
             raise MachineError(
                 f"TensorRT cannot start the engine: {trt.take_errors()}.",
@@ -165,7 +168,10 @@ class EngineStage:
             )
 
     def enqueue(self, tensors: Tensors) -> None:
+        started = time.monotonic()
         self.launch(tensors.memory.handle)
+        if time.monotonic() - started > _COMPILING_SECONDS:
+            self._share_kernels()
         while self._allocator.shapes:
             name, shape = self._allocator.shapes.popitem()
             tensors.allocate(name, shape, self.outputs[name].dtype)  # finds the buffer it filled

@@ -5,7 +5,7 @@ or written is passed over. If two processes write at once, the later one's file 
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -52,22 +52,33 @@ def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
     _write(path, cache.serialize())
 
 
-def start_context(trt: TensorRT, engine: Any, plan: bytes, kernels: Kernels) -> tuple[Any, Any]:
-    """Return an execution context that uses the runtime cache, and what must outlive it."""
+def start_context(
+    trt: TensorRT, engine: Any, plan: bytes, kernels: Kernels
+) -> tuple[Any, Any, Callable[[], None]]:
+    """Return an execution context that uses the runtime cache, and what must outlive it.
+
+    Also returns a function to call after a run that compiled more kernels, which shares them.
+    """
     if not (_folders or _shared) or not compiles_at_load(trt):
-        return create_context(trt, engine, kernels)
+        return *create_context(trt, engine, kernels), lambda: None
     config, own = engine.create_runtime_config(), [_path("runtime", trt, plan)] if _folders else []
-    cache = config.create_runtime_cache()
+    cache, shared = config.create_runtime_cache(), _shared[-1:]
     # A witness or a repair differs little from the engine before it, so most kernels serve again.
-    stored = ((path, _read(path)) for path in (*own, *_shared[-1:]))
+    stored = ((path, _read(path)) for path in (*shared, *own))
     source = next((path for path, data in stored if data and cache.deserialize(data)), None)
     config.set_runtime_cache(cache)
     trt.take_errors()
+
+    def share() -> None:
+        for path in shared if kernels == "first" else ():  # Others would hide the first kernels.
+            _write(path, cache.serialize())
+
     context, _ = create_context(trt, engine, kernels, config)  # compiles what the cache lacks
     if context is not None:
-        for path in (*(path for path in own if path != source), *_shared[-1:]):
+        share()
+        for path in (path for path in own if path != source):
             _write(path, cache.serialize())
-    return context, (config, cache)
+    return context, (config, cache), share
 
 
 def _path(kind: str, trt: TensorRT, subject: bytes) -> Path:

@@ -90,6 +90,9 @@ class _Retrial:
             validator = Validator(self.model, [*fed.values()], Tolerances())
             for case, again in fed.items():
                 left_out, own = pending.pop(case), validator.expected(again)
+                expected = first.expected(case)
+                if all(np.array_equal(own[name], want) for name, want in expected.items()):
+                    continue  # No decision went another way, so the first verdict stands.
                 judge = partial(validator.comparer.compare, again, precision=self.precision)
                 operands = {n: value for n, value in shown[case]().items() if n not in left_out}
                 strays = (n for n in operands if not _all_pass(judge(operands, {n: own[n]})))
@@ -99,7 +102,7 @@ class _Retrial:
                     continue
                 # All outputs must match this one run. Some from it and some from another would
                 # prove nothing.
-                results = judge(doubts[case](), {n: own[n] for n in first.expected(case)})
+                results = judge(doubts[case](), {n: own[n] for n in expected})
                 passed |= {case: results} if _all_pass(results) else {}
             if not pending:
                 break

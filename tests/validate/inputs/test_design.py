@@ -10,7 +10,7 @@ from trtgraft.validate.inputs.design import Design
 from trtgraft.validate.inputs.dimensions import Space, describe
 
 
-def search(takes, masks=(), caches=(), **ranges):
+def search(takes, masks=(), caches=(), convolutions=0, **ranges):
     """Return all the points that would be checked, what was learnt, and how many runs it took."""
     specs = [TensorSpec(name, "float32", (name,)) for name in ranges]
     profile = {name: ShapeRange(*((size,) for size in span)) for name, span in ranges.items()}
@@ -22,7 +22,7 @@ def search(takes, masks=(), caches=(), **ranges):
         return takes(*point)
 
     design = Design(space, known, accepts, masks, caches)
-    points = {*known, *design.shapes()}
+    points = {*known, *design.shapes(convolutions)}
     assert all(space.holds(point) and takes(*point) for point in points)
     return points, describe(design.constraints, space), len(runs)
 
@@ -41,6 +41,12 @@ def test_every_size_of_a_short_range_is_checked_in_few_runs(seed):
         else:
             assert any(size % 2 for size in sizes if low < size < high)
     assert not learnt and runs <= 28
+
+
+def test_many_convolutions_thin_out_only_the_long_ranges():
+    points = search(lambda n: True, convolutions=200, n=(1, 100, 1000))[0]
+    assert len(points) == 3 + 2 and (513,) in points
+    assert len(search(lambda n: True, convolutions=200, n=(1, 4, 9))[0]) == 9
 
 
 def test_a_long_range_is_checked_around_powers_of_two():

@@ -26,6 +26,8 @@ _MOST_ALONE = 4  # This many dimensions get a shape in which only they are large
 _MOST_REJECTIONS = 48
 _BUDGET = 3.0  # For the sizes of long ranges, in runs at the max corner.
 _LEAST_SIZES = 2  # Of a long range, whatever they cost.
+# TensorRT-RTX compiles each convolution anew for each shape, in about 0.1 s.
+_MOST_CONVOLUTION_SHAPES = 300
 _MOST_STEPS = 12
 
 
@@ -61,7 +63,7 @@ class Design:
         self._chosen: list[Point] = []
         self._tried: set[tuple[int, int]] = set()
 
-    def shapes(self) -> list[Point]:
+    def shapes(self, convolutions: int = 0) -> list[Point]:
         """Return the new points to check, all of which the model accepted."""
         for guess in self._guesses:
             if isinstance(guess, Relation) and guess.is_plain and guess.target in self._free():
@@ -70,8 +72,10 @@ class Design:
             point = list(self._least)
             point[lead] = self._space.dimensions[lead].high
             self._add(tuple(point))
+        affordable = max(_LEAST_SIZES, _MOST_CONVOLUTION_SHAPES // (convolutions or 1))
+        most = min(_MOST_SHAPES, len(self._valid()) + affordable)
         for turn in count():
-            is_full = len(self._valid()) >= _MOST_SHAPES
+            is_full = len(self._valid()) >= most
             leads = [index for index in self._free() if self._is_short(index) or not is_full]
             wanted = {index: sizes for index in leads if (sizes := self._wanted(index))}
             if not wanted or sum(not ok for ok in self._verdicts.values()) > _MOST_REJECTIONS:

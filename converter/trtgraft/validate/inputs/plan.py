@@ -9,7 +9,7 @@ from trtgraft.core.coverage import Coverage, CoveredDimension
 from trtgraft.core.profile import extents_of
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.io.load import Model
-from trtgraft.graph.surgery import Surgery
+from trtgraft.graph.surgery import Surgery, walk
 from trtgraft.validate import held_out
 from trtgraft.validate.cases import Case
 from trtgraft.validate.inputs import variations
@@ -137,7 +137,8 @@ class _Planner:
         unreached: list[Branch] = []
         if self._reference:
             extras.padding = self._add_padding(usual)
-            for point in design.shapes():
+            nodes = walk(self._surgery.graph)
+            for point in design.shapes(sum("Conv" in node.op for node in nodes)):
                 trials.keep(None if trials.at(point) else extras.made[point])
             unreached = self._search(Search(self._surgery, self._maker, design, usual))
         coverage = self._coverage(describe(design.constraints, space), unreached)
