@@ -1,6 +1,7 @@
 """The search for shapes, against rules that stand for what a model takes."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -41,6 +42,12 @@ def test_every_size_of_a_short_range_is_checked_in_few_runs(seed):
         else:
             assert any(size % 2 for size in sizes if low < size < high)
     assert not learnt and runs <= 28
+
+
+def test_no_wide_stretch_of_a_cheap_range_is_left_out():
+    points = search(lambda *sizes: True, batch=(1, 2, 4), n=(5, 24, 64))[0]
+    sizes = sorted({n for _, n in points})
+    assert max(b - a for a, b in pairwise(sizes)) <= 13
 
 
 def test_many_convolutions_thin_out_only_the_long_ranges():

@@ -8,7 +8,7 @@ the model rejects a shape. The constraints that mend that shape then hold for al
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 
 from trtgraft.validate.inputs.dimensions import (
     Constraint,
@@ -28,6 +28,7 @@ _BUDGET = 3.0  # For the sizes of long ranges, in runs at the max corner.
 _LEAST_SIZES = 2  # Of a long range, whatever they cost.
 # TensorRT-RTX compiles each convolution anew for each shape, in about 0.1 s.
 _MOST_CONVOLUTION_SHAPES = 300
+_WIDEST_GAP = 0.2  # The share of a long range that may lie between two checks.
 _MOST_STEPS = 12
 
 
@@ -213,9 +214,16 @@ class Design:
         sizes = self._sizes(index)
         covered = {point[index] for point in (*self._known, *self._valid())}
         order = sizes[::-1] if self._is_short(index) else _telling(sizes, seed=index)
-        return [
-            s for s in dict.fromkeys(order) if s not in covered and (index, s) not in self._tried
-        ]
+        done = covered | {size for lead, size in self._tried if lead == index}
+        return [s for s in dict.fromkeys(order) if s not in done] or _in_gaps(sizes, done)
+
+
+def _in_gaps(sizes: range, done: Collection[int]) -> list[int]:
+    """Return the middle of each wide stretch of sizes that has no check."""
+    places = [sizes.index(size) for size in sorted(done) if size in sizes]
+    return [
+        sizes[(a + b) // 2] for a, b in pairwise(places) if b - a > _WIDEST_GAP * len(sizes) + 1
+    ]
 
 
 def _telling(sizes: range, seed: int) -> Iterator[int]:
