@@ -44,9 +44,8 @@ def test_every_size_of_a_short_range_is_checked_in_few_runs(seed):
     assert not learnt and runs <= 28
 
 
-def test_no_wide_stretch_of_a_cheap_range_is_left_out():
-    points = search(lambda *sizes: True, batch=(1, 2, 4), n=(5, 24, 64))[0]
-    sizes = sorted({n for _, n in points})
+def test_no_wide_stretch_of_a_range_is_left_out():
+    sizes = sorted(size for (size,) in search(lambda n: True, n=(5, 24, 64))[0])
     assert max(b - a for a, b in pairwise(sizes)) <= 13
 
 

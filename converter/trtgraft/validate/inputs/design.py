@@ -24,7 +24,7 @@ SHORT_RANGE = 16  # Every size of a range this short is checked.
 _MOST_SHAPES = 14  # Only short ranges go past this.
 _MOST_ALONE = 4  # This many dimensions get a shape in which only they are large.
 _MOST_REJECTIONS = 48
-_BUDGET = 3.0  # For the sizes of long ranges, in runs at the max corner.
+_BUDGET = 5.0  # For the sizes of long ranges, in runs at the max corner.
 _LEAST_SIZES = 2  # Of a long range, whatever they cost.
 # TensorRT-RTX compiles each convolution anew for each shape, in about 0.1 s.
 _MOST_CONVOLUTION_SHAPES = 300
@@ -213,9 +213,13 @@ class Design:
         """Return the sizes that a dimension still lacks, the most telling first."""
         sizes = self._sizes(index)
         covered = {point[index] for point in (*self._known, *self._valid())}
-        order = sizes[::-1] if self._is_short(index) else _telling(sizes, seed=index)
-        done = covered | {size for lead, size in self._tried if lead == index}
-        return [s for s in dict.fromkeys(order) if s not in done] or _in_gaps(sizes, done)
+        order = [*sizes[::-1]] if self._is_short(index) else [*_telling(sizes, seed=index)]
+        # Gaps come before the less telling sizes, so that those do not use up the budget.
+        first = order[: _LEAST_SIZES + 1]
+        order = [*first, *_in_gaps(sizes, covered.union(first)), *order]
+        return [
+            s for s in dict.fromkeys(order) if s not in covered and (index, s) not in self._tried
+        ]
 
 
 def _in_gaps(sizes: range, done: Collection[int]) -> list[int]:
