@@ -47,6 +47,8 @@ def doctor(job: Job, folder: Path, report: Report) -> None:
     try:
         build_probe(trt, folder)
     except Error as failure:
-        raise MachineError(f"{trt.target} cannot build here.", failure) from None
+        raise MachineError(
+            f"{trt.target} cannot build here. {failure.cause}", failure.remedy
+        ) from None
     report.level = "build"
     report.summary = "this machine builds engines: level build; running them needs an NVIDIA GPU"
