@@ -79,6 +79,6 @@ def test_every_spelling_of_a_source_is_spared(tmp_path):
     (source := tmp_path / "weights").touch()
     (tmp_path / "link").symlink_to(source)
     (tmp_path / "folder").symlink_to(tmp_path)
-    for spelling in ("link", "folder/weights", "folder/./link"):
+    for spelling in ("link", "folder/weights", "folder/./link", "not yet made/../weights"):
         with pytest.raises(InputError, match="overwrite an input"):
             check_destinations([tmp_path / spelling], [source])

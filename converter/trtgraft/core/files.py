@@ -168,8 +168,9 @@ def check_destinations(destinations: Iterable[Path], sources: Iterable[Path]) ->
 
 def _identity(path: Path) -> object:
     """Return what every spelling of a path shares, on a disk that ignores case too."""
+    real = os.path.realpath(path)  # It may pass through a folder that the write would make.
     with suppress(OSError):
-        found = path.stat()
+        found = Path(real).stat()
         if found.st_ino and found.st_nlink == 1:  # Replacing one hard link spares the others.
             return found.st_dev, found.st_ino
-    return os.path.normcase(os.path.realpath(path))
+    return os.path.normcase(real)
