@@ -193,13 +193,21 @@ def test_a_packed_table(kind, blocks, tmp_path):
     check(tmp_path, "graph", body, {"n": np.array([[5, 0, 2]])}, opset=21, **constants)
 
 
-@pytest.mark.parametrize(("channels", "pairs"), [(3, 0), (16, 2)])
-def test_fp8_stays_only_where_tensorrt_has_a_kernel(channels, pairs, level, tmp_path):
-    body = """z = Constant<value = float8e4m3fn {0}>()
+@pytest.mark.parametrize("channels", [3, 16])
+def test_fp8_is_computed_in_float_around_a_pool(channels, level, tmp_path):
+    pool = "MaxPool<kernel_shape = [2, 2]>"
+    assert "DequantizeLinear" not in fp8_convolution(channels, pool, level, tmp_path).ops
+
+
+def test_fp8_stays_where_tensorrt_has_a_kernel(tmp_path):
+    assert fp8_convolution(16, "Relu", "graph", tmp_path).ops.count("DequantizeLinear") == 3
+
+
+def fp8_convolution(channels, last, level, tmp_path):
+    body = f"""z = Constant<value = float8e4m3fn {{0}}>()
         q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
         wq = QuantizeLinear(w, s, z) wd = DequantizeLinear(wq, s, z)
-        c = Conv(d, wd) p = MaxPool<kernel_shape = [2, 2]>(c)
+        c = Conv(d, wd) p = {last}(c)
         o = QuantizeLinear(p, s, z) y = DequantizeLinear(o, s, z)"""
     constants = {"w": floats(16, channels, 1, 1), "s": np.float32(2**-4)}
-    proof = check(tmp_path, level, body, {"x": floats(1, channels, 4, 4)}, opset=19, **constants)
-    assert proof.ops.count("DequantizeLinear") == pairs
+    return check(tmp_path, level, body, {"x": floats(1, channels, 4, 4)}, opset=19, **constants)

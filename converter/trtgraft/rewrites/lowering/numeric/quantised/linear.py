@@ -155,6 +155,8 @@ def lacks_fp8_kernel(b: Builder) -> bool:
         channels = (b.surgery.fact(conv.inputs[1]).shape or (None,))[:2]
         if any(count is None or count % _FP8_CHANNELS for count in channels):
             return True
+        if any(op_of(node) in _POOLS for node in conv.outputs[0].outputs):
+            return True  # This one loads, but its result is not scaled.
     source = producer(past(b.node.inputs[0], "QuantizeLinear"), *_POOLS)
     ops = set(map(op_of, readers))
     return bool(ops & _POOLS or (source and ops.isdisjoint({*_CONVOLUTIONS, "MatMul", "Gemm"})))
