@@ -128,7 +128,7 @@ def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Eva
         if result.verdict == FAILED:
             return
     if bench.validates:
-        yield (result := _checked(workload, result, bench, compares))
+        yield (result := _covered(workload, _checked(workload, result, bench, compares)))
     if bench.times:
         yield timed(workload, result, bench)
 
@@ -223,6 +223,12 @@ def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: boo
     if compares and program and (bench.estimates or is_cast(program) or result.recipe.repairs):
         result = result.judged(judge.judge_emulation(workload, program, precision))
     return replace(result, level="build" if artifact else "graph")
+
+
+def _covered(workload: Workload, result: Evaluation) -> Evaluation:
+    """Count only the cases that were compared. One that passes a bound is skipped."""
+    compared = {check.case for check in result.at("engine") or result.at("graph")}
+    return replace(result, coverage=workload.plan.covered_by(compared)) if compared else result
 
 
 def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> Judgement:

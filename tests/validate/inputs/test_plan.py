@@ -244,3 +244,22 @@ def test_nothing_is_made_from_a_sample_that_is_held_out(tmp_path):
     text = "(float[n] x) => (y) { y = Abs(x) }"
     cases = workload_for(text, tmp_path, inputs=samples, precision="auto").cases
     assert all((case.feeds["x"].max() < 0) == case.held_out for case in cases) and len(cases) > 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cast", "has_sample"), [("float", 9, False), ("bool", 9, True), ("int64", 1, True)]
+)
+def test_a_mask_is_padded_whatever_its_name(dtype, cast, has_sample, tmp_path):
+    masking = "Where(k, x, low)" if cast == 9 else "Mul(x, k)"
+    text = f"""(float[1,n] x, {dtype}[1,n] keep) => (float[1,n] y) <float low = {{-1e9}}> {{
+        k = Cast<to = {cast}>(keep) w = {masking} y = Softmax(w) }}"""
+    sample = {"x": np.arange(8.0)[None] / 4, "keep": np.ones((1, 8), bool)}
+    options = {"dims": "n=1:8:64", **({"inputs": sample} if has_sample else {})}
+    assert "failed" in verdict_for(text, (masking, "Identity(x)"), tmp_path, **options)
+
+
+def test_cases_that_pass_a_bound_do_not_count_as_checked(tmp_path):
+    text = "(float[n] x) => (int64[1,m] i) { i = NonZero(x) }"
+    report = convert(text, tmp_path, dims="n=1:3:12", bound={"i": 4}).report
+    assert report.coverage.dimensions[0].sizes == (1, 2, 3, 4) and report.exit_status == 5
+    assert "n = 12" in report.coverage.gaps[0]

@@ -1,7 +1,7 @@
 """Choose the cases to check: the user's samples, the corners, shapes between them, and branches."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 
 from trtgraft.core.arrays import Feeds
@@ -37,6 +37,22 @@ class Plan:
     cases: list[Case]
     usual: Case
     coverage: Coverage
+    points: Mapping[str, Point] = field(default_factory=dict)  # by the name of each case
+
+    def covered_by(self, compared: Collection[str]) -> Coverage:
+        """Return what is left of the coverage if only these cases could be compared."""
+        points = [point for name, point in self.points.items() if name in compared]
+        dimensions, gaps = [], list(self.coverage.gaps)
+        for index, planned in enumerate(self.coverage.dimensions):
+            sizes = tuple(sorted({point[index] for point in points}))
+            dimensions.append(replace(planned, sizes=sizes))
+            gaps += [
+                f"no input with {planned.name} = {size} could be checked; give a sample of that "
+                "size that keeps within the bounds, or narrow the range"
+                for size in (planned.min, planned.max)
+                if size in planned.sizes and size not in sizes
+            ]
+        return replace(self.coverage, dimensions=tuple(dimensions), gaps=tuple(gaps))
 
 
 @dataclass(frozen=True)
@@ -143,7 +159,8 @@ class _Planner:
             unreached = self._search(Search(self._surgery, self._maker, design, usual))
         coverage = self._coverage(describe(design.constraints, space), unreached)
         fresh = held_out.fresh(self._maker, len(self._samples)) if holds_out else []
-        return Plan([*(trial.case for trial in trials.kept), *fresh], usual.case, coverage)
+        cases = [*(trial.case for trial in trials.kept), *fresh]
+        return Plan(cases, usual.case, coverage, {t.case.name: t.point for t in trials.kept})
 
     def add_corners(self) -> dict[str, OracleError]:
         """Add the corners that the samples miss. Return those that the model rejects, and why."""

@@ -88,6 +88,9 @@ class Role:
             (op_of(node), index) == ("Sub", 1) and constants(self.surgery, node.inputs[:1]) == [1]
             for node, index in self.uses
         )
+        selects = (op_of(n) == "Where" and i == 0 for n, i in uses(self._tensor, {"Cast", "Not"}))
+        if self.dtype != np.bool_ and self._rank > 1 and any(selects):
+            return not self.counts  # Drawn numbers would hardly ever be 0.
         used_so = inverted or bool(self.operands & _MASKS)
         return used_so and self.is_integer and self._rank > 1 and not self.counts
 

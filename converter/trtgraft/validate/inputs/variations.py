@@ -66,7 +66,16 @@ def _padded(role: Role, array: Array, past: int, random: np.random.Generator) ->
     if array.ndim and role.pad_value is not None:
         real = padding_mask(array.shape, 0, random, all_rows=True)
         return np.where(real, array, role.pad_value).astype(array.dtype)
+    if _is_a_mask_with_no_padding(role, array):
+        return remasked(array, padding_mask(array.shape, past, random, all_rows=True))
     return array
+
+
+def _is_a_mask_with_no_padding(role: Role, array: Array) -> bool:
+    """Whatever its name, rows of integers that are all 1, or of equal booleans, are likely that."""
+    if array.ndim < 2 or is_float(role.dtype) or role.counts or role.divides:
+        return False
+    return bool(np.all(array == 1) or (role.dtype == np.bool_ and not array.any()))
 
 
 def is_binary(array: Array) -> bool:
