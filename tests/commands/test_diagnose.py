@@ -123,3 +123,11 @@ def test_no_node_is_blamed_for_a_reference_of_the_users_own(tmp_path):
     assert (report["exit_status"], report["diagnosis"]) == (1, None)
     assert "the model itself" in report["summary"]
     assert "--against" in cli("diagnose", model, "--reference", model).stderr
+
+
+@pytest.mark.builds
+def test_another_version_gets_the_same_fixed_inputs(tmp_path):
+    text = "(float[4] x, float gain) => (float[4] y) { y = Mul(x, gain) }"
+    other = save(text, tmp_path, "other.onnx")
+    result = cli("diagnose", save(text, tmp_path), "--against", other, "--fix", "gain=2")
+    assert result.returncode == 0 and "no fault found" in result.stdout

@@ -82,3 +82,9 @@ def test_an_inconclusive_engine_replaces_one_that_passed_only_if_forced(tmp_path
     run("convert", unknowable, tmp_path, keep_failed=True)
     assert read_manifest(plan).verdict == "inconclusive"
     assert run("convert", unknowable, tmp_path).written
+
+
+def test_a_pass_recalls_that_the_conversion_failed(tmp_path):
+    sample = {"inputs": {"x": np.ones(2)}, "expected": {"y": np.ones(2)}}
+    assert run("convert", SOFTSIGN, tmp_path, keep_failed=True, **sample).exit_status == 1
+    assert "verdict was `failed`" in run("validate", SOFTSIGN, tmp_path).warnings[-1]

@@ -16,7 +16,7 @@ from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.files import sha256_of
 from trtgraft.core.interface import InterfaceChange, TensorSpec
 from trtgraft.core.job import Job
-from trtgraft.core.manifest import Manifest, manifest_path, read_manifest
+from trtgraft.core.manifest import Manifest, manifest_path, publish_engine, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
@@ -178,3 +178,16 @@ def test_without_recorded_shapes_no_size_of_an_output_is_claimed(tmp_path):
     assert not read_config(export(tmp_path, manifest)[0]).output  # Triton reads them from the plan.
     [y] = read_config(export(tmp_path, manifest, python_backend=True)[0]).output
     assert y.dims == [-1] * 4
+
+
+@pytest.mark.builds
+def test_a_private_engine_stays_private_and_a_failed_one_is_named(tmp_path):
+    proof = convert("(float[4] x) => (float[4] y) { y = Neg(x) }", tmp_path, "build")
+    publish_engine(
+        proof.plan, replace(proof.manifest, verdict="failed"), plan := tmp_path / "m.plan"
+    )
+    plan.chmod(0o600)
+    job, report = Job("export-triton", engine=plan, output=tmp_path / "out"), Report("export", "m")
+    export_triton(job, tmp_path, report)
+    assert (tmp_path / "out/m/1/model.plan").stat().st_mode & 0o077 == 0
+    assert "verdict was `failed`" in report.warnings[0]

@@ -80,6 +80,7 @@ def test_another_model_may_be_the_reference(tmp_path, gain, status):
         ("(float[4] xx) => (float[4] y) { y = Neg(xx) }", "takes the input 'xx'.*'x'"),
         ("(float[4] x) => (float[4] yy) { yy = Neg(x) }", "has the output 'y'.*'yy'"),
         ("(float[5] x) => (float[5] y) { y = Neg(x) }", "The reference model rejects"),
+        ("(float[4] x) => (float[4] y) { y = mine.Unknown(x) }", "--reference names cannot be run"),
     ],
 )
 def test_a_reference_with_another_interface_is_refused(tmp_path, other, message):

@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trtgraft.commands import diagnosis_text
 from trtgraft.commands.account import find_device, record, summary_of
@@ -17,6 +18,7 @@ from trtgraft.core.report import FAILED, Diagnosis, Report
 from trtgraft.diagnose.budget import Budget
 from trtgraft.diagnose.inquiry import locate_fault, shrink_unbuildable
 from trtgraft.diagnose.repro import write_repro
+from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
 from trtgraft.graph.io.load import Model
 from trtgraft.validate.oracle import OracleError
 
@@ -46,7 +48,7 @@ def _diagnose(job: Job, folder: Path, report: Report, budget: Budget) -> None:
     recipe = replace(recipe, precision="fp16") if recipe.precision == "auto" else recipe
     workload = replace(workload, holds_out=False)
     if job.against:
-        workload = replace(workload, model=_other_version(job.against, workload.model))
+        workload = replace(workload, model=_other_version(job.against, workload.model, recipe.fix))
     trt = start_for_building(options.tensorrt, recipe.precision)
     device, obstacle = find_device(trt, folder, options.require, report)
     bench = Bench(toolchain_for(trt, workload.model, recipe), device, budget)
@@ -97,9 +99,10 @@ def _shrink(
         write_repro(pieces, piece, cause, workload.model.folder, job.output, report)
 
 
-def _other_version(path: Path, reference: Model) -> Model:
+def _other_version(path: Path, reference: Model, fix: dict[str, Any]) -> Model:
     (folder := reference.folder / "against").mkdir()
     other = open_model(path, folder)
+    other = with_constants(other, fixed_arrays(other.inputs, fix))
     for kind in ("inputs", "outputs"):
         ours, theirs = ({spec.name for spec in getattr(m, kind)} for m in (reference, other))
         if ours != theirs:

@@ -9,7 +9,7 @@ from trtgraft.core.files import check_destinations, locked, replacing
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import manifest_path, publish_engine, read_manifest, read_plan
-from trtgraft.core.report import Report
+from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.triton.config import python_config, tensorrt_config, why_python
 
 _DUTIES = {
@@ -28,6 +28,8 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
     name = job.engine.stem if job.served_name is None else job.served_name
     if not name or name.startswith(".") or {*name} & {*"/\\:"} or not name.isprintable():
         raise InputError(f"{name!r} cannot name a model's folder.", "Give another with --name.")
+    if manifest.verdict in (FAILED, INCONCLUSIVE):
+        report.warn(f"The verdict was `{manifest.verdict}` when this engine was converted.")
     home = job.output / name
     plan, reason = home / "1" / "model.plan", why_python(manifest)
     if reason or job.python_backend:
@@ -48,7 +50,7 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
     check_destinations(written, job.sources)
     (copy := folder / plan.name).write_bytes(read_plan(job.engine, manifest))
     with locked(home / "config.pbtxt"):  # Two exports must not mix a plan with another's config.
-        publish_engine(copy, manifest, plan)
+        publish_engine(copy, manifest, plan, like=None if plan.exists() else job.engine)
         for path, text in texts.items():
             with replacing(path) as draft:
                 draft.write_text(text, encoding="utf-8")

@@ -55,13 +55,18 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     bench = Bench(toolchain, device, times=options.wants_latency)
     record(report, result := evaluate(workload, recipe, bench, artifact))
     report.summary = summary_of(report, result, obstacle)
-    if report.passed and not device and manifest and manifest.level == "engine":
+    if report.passed and not device and manifest:
         _recall_verdict(manifest, report)
 
 
 def _recall_verdict(manifest: Manifest, report: Report) -> None:
     """A graph that passes cannot overrule what the engine itself did when it was last run."""
-    if manifest.verdict in (FAILED, INCONCLUSIVE):
+    if manifest.verdict in (FAILED, INCONCLUSIVE) and manifest.level != "engine":
+        report.warn(
+            f"The verdict was `{manifest.verdict}` when this engine was converted. It passes now, "
+            "so the inputs, the limits or the reference differ from that run's."
+        )
+    elif manifest.verdict in (FAILED, INCONCLUSIVE):
         report.conclude("build", manifest.verdict)
         report.summary = (
             f"{manifest.verdict}: so the manifest says of the engine's run when it was converted, "

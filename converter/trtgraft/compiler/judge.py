@@ -10,7 +10,7 @@ from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.on_cpu import Runner, cpu_runner
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.arrays import Feeds
-from trtgraft.core.errors import ConversionError
+from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.precision import judged_as
 from trtgraft.core.report import FAILED, INCONCLUSIVE, OTHER_MODEL, PASSED, Comparison
@@ -27,6 +27,9 @@ def reference_warnings(workload: Workload) -> tuple[bool, list[str]]:
     try:
         name = workload.validator.reference
     except OracleError as problem:
+        if workload.subject:
+            cause = f"The model that --reference names cannot be run: {problem}."
+            raise InputError(cause, "Name one that ONNX Runtime runs, or use --expected.") from None
         return False, [f"There is no reference for this model: {problem}."]
     if name in (ORT, OTHER_MODEL):
         return True, []

@@ -30,6 +30,7 @@ _PASSES_SINCE_RECIPES = (
     "widen_loop_conditions",
     "respell_elus",
     "copy_rejoined_pieces",
+    "separate_twin_products",
 )
 
 
@@ -98,17 +99,22 @@ def _pending_path(plan: Path) -> Path:
 
 
 def publish_engine(
-    source: Path, manifest: Manifest, plan: Path, spare_passed: bool = False
+    source: Path,
+    manifest: Manifest,
+    plan: Path,
+    spare_passed: bool = False,
+    like: Path | None = None,
 ) -> bool:
     """Copy in a plan. Whenever this is cut short, the plan on disk has a manifest that matches.
 
     With `spare_passed`, an engine that passed stays in its place, and this returns False.
+    The plan gets the permissions of `like`, if that is given.
     """
     with cleaning_up(_settle_if_abandoned, plan), locked(plan):
         _settle(plan)  # An earlier one may have been cut short.
         if spare_passed and _may_have_passed(plan):
             return False
-        with replacing(plan) as draft:
+        with replacing(plan, like) as draft:
             shutil.copyfile(source, draft)
             with replacing(_pending_path(plan), like=manifest_path(plan)) as pending:
                 pending.write_text(manifest.to_json(), encoding="utf-8")

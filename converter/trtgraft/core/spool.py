@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trtgraft.core.errors import InputError
+
 _SMALL_BYTES = 2**16
 _HELD_BYTES = 2**22  # A few small samples are not worth a file each.
 
@@ -61,11 +63,21 @@ def spool(sources: Iterable[Any], folder: Path | None = None) -> Iterator[Any]:
         if not isinstance(source, Mapping):
             yield source
             continue
-        from trtgraft.core.arrays import as_array  # NumPy is slow to import.
-
-        arrays = {str(name): as_array(data, name) for name, data in source.items()}
+        arrays = {str(name): _array_or_blank(data, name) for name, data in source.items()}
         held += sum(array.nbytes for array in arrays.values())
         if held > _HELD_BYTES:
             yield Spooled(arrays, folder)
         else:
             yield {name: array.copy() for name, array in arrays.items()}
+
+
+def _array_or_blank(data: Any, name: str) -> Any:
+    """A sample may hold labels and notes. A blank is refused only if the model takes that name."""
+    import numpy as np  # It is slow to import.
+
+    from trtgraft.core.arrays import as_array
+
+    try:
+        return as_array(data, name)
+    except InputError:
+        return np.array(None)

@@ -35,7 +35,7 @@ def summarise(report: Report, obstacle: str | None = None, remarks: Iterable[str
         if repaired := sum(decision.rule == "repair" for decision in report.decisions):
             parts.append(f"{repaired} node{'s' * (repaired > 1)} repaired")
         if flipped := sum(check.through_decisions for check in checks):
-            parts.append(f"on {flipped} of them, once it takes the same side of near-ties")
+            parts.append(f"{flipped} of them match once near-ties are decided in the same way")
         if report.weak_outputs:
             parts.append(f"weak evidence for {', '.join(report.weak_outputs)}")
     if report.level != "engine" and report.types and report.types.estimated:

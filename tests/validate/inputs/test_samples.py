@@ -190,6 +190,14 @@ def test_labels_do_not_stop_a_run(tmp_path):
     assert firsts(cases) == [[1]] and "'label'" in warnings[0] and "labels.json" in warnings[1]
 
 
+def test_a_loaders_notes_do_not_stop_a_run():
+    notes = {"meta": {"id": 1}, "label": None, "boxes": [[1], [1, 2]]}
+    cases, warnings = read(ONE, inputs=iter([{"image": np.ones(2), **notes}]))
+    assert firsts(cases) == [[1]] and len(warnings) == 3
+    with pytest.raises(InputError, match="'image' holds Python objects"):
+        read(ONE, inputs={"image": None})
+
+
 def test_a_misspelt_input_is_named():
     with pytest.raises(InputError, match="Did you mean 'image'"):
         read(ONE, inputs={"imag": np.ones(2)})
