@@ -51,12 +51,12 @@ class MiscompilingDevice(EmulatedDevice):
         return Oracle(graph, artifact.plan.parent).run
 
 
-def repaired(model, folder, device, may_compensate=True):
+def repaired(model, folder, device, may_compensate=True, seconds=0):
     workload, recipe, _ = request_for(model, folder)
     bench = bench_for(workload, recipe, "build", device=device)
     first = evaluate(workload, recipe, bench)
     assert needs_repair(first)
-    return repair(workload, first, bench, may_compensate, seconds=0)
+    return repair(workload, first, bench, may_compensate, seconds)
 
 
 def test_a_miscompiled_product_and_its_like_get_another_form(tmp_path):
@@ -76,6 +76,11 @@ def test_a_named_precision_is_not_raised(tmp_path):
     result = repaired(SENSITIVE, tmp_path, EmulatedDevice(), may_compensate=False)
     assert result.verdict == "failed" and not result.recipe.repairs
     assert "could not be repaired" in result.warnings[-1]
+
+
+def test_a_search_with_no_time_left_reports_the_first_failure(tmp_path):
+    result = repaired(SENSITIVE, tmp_path, EmulatedDevice(), seconds=1e-9)
+    assert result.verdict == "failed" and "ran out of time" in result.warnings[-1]
 
 
 def test_a_builder_failure_is_repaired_and_replayed(tmp_path, level):

@@ -20,15 +20,15 @@ class Budget(Worker):
         """`seconds` is the time for all calls together, or 0 for no limit."""
         super().__init__(folder)
         self.builds, self._max_builds, self._slowest = 0, max_builds, 0.0
-        self._deadline = time.monotonic() + (seconds or math.inf)
+        self.deadline = time.monotonic() + (seconds or math.inf)
 
     def remains(self) -> bool:
-        return time.monotonic() < self._deadline and self.builds < self._max_builds
+        return time.monotonic() < self.deadline and self.builds < self._max_builds
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         started, hang = time.monotonic(), max(_LEAST_PATIENCE, _SLOWER_IS_A_HANG * self._slowest)
         self.builds += function in (build, build_piece)
-        self.seconds = min(max(self._deadline - started, 1), hang if self.builds > 1 else math.inf)
+        self.seconds = min(max(self.deadline - started, 1), hang if self.builds > 1 else math.inf)
         try:
             return super().call(function, *arguments)
         finally:

@@ -5,6 +5,7 @@ rounding is at fault, it compensates the products that matter. Each try is a rec
 process of its own.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ import onnx
 from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import ConversionError, Error
-from trtgraft.core.progress import announce
+from trtgraft.core.progress import Listener, announce, current_listener, listening
 from trtgraft.core.recipe import Repair
 from trtgraft.core.report import FAILED, PASSED
 from trtgraft.diagnose.budget import Budget
@@ -45,15 +46,29 @@ def repair(
     with closing(Budget(workload.model.folder, _MOST_BUILDS, seconds)) as budget:
         search = _Search(workload, replace(bench, process=budget, estimates=True), budget)
         best: Evaluation | None = failed
-        while best and needs_repair(best):
-            best = search.improve(best, may_compensate)
-    if best:
+        with suppress(_OutOfTimeError), listening(_until(budget.deadline, current_listener())):
+            while best and needs_repair(best):
+                best = search.improve(best, may_compensate)
+    if best and not needs_repair(best):
         return best
-    tried = ", ".join(dict.fromkeys(search.tried)) or "no place to try a form at was found"
+    tried = ", ".join(dict.fromkeys(search.tried)) or "nothing, as no place was found"
     cut_short = "; the search ran out of time or builds" * (not budget.remains())
     # The hints are about precision, which does not help an engine that is miscompiled.
     failed = replace(failed, hints=()) if search.rounding_is_ruled_out else failed
     return failed.warned(f"The engine could not be repaired (tried: {tried}{cut_short}).")
+
+
+class _OutOfTimeError(Exception):
+    """Ends the search between two steps, so that the first failure is still reported."""
+
+
+def _until(deadline: float, listener: Listener) -> Listener:
+    def listen(step: str, detail: str) -> None:
+        if time.monotonic() > deadline:
+            raise _OutOfTimeError
+        listener(step, detail)
+
+    return listen
 
 
 class _Search:
