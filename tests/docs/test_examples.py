@@ -23,6 +23,7 @@ from trtgraft.trt.gpu import find_gpu
 # By how the command starts: why it is not run here, and what covers it.
 NOT_RUN = {
     r"pip install": "it changes the environment; tests/test_install.py installs a copy",
+    r"pip check$": "the page describes what it prints in a CUDA 12 install",
     r"make |\.ci/run|pytest tests": "these run the tests; .ci/run runs them, and see below",
     r"python (-m benchmarks\.|benchmarks/)": "minutes long, and most need a GPU; see below",
     r"python models/(minilm|piper|kokoro|export)\.py": "big downloads, or PyTorch; see below",
