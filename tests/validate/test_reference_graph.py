@@ -3,6 +3,7 @@ import pytest
 
 from tests.support import parse, prove
 from trtgraft.validate.oracle import Oracle
+from trtgraft.validate.reference_graph import repaired
 
 
 def test_the_reference_does_not_saturate_on_large_codes(tmp_path):
@@ -56,3 +57,12 @@ def test_a_dilated_pool_keeps_the_same_size(op, side, tmp_path):
         strides = [1, 2], auto_pad = "SAME_{side}">(x) }}"""
     proof = prove(parse(text, 19), tmp_path)
     assert proof.run({"x": np.ones((1, 2, 7, 8))})["y"].shape == (1, 2, 7, 4)
+
+
+def test_int64_extremes_past_31_bits(tmp_path):
+    text = """(int64[8] a, int64[8] b) => (int64[8] most, int64[8] least, int64[8] clipped)
+        <int64 cap = {3000000000}> {
+        most = Max(a, b) least = Min(a, b) clipped = Clip(a, "", cap) }"""
+    feeds = {"a": np.full(8, 343), "b": np.full(8, 3950187045)}
+    outputs = Oracle(repaired(parse(text), tmp_path), tmp_path).run(feeds)
+    assert [array[0] for array in outputs.values()] == [3950187045, 343, 343]

@@ -134,8 +134,27 @@ def _miscounts_ranges() -> bool:
     return result is None or result[0].size != 3
 
 
+def _extreme_by_comparing(b: Builder) -> Value | None:
+    x, *others = b.inputs()
+    if x is None or x.dtype != np.int64 or not _misorders_integers():
+        return None
+    for index, other in enumerate(others):
+        is_floor = b.node.op == "Max" or (b.node.op, index) == ("Clip", 0)
+        x = (b.at_least if is_floor else b.at_most)(x, other) if other else x
+    return x if any(others) else None
+
+
+@cache
+def _misorders_integers() -> bool:
+    """On some CPUs, 1.30 takes the low half of an int64 as signed in Max, Min and Clip."""
+    node = onnx.helper.make_node("Max", ["a", "b"], ["y"])
+    result = evaluate(node, [np.full(8, 1), np.full(8, 2**31)], opset=13)
+    return result is None or result[0][0] == 1
+
+
 _REPAIRS: dict[str, Callable[[Builder], Replacement]] = {
     **dict.fromkeys(_WEIGHTS_AND_ZERO, _with_unsigned_weights),
+    **dict.fromkeys(("Clip", "Max", "Min"), _extreme_by_comparing),
     "Attention": _with_a_whole_mask,
     "AveragePool": _refuse_if_unsettled,
     "ConvInteger": _integer_conv,
