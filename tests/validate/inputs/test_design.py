@@ -49,6 +49,12 @@ def test_no_wide_stretch_of_a_range_is_left_out():
     assert max(b - a for a, b in pairwise(sizes)) <= 13
 
 
+def test_gaps_are_filled_even_where_every_size_is_costly():
+    points = search(lambda *sizes: True, nodes=(128, 192, 256), edges=(1000, 2000, 4000))[0]
+    for sizes in map(sorted, zip(*points, strict=True)):
+        assert max(b - a for a, b in pairwise(sizes)) <= (sizes[-1] - sizes[0]) / 4
+
+
 def test_many_convolutions_thin_out_only_the_long_ranges():
     points = search(lambda n: True, convolutions=200, n=(1, 100, 1000))[0]
     assert len(points) == 3 + 2 and (513,) in points

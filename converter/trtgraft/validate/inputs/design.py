@@ -175,9 +175,11 @@ class Design:
         left = _BUDGET - sum(map(self._space.cost, self._valid()))
         if self._space.cost(point) > left:
             kept = (i == lead or (self._is_short(i) and self._is_short(lead)) for i in indices)
-            point = tuple(point[i] if keep else self._small(i) for i, keep in enumerate(kept))
+            lean = tuple(point[i] if keep else self._small(i) for i, keep in enumerate(kept))
+            point = min(point, lean, key=self._space.cost)
         has_enough = sum(index == lead for index, _ in self._tried) > _LEAST_SIZES
-        if self._space.cost(point) > left and has_enough and not self._is_short(lead):
+        is_needed = self._is_short(lead) or size in _in_gaps(self._sizes(lead), self._covered(lead))
+        if self._space.cost(point) > left and has_enough and not is_needed:
             return
         # Another dimension's size may be what the model rejects.
         if not self._add(point):
@@ -209,14 +211,16 @@ class Design:
     def _small(self, index: int) -> int:
         return self._random.choice([size for size in self._sizes(index)[:3] if size][:2] or [0])
 
+    def _covered(self, index: int) -> set[int]:
+        return {point[index] for point in (*self._known, *self._valid())}
+
     def _wanted(self, index: int) -> list[int]:
         """Return the sizes that a dimension still lacks, the most telling first."""
         sizes = self._sizes(index)
-        covered = {point[index] for point in (*self._known, *self._valid())}
+        covered = self._covered(index)
         order = [*sizes[::-1]] if self._is_short(index) else [*_telling(sizes, seed=index)]
-        # Gaps come before the less telling sizes, so that those do not use up the budget.
-        first = order[: _LEAST_SIZES + 1]
-        order = [*first, *_in_gaps(sizes, covered.union(first)), *order]
+        # Gaps come before the less telling sizes, since the number of shapes is limited.
+        order = [*order[: _LEAST_SIZES + 1], *_in_gaps(sizes, covered), *order]
         return [
             s for s in dict.fromkeys(order) if s not in covered and (index, s) not in self._tried
         ]
