@@ -66,6 +66,16 @@ def test_a_miscompiled_product_and_its_like_get_another_form(tmp_path):
     assert [d.node for d in result.program.decisions if d.rule == "repair"] == ["up", "up_again"]
 
 
+def test_a_padded_gemm_keeps_its_bias_and_its_factors(tmp_path):
+    text = """(float[4,16] x) => (float[4,8] y) {
+        [fc] y = Gemm<transB = 1, alpha = 2.0, beta = 0.5>(x, w, bias) }"""
+    workload, recipe, _ = request_for(with_weights(text, w=(8, 16), bias=(8,)), tmp_path)
+    recipe = replace(recipe, repairs=(Repair("padded", ("fc",)),))
+    result = evaluate(workload, recipe, bench_for(workload, recipe, "build"))
+    assert "apply_repairs" in result.program.passes
+    assert result.at("emulation") and result.verdict == "passed"
+
+
 def test_only_the_product_whose_rounding_matters_is_compensated(tmp_path):
     result = repaired(SENSITIVE, tmp_path, EmulatedDevice())
     assert result.verdict == "passed" and result.artifact.manifest.environment == {}

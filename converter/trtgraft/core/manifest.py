@@ -30,7 +30,6 @@ _PASSES_SINCE_RECIPES = (
     "widen_loop_conditions",
     "respell_elus",
     "copy_rejoined_pieces",
-    "separate_twin_products",
 )
 
 

@@ -17,7 +17,6 @@ BOOL_LOOP_CONDITIONS = "bool-loop-conditions"
 BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
-MIXES_UP_PRODUCTS = "mixes-up-products"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
 NO_4_BIT_PRODUCTS = "no-4-bit-products"
 
@@ -32,7 +31,6 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     # After a run at the opt shapes, a branch keeps them, and leaves a larger output half written.
     (STALE_SHAPES_IN_BRANCHES, RTX, (1, 6), None),
     (DROPS_REJOINED_PIECES, RTX, (1, 6), None),  # no kernel writes the Concat's result
-    (MIXES_UP_PRODUCTS, RTX, (1, 6), None),  # one product runs on the kernel of another
     (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
     (NO_4_BIT_PRODUCTS, RTX, (1, 6), (1, 7)),  # on an H200 the load fails: no valid engine configs
 )

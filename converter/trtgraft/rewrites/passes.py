@@ -32,7 +32,6 @@ from trtgraft.rewrites.lowering.workarounds import (
     loop_conditions,
     rejoined_pieces,
     spectral_phase,
-    twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
 from trtgraft.rewrites.precision import compensate, half, split_sums
@@ -101,7 +100,6 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
     Pass("respell_elus", "lower", builder_faults.respell_elus),
     Pass("copy_rejoined_pieces", "lower", rejoined_pieces.copy_rejoined_pieces),
-    Pass("separate_twin_products", "lower", twin_products.separate_twin_products),
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
     Pass("lower_cumsums", "lower", scans.lower_cumsums),
     Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),
