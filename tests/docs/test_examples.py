@@ -168,7 +168,8 @@ def test_a_script_that_is_not_run_imports_and_takes_its_arguments(command, monke
             assert parser.parse_known_args(arguments)[1] == []
             raise ArgumentsTakenError
 
-        monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+        for method in ("parse_args", "parse_intermixed_args"):
+            monkeypatch.setattr(argparse.ArgumentParser, method, parse_and_stop)
         monkeypatch.delitem(sys.modules, module, raising=False)
         with pytest.raises(ArgumentsTakenError):
             runpy.run_module(module, run_name="__main__")
