@@ -61,12 +61,14 @@ def validate(job: Job, folder: Path, report: Report) -> None:
 
 def _recall_verdict(manifest: Manifest, report: Report) -> None:
     """A graph that passes cannot overrule what the engine itself did when it was last run."""
-    if manifest.verdict in (FAILED, INCONCLUSIVE) and manifest.level != "engine":
+    if manifest.verdict not in (FAILED, INCONCLUSIVE):
+        return
+    if manifest.level != "engine":
         report.warn(
             f"The verdict was `{manifest.verdict}` when this engine was converted. It passes now, "
             "so the inputs, the limits or the reference differ from that run's."
         )
-    elif manifest.verdict in (FAILED, INCONCLUSIVE):
+    else:
         report.conclude("build", manifest.verdict)
         report.summary = (
             f"{manifest.verdict}: so the manifest says of the engine's run when it was converted, "
