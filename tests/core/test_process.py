@@ -1,12 +1,16 @@
+import operator
 import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import cli, save
+from trtgraft.core.process import Worker
 
 ENDLESS = """(float[1] x) => (float[1] y) <bool go = {1}> {
     y = Loop(, go, x) <body = spin (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
@@ -62,3 +66,9 @@ def test_a_hang_is_exit_3(tmp_path):
     result = cli("rewrite", save(ENDLESS, tmp_path), "-o", tmp_path / "out.onnx", "--timeout", 4)
     assert result.returncode == 3
     assert "Gave up after 4 s" in result.stderr and "--timeout" in result.stderr
+
+
+def test_a_worker_holds_each_callable_for_as_long_as_it_is_used(tmp_path):
+    with closing(Worker(tmp_path)) as worker:
+        double, triple = (worker.hold(partial, operator.mul, factor) for factor in (2, 3))
+        assert (double(5), triple(5)) == (10, 15)

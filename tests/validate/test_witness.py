@@ -92,3 +92,20 @@ def test_an_engine_passes_though_tf32_reorders_its_scores(tmp_path):
     engine = [check for check in checks if check.level == "engine"]
     assert any(check.through_decisions for check in engine)
     assert {check.kernels for check in engine} == {("first", "specialised")}
+
+
+@pytest.mark.parametrize(("tilt", "verdict"), [(ROUNDING, "passed"), (FAULT, "failed")])
+def test_a_check_that_may_stop_does_so_only_at_a_failure(tilt, verdict, tmp_path):
+    decision, rng = DECISIONS["rounding"], np.random.default_rng(0)
+    samples = [{"x": rng.normal(size=(512, 4))} for _ in range(3)]
+    workload = workload_for(model(decision), tmp_path, inputs=samples)
+    ships = Program(workload.model, model(decision, tilt), SOME_RTX)
+    artifact, run = Artifact(tmp_path, None, takes_rng=True), cpu_runner(ships)
+
+    def start(tensors):
+        return cpu_runner(ships, showing(ships, tensors))
+
+    judgement = judge_engine(workload, run, artifact, "tf32", start, stops_at_failure=True)
+    assert verdict_of(judgement.checks) == verdict
+    assert len(judgement.checks) == (1 if verdict == "failed" else len(workload.cases))
+    assert any("--keep-failed" in each for each in judgement.warnings) == (verdict == "failed")

@@ -93,8 +93,9 @@ def _search(
             saved[:] = [program.model]
             _save(program, Path(options.save_onnx), report)
 
+    bench = replace(bench, validates=options.validate, on_program=save)
     bench = replace(
-        bench, validates=options.validate, keeps_going=options.keep_failed, on_program=save
+        bench, keeps_going=options.keep_failed, stops_at_failure=not options.keep_failed
     )
     compares_speed = options.latency is not False
     if recipe.precision == "auto":

@@ -1,7 +1,7 @@
 """`evaluate`: compile, build, check and time one recipe. Every command and search uses it."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -41,6 +41,9 @@ class Bench:
     estimates: bool = False  # With no device, emulate even a graph that has no half precision.
     times: bool = False
     keeps_going: bool = False  # Build even a graph that failed its check.
+    stops_at_failure: bool = (
+        False  # Check an engine only until a case fails, to try another sooner.
+    )
     on_program: Callable[[Program], None] = lambda program: None  # Called before a parse.
     memo: dict[Any, Any] = field(default_factory=dict)
 
@@ -245,11 +248,14 @@ def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> J
         return _variant(workload, own, bench, judge.showing(own.program, tensors))
 
     def judged_with(kernels: Kernels) -> Judgement:
-        def witness(tensors: Sequence[str]) -> Runner:
-            return _loaded(witness_for(tuple(tensors)), bench, kernels)
+        @cache
+        def witness(tensors: tuple[str, ...]) -> Runner:
+            return _loaded(witness_for(tensors), bench, kernels)
 
         run = _loaded(artifact, bench, kernels)
-        return judge.judge_engine(workload, run, artifact, precision, witness)
+        return judge.judge_engine(
+            workload, run, artifact, precision, witness, bench.stops_at_failure
+        )
 
     first = judged_with("first")
     is_dynamic = any(span.min != span.max for span in (workload.profile or {}).values())

@@ -72,12 +72,17 @@ def judge_emulation(workload: Workload, program: Program, precision: str) -> Jud
 
 
 def judge_engine(
-    workload: Workload, run: Runner, artifact: Artifact, precision: str, witness: Witness
+    workload: Workload,
+    run: Runner,
+    artifact: Artifact,
+    precision: str,
+    witness: Witness,
+    stops_at_failure: bool = False,
 ) -> Judgement:
     """Check level `engine`. Nothing says where the noise of another tool's plan comes from."""
     noise = "seeded" if artifact.takes_rng else "unknown"
     noise = artifact.manifest.random or "seeded" if artifact.manifest else noise
-    return _check(workload, "engine", run, judged_as(precision), witness, noise)
+    return _check(workload, "engine", run, judged_as(precision), witness, noise, stops_at_failure)
 
 
 def worse_of(first: Judgement, specialised: Judgement) -> Judgement:
@@ -114,7 +119,13 @@ def _cpu_witness(program: Program, tf32: bool) -> Witness:
 
 
 def _check(
-    workload: Workload, level: str, run: Runner, limit: str, witness: Witness, noise: str = "seeded"
+    workload: Workload,
+    level: str,
+    run: Runner,
+    limit: str,
+    witness: Witness,
+    noise: str = "seeded",
+    stops_at_failure: bool = False,
 ) -> Judgement:
     retrial = partial(through_decisions, workload.validator, witness, limit)
-    return workload.validator.check(level, run, limit, noise, retrial)
+    return workload.validator.check(level, run, limit, noise, retrial, stops_at_failure)

@@ -10,9 +10,11 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -28,7 +30,8 @@ _LOG_LINES = 6
 _POLL_SECONDS = 0.1
 _SERVE = "from trtgraft.core.process import serve; serve()"
 
-_held: list[Callable[..., Any]] = []  # In a child: what `hold` made last.
+_held: dict[int, Callable[..., Any]] = {}  # In a child: what `hold` made, by its number.
+_numbers = count()
 
 
 class Process:
@@ -40,7 +43,7 @@ class Process:
     def hold(
         self, factory: Callable[..., Callable[..., Result]], *arguments: Any
     ) -> Callable[..., Result]:
-        """Make a callable that stays in the process, such as a loaded engine, until the next."""
+        """Make a callable that stays in the process, such as a loaded engine, while in use."""
         return factory(*arguments)
 
 
@@ -62,6 +65,7 @@ class Worker(Process):
         self._folder, self._environment, self._stop = folder, environment or {}, stop
         self._log = folder / f"worker-{os.getpid()}.log"
         self._child: subprocess.Popen[bytes] | None = None
+        self._in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         child = self._child = self._child or self._start()
@@ -93,8 +97,9 @@ class Worker(Process):
     def hold(
         self, factory: Callable[..., Callable[..., Result]], *arguments: Any
     ) -> Callable[..., Result]:
-        self.call(_hold, factory, *arguments)
-        return partial(self.call, _call_held)
+        self.call(_hold, number := next(_numbers), [*self._in_use], factory, *arguments)
+        self._in_use[number] = proxy = partial(self.call, _call_held, number)
+        return proxy
 
     def guard_folder(self) -> None:
         """Start the child now, so that the folder is removed if the parent is killed."""
@@ -207,10 +212,15 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]", folder: Path)
     _kill_tree(os.getpid())
 
 
-def _hold(factory: Callable[..., Callable[..., Any]], *arguments: Any) -> None:
-    _held.clear()  # The old one may hold GPU memory that the new one needs.
-    _held.append(factory(*arguments))
+def _hold(
+    number: int, in_use: list[int], factory: Callable[..., Callable[..., Any]], *arguments: Any
+) -> None:
+    for unused in _held.keys() - in_use:  # They may hold GPU memory that the new one needs.
+        del _held[unused]
+    _held[number] = factory(*arguments)
 
 
-def _call_held(*arguments: Any) -> Any:
-    return _held[0](*arguments)
+def _call_held(number: int, *arguments: Any) -> Any:
+    if number not in _held:
+        raise ConversionError("The engine was lost when its worker stopped.", "Try again.")
+    return _held[number](*arguments)

@@ -43,7 +43,8 @@ def search_precision(workload: Workload, recipe: Recipe, bench: Bench, times: bo
 
 class _Search:
     def __init__(self, workload: Workload, recipe: Recipe, bench: Bench) -> None:
-        self._workload, self._recipe, self._bench = workload, recipe, replace(bench, times=False)
+        self._workload, self._recipe = workload, recipe
+        self._bench = replace(bench, times=False, stops_at_failure=False)
         self._level = "engine" if bench.device else "emulation"
         self._results: dict[Candidate, Evaluation] = {}
         self._rejections: dict[Candidate, str] = {}  # Why it lost, though it passed in the search.

@@ -143,8 +143,8 @@ def _kind(node: onnx.NodeProto, wiring: Wiring) -> object:
 
 
 def _shortfall(result: Evaluation) -> tuple[bool, bool, int]:
-    unpassed = [o for check in result.checks for o in check.outputs if o.verdict != PASSED]
-    return result.failure is not None, result.level not in ("build", "engine"), len(unpassed)
+    passed = [o for check in result.checks for o in check.outputs if o.verdict == PASSED]
+    return result.failure is not None, result.level not in ("build", "engine"), -len(passed)
 
 
 def _listed(nodes: Sequence[str]) -> str:

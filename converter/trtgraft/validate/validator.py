@@ -21,6 +21,7 @@ from trtgraft.core.report import (
     PASSED,
     Check,
     Comparison,
+    verdict_of,
 )
 from trtgraft.core.spool import Spooled
 from trtgraft.graph.analysis.infer import infer
@@ -35,6 +36,7 @@ _FAR_OFF = 4  # times the limit, which is more than TF32 rounding is ever excuse
 _CLOSE_SNR = 50
 _CLOSE_SHARE = 0.04
 _TRY_FP32 = "TF32 rounds matrix operands to 11 bits, so the thing to try is: --precision fp32"
+_STOPPED = "Checking stopped at the first case that failed. --keep-failed checks them all."
 _NO_VALUES = "no evidence: it is empty or NaN in every case; give --inputs on which it has values"
 _NO_ANSWER = "no evidence: the model cannot be run, and the expected outputs lack this one"
 
@@ -137,34 +139,56 @@ class Validator:
         precision: str,
         noise: str = "seeded",
         retrial: Retrial | None = None,
+        stops_at_failure: bool = False,
     ) -> Judgement:
         """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
         checks, doubts = dict[Case, Check](), dict[Case, Spooled]()
+        retrial, stopped = retrial if noise == "seeded" else None, []
         for case, answer in self._answers.items():
+            if (
+                stops_at_failure
+                and verdict_of(c for k, c in checks.items() if k not in doubts) == FAILED
+            ):
+                stopped = [_STOPPED]
+                break
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
                 continue
-            may_retry = retrial is not None and noise == "seeded"
             # Measuring rounding is slow, and of no use if a decision flipped, so it may wait.
-            waits = may_retry and self._is_far_off(case, actual, precision)
+            waits = retrial is not None and self._is_far_off(case, actual, precision)
             outputs = () if waits else tuple(self._results(case, actual, run, precision, noise))
-            if may_retry and (waits or any(result.verdict != PASSED for result in outputs)):
-                doubts[case] = Spooled(actual, self.model.folder)
             shapes = {name: a.shape for name, a in case.feeds.items() if name != RNG_INPUT}
             setting = (level, case.name, case.generated, shapes, answer.source)
             checks[case] = Check(*setting, outputs, case.held_out)
+            if retrial and (waits or any(result.verdict != PASSED for result in outputs)):
+                doubts[case] = Spooled(actual, self.model.folder)
+                # Once decisions have excused one case, the others are settled together.
+                if stops_at_failure and not any(c.through_decisions for c in checks.values()):
+                    self._settle(doubts, checks, retrial, precision)
+        if retrial:
+            self._settle(doubts, checks, retrial, precision)
+        valued = {n for case in (self._answers if stopped else checks) for n in self._valued[case]}
+        settled = self._with_missing_evidence([*checks.values()], valued)
+        hints, warnings = self._hints(settled, level, precision), (*self.warnings, *stopped)
+        return Judgement(tuple(settled), tuple(dict.fromkeys(warnings)), tuple(hints))
+
+    def _settle(
+        self,
+        doubts: dict[Case, Spooled],
+        checks: dict[Case, Check],
+        retrial: Retrial,
+        precision: str,
+    ) -> None:
+        """Give each doubted case its final check, and empty `doubts`."""
         retried = {c: kept for c, kept in doubts.items() if self._may_retry(c, kept(), precision)}
-        passed = retrial(retried) if retrial and retried else {}
-        for case, kept in doubts.items():
+        passed = retrial(retried) if retried else {}
+        while doubts:
+            case, kept = doubts.popitem()
             results = (
                 passed.get(case) or checks[case].outputs or self.judge(case, kept(), precision)
             )
             is_excused = case in passed
             checks[case] = replace(checks[case], outputs=(*results,), through_decisions=is_excused)
-        valued = {name for case in checks for name in self._valued[case]}
-        settled = self._with_missing_evidence([*checks.values()], valued)
-        hints = self._hints(settled, level, precision)
-        return Judgement(tuple(settled), tuple(dict.fromkeys(self.warnings)), tuple(hints))
 
     def _is_far_off(self, case: Case, actual: Feeds, precision: str) -> bool:
         for name, want in self.expected(case).items():

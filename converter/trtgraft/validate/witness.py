@@ -35,7 +35,7 @@ from trtgraft.validate.reference_graph import repaired
 from trtgraft.validate.validator import Validator
 
 # Starts a runner that outputs as many of these tensors as it can.
-Witness = Callable[[Sequence[str]], Callable[[Feeds], Feeds]]
+Witness = Callable[[tuple[str, ...]], Callable[[Feeds], Feeds]]
 
 _MOST_TRIES = 3
 
@@ -53,7 +53,7 @@ def through_decisions(
     try:
         graph, inputs = deciding_on_fed(wiring, operands, model.folder)
         retrial = _Retrial(replace(model, proto=graph), inputs, precision)
-        passed = retrial.run(doubts, witness([*inputs]), validator)
+        passed = retrial.run(doubts, witness(tuple(inputs)), validator)
     except (Error, OracleError) as problem:
         validator.warnings.append(
             f"The model's decisions were not examined: {first_line(problem)}."
