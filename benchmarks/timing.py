@@ -47,7 +47,7 @@ def build_ours(model: Path, **options: Any) -> tuple[Path, trtgraft.Report]:
 def build_stock(model: Path, profile: Profile) -> Path:
     """The untouched model through the same parser and builder, with their defaults."""
     plan = model.with_suffix(".stock")
-    Network(import_tensorrt(RTX), onnx.load(model), model.parent).build(profile, "tf32", plan)
+    Network(import_tensorrt(RTX), onnx.load(model), model.parent).build([profile], "tf32", plan)
     return plan
 
 

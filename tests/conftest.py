@@ -12,6 +12,13 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _private_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRTGRAFT_KERNEL_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 def pytest_report_header():
     return f"{import_tensorrt(RTX).target}; GPU: {find_gpu()}"
 

@@ -59,8 +59,8 @@ def workload_for(model, folder, **options):
 class AnyTarget(Toolchain):
     """Rules lower for this toolchain's target, and the installed TensorRT-RTX builds the result."""
 
-    def started(self):
-        return Toolchain(SOME_RTX).started()
+    def started(self, plan=None):
+        return Toolchain(SOME_RTX).started(plan)
 
 
 def bench_for(workload, recipe, level="graph", target=None, **settings):

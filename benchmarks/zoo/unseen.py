@@ -39,7 +39,7 @@ def build_stock(plan: Path) -> None:
     for blocker in network.blockers:
         sys.exit(f"The parser refuses {blocker.op}: {' '.join(blocker.why.split())}")
     network.build(
-        {name: span for name, span in spans.items() if span.min != span.max}, "tf32", plan
+        [{name: span for name, span in spans.items() if span.min != span.max}], "tf32", plan
     )
 
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from trtgraft.core.errors import Error
 from trtgraft.core.version import __version__
 
-__all__ = ["Error", "Report", "RewriteResult", "__version__", "convert", "load", "rewrite"]
+__all__ = ["Error", "Report", "RewriteResult", "__version__", "convert", "load", "rewrite", "tune"]
 
 # ONNX Runtime reads this as it starts, and every process of ours imports this package first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from trtgraft.api import RewriteResult, convert, load, rewrite
+    from trtgraft.api import RewriteResult, convert, load, rewrite, tune
     from trtgraft.core.report import Report
 else:
 

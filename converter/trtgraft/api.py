@@ -35,13 +35,25 @@ def convert(
 
     Outputs that differ give a report whose `passed` is False. Any other failure raises `Error`.
     """
-    parsed = Options.parse(options)
+    return _to_engine("convert", model, output, Options.parse(options))
+
+
+def tune(
+    model: "StrPath | onnx.ModelProto", output: StrPath | None = None, **options: Unpack[Keywords]
+) -> Report:
+    """Search on the GPU for the fastest engine that passes, and write it as `convert` does."""
+    return _to_engine("tune", model, output, Options.parse(options))
+
+
+def _to_engine(
+    command: str, model: "StrPath | onnx.ModelProto", output: StrPath | None, options: Options
+) -> Report:
     if output is None and not isinstance(model, str | os.PathLike):
         raise InputError("A model in memory has no name to give its engine.", "Pass `output`.")
     with work_folder() as folder:
         source = _model_path(model, folder)
         plan = default_plan(source) if output is None else Path(path_of(output, "output"))
-        return _perform_or_raise(Job("convert", parsed, source, output=plan), folder)
+        return _perform_or_raise(Job(command, options, source, output=plan), folder)
 
 
 def rewrite(
@@ -71,11 +83,13 @@ def load(
     manifest = read_manifest(plan)
     options = Options.parse({"tensorrt": tensorrt, "plugins": plugins})
     from trtgraft.runtime.loaded_engine import Engine
+    from trtgraft.trt.kernel_caches import keeping_caches, users_folder
 
-    try:
-        return Engine(plan, manifest, options.tensorrt, options.plugins)
-    except ReplacedError:  # A conversion has just finished, so load its engine.
-        return Engine(plan, read_manifest(plan), options.tensorrt, options.plugins)
+    with keeping_caches(users_folder()):
+        try:
+            return Engine(plan, manifest, options.tensorrt, options.plugins)
+        except ReplacedError:  # A conversion has just finished, so load its engine.
+            return Engine(plan, read_manifest(plan), options.tensorrt, options.plugins)
 
 
 def default_plan(model: Path) -> Path:

@@ -40,6 +40,18 @@ def convert(
     execute("convert", flags, model=model, output=output or default_plan(model))
 
 
+@taking(*_COMPILING, *_MEASURING, *BASIC, "fallback", "validate", "keep_failed", "save_onnx")
+def tune(
+    model: Model,
+    output: Annotated[Path | None, _output("The plan to write. Default: MODEL.engine.")] = None,
+    **flags: Any,
+) -> None:
+    """Search on the GPU for the fastest engine that passes."""
+    from trtgraft.api import default_plan
+
+    execute("tune", flags, model=model, output=output or default_plan(model))
+
+
 @taking(*_COMPILING, "validate", "keep_failed", *BASIC)
 def rewrite(
     model: Model, output: Annotated[Path, _output("The ONNX file to write.")], **flags: Any
@@ -74,12 +86,12 @@ def diagnose(
     execute("diagnose", flags, model=model, output=shrunk, against=against, max_builds=max_builds)
 
 
-@taking(*SHAPES, *GRAPH, "fallback", *BASIC)
+@taking(*SHAPES, *GRAPH, *PRECISION, "fallback", *BASIC)
 def inspect(
     path: Annotated[Path, Argument(metavar="MODEL|ENGINE", help="An ONNX file or a plan.")],
     **flags: Any,
 ) -> None:
-    """List a model's blockers and decisions, or describe an engine."""
+    """List a model's blockers, decisions and fused layers, or describe an engine."""
     from trtgraft.core.manifest import manifest_path
 
     with exiting_on_refusal():
@@ -106,7 +118,7 @@ def run(
     execute("run", flags, engine=engine, output=output, rng=state)
 
 
-@taking("dims", "shapes", *DATA, *BASIC)
+@taking("dims", "shapes", *DATA, *BASIC, "html")
 def bench(
     engine: Engine,
     runs: Annotated[int, Option(min=1, help="How many runs to time.")] = 100,
@@ -114,10 +126,13 @@ def bench(
         Path | None,
         Option(help="The model to time in ONNX Runtime. Default: the one beside the engine."),
     ] = None,
+    layers: Annotated[
+        bool, Option("--layers", help="Time each layer too, and name the model's nodes in it.")
+    ] = False,
     **flags: Any,
 ) -> None:
     """Time an engine on the GPU, also as a CUDA graph, beside ONNX Runtime."""
-    execute("bench", flags, model=model, engine=engine, runs=runs)
+    execute("bench", flags, model=model, engine=engine, runs=runs, layers=layers)
 
 
 @taking("plugins", "report")
@@ -143,5 +158,5 @@ def doctor(**flags: Any) -> None:
     execute("doctor", flags)
 
 
-CONVERTING = (convert, rewrite, validate)
+CONVERTING = (convert, tune, rewrite, validate)
 TOOLS = (diagnose, inspect, run, bench, export_triton, doctor)

@@ -60,6 +60,11 @@ _FLAGS = {
     "min_shapes": _shapes("min", "The smallest input shapes."),
     "opt_shapes": _shapes("opt", "The input shapes to tune for."),
     "max_shapes": _shapes("max", "The largest input shapes."),
+    "profiles": _many(
+        "--profile",
+        metavar="NAME=MIN:OPT:MAX,...",
+        help="One optimisation profile, by the names of dimensions. Repeat it for more.",
+    ),
     "inputs": _many(
         metavar="PATH",
         help="Data: .npz, .npy, .pb, Polygraphy JSON, a test_data_set_N, or a folder of them.",
@@ -112,7 +117,7 @@ _FLAGS = {
 }
 
 DATA = ("inputs", "data_loader_script")
-SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", *DATA)
+SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "profiles", *DATA)
 GRAPH = ("fix", "bound", "lower", "random", "disable")
 PRECISION = ("precision", "keep_fp32", "half_io", "replay")
 LIMITS = ("require", "expected", "reference", "atol", "rtol", "outputs")

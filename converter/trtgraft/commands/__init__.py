@@ -13,5 +13,5 @@ def do(job: Job, folder: Path, report: Report) -> None:
     """Call the function that has the command's name, in the module of that name."""
     name = job.command.replace("-", "_")
     module = convert if name == "rewrite" else import_module(f"{__name__}.{name}")
-    with keeping_caches(job.options.cache_folder, folder):
+    with keeping_caches(job.options.cache_folder):
         getattr(module, name)(job, folder, report)

@@ -45,6 +45,7 @@ def record(report: Report, result: Evaluation) -> None:
         report.warn(*program.warnings)
         report.hints += program.hints
     if result.artifact and (manifest := result.artifact.manifest):
+        report.profiles = list(manifest.profiles)
         report.cached = result.artifact.cached
         report.interface_changes = list(manifest.interface_changes)
     report.precision = report.precision and result.recipe.precision

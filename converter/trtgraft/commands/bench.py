@@ -8,17 +8,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime
 
+from trtgraft.commands.inspect import listed_layers
+from trtgraft.commands.request import read_request
 from trtgraft.commands.run import open_engine
 from trtgraft.compiler.device import WARM_UP_RUNS, latency_of
+from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.toolchain import start_for_running, toolchain_for
 from trtgraft.core.arrays import Feeds, check_names, conform, is_float
 from trtgraft.core.errors import InputError, first_line
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
+from trtgraft.core.options import Options
 from trtgraft.core.profile import resolve_profile
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Report, Timing
 from trtgraft.core.shapes import ShapeRange, format_shape
+from trtgraft.core.speed import Layer
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.graph.ort import ORT_IR_VERSION, open_session
 from trtgraft.validate.inputs.samples import read_samples
@@ -43,6 +49,8 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     report.details.update({f"input {name}": format_shape(a.shape) for name, a in feeds.items()})
     report.details.update({f"{n} ms": getattr(times, n) for n in ("min", "median", "p90", "p99")})
     report.summary = f"median {times.median:.4g} ms of GPU time over {job.runs} runs"
+    if job.layers:
+        report.layers = _timed_layers(engine, feeds, job, manifest, model, report)
     if model is None:
         report.hints.append(f"to time {ORT} too, name the engine's model with --model")
         return
@@ -86,6 +94,29 @@ def _time_engine(engine: "Engine", feeds: Feeds, runs: int, report: Report) -> N
             )
         else:
             report.timings.append(Timing(runner, latency_of(times, feeds), round(rate, 1)))
+
+
+def _timed_layers(
+    engine: "Engine",
+    feeds: Feeds,
+    job: Job,
+    manifest: Manifest | None,
+    model: Model | None,
+    report: Report,
+) -> list[Layer]:
+    """Time the engine's layers. A plan holds only their names, so its recipe gives their nodes."""
+    announce("timing each layer")
+    times, known = engine._layer_times(feeds, job.runs), {}
+    if model and manifest:
+        replay = Options(replay=str(job.engine), plugins=job.options.plugins)
+        workload, recipe = read_request(model, replay, Report("bench", report.model))
+        toolchain = toolchain_for(start_for_running(manifest, replay.tensorrt), model, recipe)
+        result = evaluate(workload, recipe, Bench(toolchain, builds=False, validates=False))
+        layers = [] if result.failure else listed_layers(workload, result, toolchain, report)
+        known = {layer.name: layer for layer in layers}
+    else:
+        report.hints.append("to trace the layers to nodes, name the engine's model with --model")
+    return [replace(known.get(name, Layer(name)), ms=ms) for name, ms in times.items() if ms]
 
 
 def time_onnx_runtime(model: Model, feeds: Feeds, runs: int) -> Timing:

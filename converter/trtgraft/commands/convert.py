@@ -1,6 +1,7 @@
 """`convert` and `rewrite`."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,15 +23,35 @@ from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.graph.io.save import save_model
 from trtgraft.rewrites.program import Program
-from trtgraft.tuning.auto import search_precision
-from trtgraft.tuning.fixed import beside_tf32, search_strict
+from trtgraft.tuning.first_engine import first_engine
+from trtgraft.tuning.fixed import beside_tf32
 from trtgraft.tuning.outcome import Outcome
-from trtgraft.tuning.repair import needs_repair, repair
 
 _SHARE_OF_TIMEOUT = 0.85  # A repair leaves the rest, for the try that is under way.
 
 
-def convert(job: Job, folder: Path, report: Report) -> None:
+Search = Callable[[Workload, Recipe, Bench, Options], Outcome]
+
+
+def _as_asked(workload: Workload, recipe: Recipe, bench: Bench, options: Options) -> Outcome:
+    compares_speed = options.latency is not False
+    if options.replay:
+        outcome = Outcome(evaluate(workload, recipe, bench))
+    else:
+        freedom = (options.precision is None, compares_speed, seconds_left(options))
+        outcome = first_engine(workload, recipe, bench, *freedom)
+    if compares_speed and recipe.precision in HALF_TYPES:
+        return beside_tf32(workload, outcome.best, bench)
+    return outcome
+
+
+def seconds_left(options: Options, share: float = _SHARE_OF_TIMEOUT) -> Callable[[], float]:
+    """Return a clock that counts down to a share of --timeout. With no timeout, it shows 0."""
+    end = psutil.Process().create_time() + options.timeout * share
+    return lambda: options.timeout and max(end - time.time(), 1)
+
+
+def convert(job: Job, folder: Path, report: Report, search: Search = _as_asked) -> None:
     options = job.options
     workload, recipe = read_request(open_model(job.model, folder), options, report)
     trt = start_for_building(options.tensorrt, recipe.precision)
@@ -38,7 +59,9 @@ def convert(job: Job, folder: Path, report: Report) -> None:
     if options.validate:
         device, obstacle = find_device(trt, folder, options.require, report)
     bench = Bench(toolchain_for(trt, workload.model, recipe, options.cache_folder), device)
-    result = _search(workload, recipe, replace(bench, times=options.wants_latency), options, report)
+    result = _search(
+        workload, recipe, replace(bench, times=options.wants_latency), options, report, search
+    )
     remarks = _publish(result.artifact, job, report)
     report.summary = summary_of(report, result, obstacle, remarks)
 
@@ -82,7 +105,12 @@ def rewrite(job: Job, folder: Path, report: Report) -> None:
 
 
 def _search(
-    workload: Workload, recipe: Recipe, bench: Bench, options: Options, report: Report
+    workload: Workload,
+    recipe: Recipe,
+    bench: Bench,
+    options: Options,
+    report: Report,
+    search: Search = _as_asked,
 ) -> Evaluation:
     """Run the search that the options ask for, and record its winner in the report."""
     saved: list[onnx.ModelProto] = []
@@ -97,20 +125,8 @@ def _search(
     bench = replace(
         bench, keeps_going=options.keep_failed, stops_at_failure=not options.keep_failed
     )
-    compares_speed = options.latency is not False
-    if recipe.precision == "auto":
-        outcome = search_precision(workload, recipe, bench, compares_speed)
-    elif recipe.precision == "fp32" and not options.replay:
-        outcome = search_strict(workload, recipe, bench)
-    else:
-        outcome = Outcome(evaluate(workload, recipe, bench))
-    if needs_repair(outcome.best) and options.validate and not options.replay:
-        spent = time.time() - psutil.Process().create_time()
-        seconds = options.timeout and max(options.timeout * _SHARE_OF_TIMEOUT - spent, 1)
-        mended = repair(workload, outcome.best, bench, options.precision is None, seconds)
-        outcome = replace(outcome, best=mended)
-    if compares_speed and recipe.precision in HALF_TYPES:
-        outcome = beside_tf32(workload, outcome.best, bench)
+    outcome = search(workload, recipe, bench, options)
+    report.contenders = list(outcome.contenders)
     if outcome.best.program:
         save(outcome.best.program)
     if recipe.precision in (*HALF_TYPES, "auto"):

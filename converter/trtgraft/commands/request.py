@@ -9,10 +9,10 @@ from trtgraft.compiler.workload import Workload, workload_of
 from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import read_for_replay
 from trtgraft.core.options import Options
+from trtgraft.core.profile_sets import within
 from trtgraft.core.progress import announce
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import Report
-from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.report.diagnose_hint import flags_of
 
@@ -39,11 +39,12 @@ def read_request(
         recipe = _replayed(manifest.recipe, recipe, options)
         options = replace(options, fix=recipe.fix)
         with suppress(InputError):  # The samples lie outside the recorded ranges, so they decide.
-            workload = workload_of(model, within(options, manifest.profiles[0]), command)
+            workload = workload_of(model, within(options, manifest.profiles), command)
         if SPLIT_LONG_SUMS in recipe.enabled:
             report.warn("--replay: the long sums of matrix products are split, as they were then.")
     workload = workload or workload_of(model, options, command, needs_ranges)
-    report.profile, report.precision = workload.profile or {}, recipe.precision
+    report.profiles, report.precision = [*workload.profiles], recipe.precision
+    report.profile = workload.profile or {}
     report.warn(*workload.warnings)
     return workload, recipe
 
@@ -57,7 +58,13 @@ def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
     require_plugins(recorded, options)
     names = ("disabled", "lower", "random", "fix", "bound", "fallback", "plugins")
     given = {n: getattr(asked, n) for n in names if getattr(asked, n) != getattr(Recipe(), n)}
-    if options.bound or options.fix or options.has_samples or options.names_shapes:
+    if (
+        options.bound
+        or options.fix
+        or options.has_samples
+        or options.names_shapes
+        or options.profiles
+    ):
         given["recorded_bounds"] = ()  # They were settled for other inputs.
     return replace(recorded, **given)
 
@@ -69,11 +76,3 @@ def require_plugins(recorded: Recipe, options: Options) -> None:
             f"The engine was converted with --plugins {', '.join(recorded.plugins)}.",
             "Name them again with --plugins.",
         )
-
-
-def within(options: Options, ranges: Profile) -> Options:
-    """Return the options with an engine's min, opt and max, unless they name other shapes."""
-    if options.names_shapes:
-        return options
-    low, usual, high = ({n: span.at(corner) for n, span in ranges.items()} for corner in CORNERS)
-    return replace(options, min_shapes=low, opt_shapes=usual, max_shapes=high)

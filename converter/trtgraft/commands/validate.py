@@ -1,10 +1,11 @@
 """`validate`: check an existing engine, ours or another tool's."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trtgraft.commands.account import find_device, record, summary_of
-from trtgraft.commands.request import open_model, require_plugins, within
+from trtgraft.commands.request import open_model, require_plugins
 from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.evaluate import Bench, evaluate
 from trtgraft.compiler.toolchain import Toolchain, start_for_running, toolchain_for
@@ -14,9 +15,10 @@ from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.profile import extents_of
+from trtgraft.core.profile_sets import serves, union, within
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
-from trtgraft.core.shapes import ShapeRange
+from trtgraft.core.shapes import Profile, ShapeRange
 from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
 from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
@@ -34,23 +36,24 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     report.target, report.precision = trt.target, recipe.precision
     device, obstacle = find_device(trt, folder, options.require or "engine", report)
     if device:
-        toolchain = Toolchain(trt.target, options.plugins, options.cache_folder)
+        toolchain = Toolchain(trt.target, options.plugins, options.cache_folder, folder)
         engine = device.preload(artifact, toolchain)
         if manifest and manifest.model_sha256 != model.sha256:
             report.warn(_OTHER_MODEL)
         for name in {spec.name for spec in engine.inputs} - {spec.name for spec in model.inputs}:
             raise InputError(f"The engine takes {name!r}, unlike the model.", "Name its model.")
         fixed = {i.name: ShapeRange(s, s, s) for i in engine.inputs if (s := i.static_shape)}
-        workload = workload_of(model, within(options, fixed | engine.profile))
-        artifact = replace(artifact, takes_rng=engine.takes_rng)
+        workload = workload_of(model, within(options, [fixed | p for p in engine.profiles]))
+        _check_within(workload.profiles, engine.profiles)
+        artifact = replace(artifact, takes_rng=engine.takes_rng, plan_profiles=engine.profiles)
         del engine  # Its GPU memory is needed again for timing.
         if options.precision not in (None, "auto"):
-            recipe = replace(recipe, precision=options.precision or "")
+            recipe = replace(recipe, precision=options.precision or "", judged_as=None)
     else:
         workload = _as_built(model, manifest, options, report)
         recipe = replace(recipe, plugins=options.plugins)
         toolchain = toolchain_for(trt, model, recipe)
-    report.profile = workload.checked or workload.profile or {}
+    report.profile = union(workload.checked or workload.profiles)
     report.warn(*workload.warnings)
     bench = Bench(toolchain, device, times=options.wants_latency)
     record(report, result := evaluate(workload, recipe, bench, artifact))
@@ -90,14 +93,26 @@ def _as_built(
             "The manifest has no digest of the graph that was built, so the graph that was checked "
             "may differ from it. Convert again to record one."
         )
-    built = manifest.profiles[0]
-    workload = workload_of(model, within(options, built))
-    for name, span in (workload.profile or {}).items():
-        if name in built and not (built[name].holds(span.min) and built[name].holds(span.max)):
-            raise InputError(
-                f"Input {name!r} ranges over {span}, outside the engine's range ({built[name]}).",
-                "Convert again with a wider range.",
-            )
+    workload, built = (
+        workload_of(model, within(options, manifest.profiles)),
+        union(manifest.profiles),
+    )
+    _check_within(workload.profiles, manifest.profiles)
     model = with_constants(model, fixed_arrays(model.inputs, options.fix))
     model = fitted(model, built, [extents_of(sample.feeds, built) for sample in workload.samples])
-    return replace(workload, model=model, profile=built, checked=workload.profile)
+    return replace(workload, model=model, profiles=manifest.profiles, checked=workload.profiles)
+
+
+def _check_within(asked: Sequence[Profile], built: Sequence[Profile]) -> None:
+    for profile in asked:
+        ends = [{name: span.at(end) for name, span in profile.items()} for end in ("min", "max")]
+        if not any(all(serves(each, end) for end in ends) for each in built):
+            raise InputError(
+                f"The inputs range over {_ranges(profile)}, outside the engine's range "
+                f"({'; '.join(map(_ranges, built))}).",
+                "Convert again with a wider range.",
+            )
+
+
+def _ranges(profile: Profile) -> str:
+    return ", ".join(f"{name!r} {span}" for name, span in profile.items())

@@ -15,16 +15,21 @@ from trtgraft.core.errors import ConversionError
 from trtgraft.core.files import sha256_of
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.precision import built_as
+from trtgraft.core.profile_sets import union
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Decision
+from trtgraft.core.shapes import Profile
+from trtgraft.core.speed import Layer
 from trtgraft.core.version import __version__
 from trtgraft.engine.blockers import in_the_models_terms, top_level_nodes
 from trtgraft.engine.build import Network
+from trtgraft.engine.layers import layers_in
 from trtgraft.engine.staging import StagedNetwork
 from trtgraft.graph.io.digest import graph_digest
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.graph.parts.stages import Piece
 from trtgraft.graph.plugin_nodes import plugin_nodes
+from trtgraft.graph.protos import all_nodes
 from trtgraft.rewrites.program import Program
 from trtgraft.trt.flavour import required_environment
 
@@ -39,7 +44,14 @@ class Artifact:
     plan: Path
     manifest: Manifest | None
     cached: bool | None = None
-    takes_rng: bool = False  # This is read from the plan, where there is no manifest to say.
+    kernels_of: Path | None = None  # The plan whose compiled kernels a witness may start from.
+    # These are read from the plan, where there is no manifest to say.
+    takes_rng: bool = False
+    plan_profiles: tuple[Profile, ...] = ()
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        return self.manifest.profiles if self.manifest else self.plan_profiles
 
 
 def parse(workload: Workload, program: Program, recipe: Recipe, toolchain: Toolchain) -> Program:
@@ -94,11 +106,12 @@ def build(
     workload: Workload, program: Program, recipe: Recipe, toolchain: Toolchain, plan: Path
 ) -> tuple[Artifact, list[str]]:
     """Write the plan, from the cache if it is there. Also returns any warnings."""
-    source, profile, target = program.source, workload.profile or {}, program.target
+    source, target = program.source, program.target
+    profiles, warnings = workload.profiles_with(recipe.fixed_shapes), []
     digest = graph_digest(program.model, source.folder)
     store = Store(toolchain.cache) if toolchain.cache else None
-    ranges = {name: asdict(span) for name, span in profile.items()}
-    key = engine_key(recipe, target, source.sha256, digest, ranges) if store else ""
+    ranges = [{name: asdict(span) for name, span in each.items()} for each in profiles]
+    key = engine_key(recipe, target, source.sha256, digest, *ranges) if store else ""
     if store and (manifest := store.fetch(key, plan)):
         _parsed.clear()
         return Artifact(plan, manifest, cached=True), []
@@ -112,9 +125,12 @@ def build(
             "Keep its neighbours in FP32 with --keep-fp32, or choose another --precision.",
         )
     renames = network.renames() if isinstance(network, Network) else []
+    if isinstance(network, StagedNetwork) and len(profiles) > 1:
+        profiles = (union(profiles),)
+        warnings.append("A staged engine has one profile, so it got the union of the profiles.")
     with toolchain.started():
-        network.build(profile, built_as(recipe.precision), plan)
-        shapes = network.output_shapes([profile]) if isinstance(network, Network) else {}
+        network.build(profiles, built_as(recipe.precision), plan)
+        shapes = network.output_shapes(profiles) if isinstance(network, Network) else {}
     manifest = Manifest(
         trtgraft=__version__,
         model_sha256=source.sha256,
@@ -125,7 +141,7 @@ def build(
         fixed_seed=program.fixed_seed,
         inputs=source.inputs,
         outputs=source.outputs,
-        profiles=(profile,),
+        profiles=profiles,
         interface_changes=(*program.interface_changes, *renames),
         environment=required_environment(target.flavour, recipe.precision),
         plugins=tuple(sorted({node.op_type for node in plugin_nodes(program.model)})),
@@ -136,7 +152,6 @@ def build(
         graph_sha256=digest,
         output_shapes=shapes,
     )
-    warnings = []
     try:
         if store:
             store.keep(key, plan, manifest)
@@ -145,10 +160,31 @@ def build(
     return Artifact(plan, manifest, cached=False), warnings
 
 
+def fused_layers(
+    workload: Workload, program: Program, recipe: Recipe, toolchain: Toolchain
+) -> list[Layer]:
+    """Build the program to list its layers, each with the nodes of the model that it computes."""
+    network = _network(workload, program, recipe, toolchain)
+    _parsed.clear()
+    if not isinstance(network, Network):
+        raise ConversionError("The layers of a staged engine are not listed.")
+    profiles, plan = workload.profiles_with(recipe.fixed_shapes), program.source.folder / "layers"
+    with toolchain.started() as trt:
+        network.build(profiles, built_as(recipe.precision), plan, detailed=True)
+        layers = layers_in(trt.logger.layers)
+    own = {node.name for node in all_nodes(program.source.proto.graph)}
+
+    def sources(layer: Layer) -> tuple[str, ...]:
+        names = (program.origins.get(name, name) for name in layer.nodes)
+        return tuple(dict.fromkeys(name for name in names if name in own))
+
+    return [replace(layer, nodes=sources(layer)) for layer in layers]
+
+
 def build_piece(piece: Piece, folder: Path, recipe: Recipe, toolchain: Toolchain) -> None:
     """Build a part of a program, only to learn whether TensorRT can."""
     with toolchain.started() as trt:
         network = Network(trt, piece.model, folder)
         for blocker in network.blockers:
             raise ConversionError(blocker.why, blocker.remedy)
-        network.build(piece.profile, built_as(recipe.precision), folder / "piece.engine")
+        network.build([piece.profile], built_as(recipe.precision), folder / "piece.engine")

@@ -1,5 +1,6 @@
 """The device that runs and times a built engine."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -7,18 +8,23 @@ import numpy as np
 
 from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.on_cpu import Runner
+from trtgraft.compiler.race import mean_times
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.progress import announce
 from trtgraft.core.report import Latency
+from trtgraft.core.speed import LoadTimes
 from trtgraft.core.target import RTX, Kernels
+from trtgraft.validate.cases import Case
 
 if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
 
 WARM_UP_RUNS = 10
+PROFILE_WISH = "trtgraft_profile"  # In a case's feeds: the profile to use, if it serves them.
 _RUNS = 100
+_LOADS = 3
 
 
 class Device:
@@ -43,6 +49,16 @@ class Device:
         ) as stopwatch:
             return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
 
+    def race(
+        self, artifacts: Sequence[Artifact], toolchain: Toolchain, shares: Mapping[Case, float]
+    ) -> list[LoadTimes]:
+        """Time engines side by side, over several loads of each."""
+        loads = [
+            mean_times([load_engine(each, toolchain, "specialised") for each in artifacts], shares)
+            for _ in range(_LOADS)
+        ]
+        return [LoadTimes(times) for times in zip(*loads, strict=True)]
+
 
 def load_engine(
     artifact: Artifact, toolchain: Toolchain, kernels: Kernels = "adaptive"
@@ -51,12 +67,13 @@ def load_engine(
 
     announce("loading the engine")
     choice = "rtx" if toolchain.target.flavour == RTX else "tensorrt"
-    with toolchain.started():
+    with toolchain.started(artifact.kernels_of or artifact.plan):
         return Engine(artifact.plan, artifact.manifest, choice, toolchain.plugins, kernels)
 
 
 def _run_case(engine: "Engine", feeds: Feeds) -> Feeds:
     """Run on the inputs that the engine takes. A case may hold more."""
+    engine._prefer(int(feeds[PROFILE_WISH]) if PROFILE_WISH in feeds else None)
     return engine.run({name: feeds[name] for name in (RNG_INPUT, *(s.name for s in engine.inputs))})
 
 

@@ -12,6 +12,7 @@ from trtgraft.compiler import build, compile, judge
 from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.device import Device
 from trtgraft.compiler.on_cpu import Runner, is_cast
+from trtgraft.compiler.on_device import judge_on_device
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.coverage import Coverage
@@ -22,10 +23,12 @@ from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
 from trtgraft.core.target import RTX, Kernels
 from trtgraft.engine.parser import NO_SUCH_OPERATOR
 from trtgraft.graph.io.digest import graph_digest
-from trtgraft.rewrites.passes import REFINE
+from trtgraft.rewrites.passes import PRECISION, REFINE
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.validator import Judgement
 from trtgraft.validate.validity import invalidity
+
+_LATE_PASSES = {step.name for step in (*REFINE, *PRECISION)}
 
 
 @dataclass(frozen=True)
@@ -146,9 +149,9 @@ def _lowered(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation
     """Lower and refine. Recipes that differ only in precision share one lowered graph."""
 
     def key(recipe: Recipe) -> tuple[Workload, str]:
-        early = tuple(name for name in recipe.enabled if all(name != p.name for p in REFINE))
+        early = tuple(name for name in recipe.enabled if name not in _LATE_PASSES)
         bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None, repairs=())
-        return workload, repr(replace(bare, enabled=early))
+        return workload, repr(replace(bare, enabled=early, fixed_shapes=(), judged_as=None))
 
     recipe = compile.normalised(workload, result.recipe)
     program = _once(bench, key(recipe), _lower_and_parse, workload, recipe, bench)
@@ -216,12 +219,12 @@ def _built(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
 
 
 def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: bool) -> Evaluation:
-    artifact, program, precision = result.artifact, result.program, result.recipe.precision
+    artifact, program, precision = result.artifact, result.program, result.recipe.limit
     if artifact and bench.device:
         if compares:
             result = result.judged(_engine_judgement(workload, result, bench))
         else:
-            _loaded(artifact, bench)
+            loaded(artifact, bench)
         return replace(result, level="engine")
     if compares and program and (bench.estimates or is_cast(program) or result.recipe.repairs):
         result = result.judged(judge.judge_emulation(workload, program, precision))
@@ -235,8 +238,7 @@ def _covered(workload: Workload, result: Evaluation) -> Evaluation:
 
 
 def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> Judgement:
-    """Judge the kernels that first run on each shape, and then those that later replace them."""
-    artifact, precision = result.artifact, result.recipe.precision
+    artifact, precision = result.artifact, result.recipe.limit
     assert artifact
 
     @cache
@@ -245,24 +247,14 @@ def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> J
         if own.program is None:  # The engine came from elsewhere, and any witness is sound.
             own = _in_precision(workload, _lowered(workload, own, bench), bench)
         assert own.program
-        return _variant(workload, own, bench, judge.showing(own.program, tensors))
+        witness = _variant(workload, own, bench, judge.showing(own.program, tensors))
+        return witness and replace(witness, kernels_of=artifact.plan)
 
-    def judged_with(kernels: Kernels) -> Judgement:
-        @cache
-        def witness(tensors: tuple[str, ...]) -> Runner:
-            return _loaded(witness_for(tensors), bench, kernels)
+    def load(kernels: Kernels, tensors: tuple[str, ...] | None) -> Runner:
+        return loaded(artifact if tensors is None else witness_for(tensors), bench, kernels)
 
-        run = _loaded(artifact, bench, kernels)
-        return judge.judge_engine(
-            workload, run, artifact, precision, witness, bench.stops_at_failure
-        )
-
-    first = judged_with("first")
-    is_dynamic = any(span.min != span.max for span in (workload.profile or {}).values())
-    specialises = bench.toolchain.target.flavour == RTX and is_dynamic
-    if not specialises or verdict_of(first.checks) == FAILED:
-        return first
-    return judge.worse_of(first, judged_with("specialised"))
+    specialises = bench.toolchain.target.flavour == RTX
+    return judge_on_device(workload, artifact, precision, load, specialises, bench.stops_at_failure)
 
 
 def timed(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:
@@ -281,7 +273,7 @@ def engine_runner(
 ) -> Runner:
     """Load the engine of `model`: the evaluation's own graph, or a form of it with more outputs."""
     is_own = result.program and model is result.program.model
-    return _loaded(result.artifact if is_own else _variant(workload, result, bench, model), bench)
+    return loaded(result.artifact if is_own else _variant(workload, result, bench, model), bench)
 
 
 def _variant(
@@ -292,6 +284,6 @@ def _variant(
     return _built(workload, variant, bench).artifact
 
 
-def _loaded(artifact: Artifact | None, bench: Bench, kernels: Kernels = "first") -> Runner:
+def loaded(artifact: Artifact | None, bench: Bench, kernels: Kernels = "first") -> Runner:
     assert bench.device
     return bench.process.hold(bench.device.load, artifact, bench.toolchain, kernels)

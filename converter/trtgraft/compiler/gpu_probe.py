@@ -18,7 +18,7 @@ probe (float[2] x) => (float[2] y) { y = Neg(x) }"""
 def build_probe(trt: TensorRT, folder: Path) -> Path:
     plan = folder / "probe.engine"
     with listening(lambda step, detail: None):
-        Network(trt, onnx.parser.parse_model(_MODEL), folder).build({}, "tf32", plan)
+        Network(trt, onnx.parser.parse_model(_MODEL), folder).build([{}], "tf32", plan)
     return plan
 
 

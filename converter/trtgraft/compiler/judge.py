@@ -1,6 +1,6 @@
 """Judge a program on the CPU, or its engine on the device, against the workload's reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,10 +13,11 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.precision import judged_as
-from trtgraft.core.report import FAILED, INCONCLUSIVE, OTHER_MODEL, PASSED, Comparison
+from trtgraft.core.report import OTHER_MODEL
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.rewrites.program import Program
+from trtgraft.validate.cases import Case
 from trtgraft.validate.oracle import ORT, OracleError, RejectedInputsError
 from trtgraft.validate.validator import Judgement
 from trtgraft.validate.witness import Witness, through_decisions
@@ -78,34 +79,14 @@ def judge_engine(
     precision: str,
     witness: Witness,
     stops_at_failure: bool = False,
+    only: Callable[[Case], bool] = lambda case: True,
 ) -> Judgement:
     """Check level `engine`. Nothing says where the noise of another tool's plan comes from."""
     noise = "seeded" if artifact.takes_rng else "unknown"
     noise = artifact.manifest.random or "seeded" if artifact.manifest else noise
-    return _check(workload, "engine", run, judged_as(precision), witness, noise, stops_at_failure)
-
-
-def worse_of(first: Judgement, specialised: Judgement) -> Judgement:
-    """Join the judgements of an engine's two kinds of kernels, by each output's worse result."""
-
-    def badness(result: Comparison) -> tuple[int, float]:
-        return (PASSED, INCONCLUSIVE, FAILED).index(result.verdict), result.relative_error or 0.0
-
-    def worse(early: Comparison, late: Comparison) -> Comparison:
-        note = "; ".join(filter(None, (late.note, "only with the specialised kernels")))
-        late = replace(late, note=note) if badness(late)[0] > badness(early)[0] else late
-        return max(early, late, key=badness)
-
-    later, checks = {(c.case, repr(c.shapes)): c for c in specialised.checks}, []
-    for check in first.checks:
-        if other := later.get((check.case, repr(check.shapes))):
-            outputs = tuple(map(worse, check.outputs, other.outputs))
-            is_excused = check.through_decisions or other.through_decisions
-            check = replace(check, outputs=outputs, through_decisions=is_excused)
-        checks.append(replace(check, kernels=("first", "specialised")[: 1 + bool(other)]))
-    return Judgement(
-        tuple(checks), first.warnings + specialised.warnings, first.hints or specialised.hints
-    )
+    validator, limit = workload.validator, judged_as(precision)
+    retrial = partial(through_decisions, validator, witness, limit)
+    return validator.check("engine", run, limit, noise, retrial, stops_at_failure, only)
 
 
 def showing(program: Program, tensors: Sequence[str]) -> onnx.ModelProto:
@@ -118,14 +99,6 @@ def _cpu_witness(program: Program, tf32: bool) -> Witness:
     return lambda tensors: cpu_runner(program, showing(program, tensors), tf32)
 
 
-def _check(
-    workload: Workload,
-    level: str,
-    run: Runner,
-    limit: str,
-    witness: Witness,
-    noise: str = "seeded",
-    stops_at_failure: bool = False,
-) -> Judgement:
+def _check(workload: Workload, level: str, run: Runner, limit: str, witness: Witness) -> Judgement:
     retrial = partial(through_decisions, workload.validator, witness, limit)
-    return workload.validator.check(level, run, limit, noise, retrial, stops_at_failure)
+    return workload.validator.check(level, run, limit, retrial=retrial)

@@ -24,16 +24,18 @@ class Toolchain:
     target: Target
     plugins: tuple[str, ...] = ()
     cache: Path | None = None
-    work_folder: Path | None = None  # The job's engines share their compiled kernels here.
+    work_folder: Path | None = None  # Compiled kernels stay here between a job's loads.
     has_parser: bool = True  # Without it, every rule applies, as if the parser refused every node.
 
     @contextmanager
-    def started(self) -> Iterator[TensorRT]:
+    def started(self, plan: Path | None = None) -> Iterator[TensorRT]:
+        """Name the plan that will load. Another's kernels could hide a fault in its own."""
+        kernels = self.work_folder / f"{plan.name}.kernels" if self.work_folder and plan else None
         trt = flavour.import_tensorrt(self.target.flavour)
         load_extensions(trt, self.plugins)
         if self.target.imports_plugins:
             parser_imports_plugins(trt)
-        with keeping_caches(self.cache, self.work_folder):
+        with keeping_caches(self.cache, kernels):
             yield trt
 
 

@@ -12,7 +12,15 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.options import Options
 from trtgraft.core.output_limits import Tolerances
-from trtgraft.core.profile import extents_of, resolve_profile
+from trtgraft.core.profile import extents_of
+from trtgraft.core.profile_sets import (
+    Extents,
+    best_profile,
+    distinct,
+    fixed_at,
+    resolve_profiles,
+    union,
+)
 from trtgraft.core.progress import announce
 from trtgraft.core.range_request import MissingRangeError, RangeRequest
 from trtgraft.core.shapes import CORNERS, Profile
@@ -23,8 +31,9 @@ from trtgraft.graph.io.input_shapes import fitted
 from trtgraft.graph.io.load import Model
 from trtgraft.rewrites.lowering.plugins.external import with_operators_defined
 from trtgraft.trt.extensions import load_extensions
-from trtgraft.validate.cases import Case
-from trtgraft.validate.inputs.plan import Plan, Runnable, plan_cases, takes_corners
+from trtgraft.validate.cases import Case, feeds_of
+from trtgraft.validate.inputs.plan import Plan, Runnable, takes_corners
+from trtgraft.validate.inputs.profiles import plan_profiles
 from trtgraft.validate.inputs.samples import read_samples
 from trtgraft.validate.inputs.suggest import find_offer
 from trtgraft.validate.reference import Reference, load_reference
@@ -37,11 +46,11 @@ class Workload:
 
     model: Model
     reference: Model  # The model that results are compared with, which is usually the same one.
-    profile: Profile | None  # None if no ranges were given, so that nothing can be run or built.
+    profiles: tuple[Profile, ...]  # With none, nothing can be run or built.
     samples: Sequence[Case] = ()
     tolerances: Tolerances = field(default_factory=Tolerances)
     holds_out: bool = False  # Some cases are kept from a search.
-    checked: Profile | None = None  # The part of the profile that the cases cover, if not all.
+    checked: tuple[Profile, ...] = ()  # The part of the profiles that the cases cover, if not all.
     # The model whose interface is judged, if `reference` is the user's --reference.
     subject: Model | None = None
     plugins: tuple[str, ...] = ()  # Their rewrites define the operators that ONNX Runtime lacks.
@@ -52,6 +61,21 @@ class Workload:
         """Leave out the sessions, which another process opens again if it needs them."""
         kept = {"plan", *(each.name for each in fields(self))}
         return {name: value for name, value in vars(self).items() if name in kept}
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """The union of the profiles, for which the graph is rewritten."""
+        return union(self.profiles) if self.profiles else None
+
+    def profiles_with(self, fixed_shapes: Sequence[Extents]) -> tuple[Profile, ...]:
+        """Return the profiles, and then a fixed one for each of the shapes that they serve."""
+        whole = self.profile or {}
+        served = (
+            shapes
+            for shapes in fixed_shapes
+            if shapes.keys() == whole.keys() and best_profile(self.profiles, shapes) is not None
+        )
+        return distinct([*(self.profiles or [{}]), *(fixed_at(whole, each) for each in served)])
 
     @cached_property
     def loaded_reference(self) -> Reference:
@@ -70,9 +94,10 @@ class Workload:
     def plan(self) -> Plan:
         """The cases and what they cover."""
         announce("choosing the inputs to check")
-        model, profile = self.subject or self.reference, self.checked or self.profile or {}
+        model = self.subject or self.reference
+        profiles = self.checked or self.profiles or (Profile(),)
         runnable = self.runnable if self.validates else None
-        return plan_cases(model, profile, self.samples, runnable, self.holds_out)
+        return plan_profiles(model, profiles, self.samples, runnable, self.holds_out)
 
     @property
     def cases(self) -> list[Case]:
@@ -127,11 +152,11 @@ def workload_of(
     fixed, whole = fixed_arrays(model.inputs, options.fix), model
     samples, warnings = read_samples(options, model.inputs, model.outputs, model.folder, fixed)
     model = with_constants(model, fixed)
-    searches = options.precision == "auto" and not options.replay
+    searches = (options.holds_out or options.precision == "auto") and not options.replay
     workload = Workload(
         model,
         model,
-        None,
+        (),
         samples,
         options.tolerances,
         searches,
@@ -143,16 +168,17 @@ def workload_of(
         reference = with_constants(load_reference(Path(options.reference), whole), fixed)
         workload = replace(workload, reference=reference, subject=model)
     try:
-        data = (sample.feeds for sample in samples)
-        profile = resolve_profile(model.inputs, shape_inputs(model), options, data, command)
+        data = feeds_of(samples)
+        profiles = resolve_profiles(model.inputs, shape_inputs(model), options, data, command)
     except MissingRangeError as missing:
         if needs_ranges:
             raise _with_ranges_that_work(workload, options, missing.request, command) from None
         return workload
+    profile = union(profiles)
     model = fitted(model, profile, (extents_of(sample.feeds, profile) for sample in samples))
     if workload.subject:
-        return replace(workload, model=model, subject=model, profile=profile)
-    return replace(workload, model=model, reference=model, profile=profile)
+        return replace(workload, model=model, subject=model, profiles=profiles)
+    return replace(workload, model=model, reference=model, profiles=profiles)
 
 
 def _with_ranges_that_work(

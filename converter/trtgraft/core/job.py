@@ -24,6 +24,7 @@ class Job:
     scratch: Path | None = None  # where the result is also left, for a caller that wants no file
     rng: tuple[int, int] | None = None
     runs: int = 100
+    layers: bool = False  # for `bench`
     against: Path | None = None  # for `diagnose`: the model to build, where it is not `model`
     max_builds: int = MAX_BUILDS
     served_name: str | None = None  # for `export-triton`, whose output is a folder
@@ -53,7 +54,7 @@ class Job:
     def destinations(self) -> list[Path]:
         output = None if self.command == "export-triton" else self.output
         paths = [Path(path) for path in (output, self.options.save_onnx) if path]
-        if self.output and self.command == "convert":
+        if self.output and self.command in ("convert", "tune"):
             paths.append(manifest_path(self.output))
         if self.output and self.command == "diagnose":
             paths += repro_companions(self.output)

@@ -11,7 +11,7 @@ from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.fixed_values import parse_fixed
 from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, parse_limits
 from trtgraft.core.precision import PRECISIONS
-from trtgraft.core.shapes import Shape, parse_dims, parse_shapes
+from trtgraft.core.shapes import Profile, Shape, parse_dims, parse_profiles, parse_shapes
 from trtgraft.core.spool import Source, Spooled, spool
 
 LEVELS = ("graph", "build", "engine")
@@ -49,6 +49,7 @@ class Keywords(TypedDict, total=False):
     min_shapes: _ShapesArgument
     opt_shapes: _ShapesArgument
     max_shapes: _ShapesArgument
+    profiles: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
     fix: str | Sequence[str] | Mapping[str, Any] | None
     bound: str | Sequence[str] | Mapping[str, int] | None
     fallback: str | None
@@ -90,6 +91,7 @@ class Options:
     min_shapes: dict[str, Shape] = field(default_factory=dict)
     opt_shapes: dict[str, Shape] = field(default_factory=dict)
     max_shapes: dict[str, Shape] = field(default_factory=dict)
+    profiles: tuple[dict[str, Shape], ...] = ()  # each by the names of dimensions
     fix: dict[str, Any] = field(default_factory=dict)  # the inputs that become constants
     bound: dict[str, int] = field(default_factory=dict)  # by tensor; "*" for the rest
     fallback: str | None = None
@@ -118,6 +120,8 @@ class Options:
     tensorrt: str = "auto"
     timeout: float = DEFAULT_TIMEOUT
     typed: tuple[str, ...] = ()  # The command line that gave these options, if one did.
+    holds_out: bool = False  # The command searches, so some cases are kept from it.
+    recorded_profiles: tuple[Profile, ...] = ()  # An engine's own, where it has several.
 
     @property
     def report_files(self) -> dict[str, Path]:
@@ -182,6 +186,8 @@ def _parse(name: str, value: Any) -> Any:
         return _choice(flag, value, _CHOICES[name])
     if name == "dims":
         return parse_dims(value)
+    if name == "profiles":
+        return parse_profiles(value)
     if name.endswith("shapes"):
         return parse_shapes(value, flag)
     if name == "fix":

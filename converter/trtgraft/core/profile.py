@@ -18,6 +18,7 @@ def resolve_profile(
     options: Options,
     samples: Iterable[Feeds],
     command: str,
+    checks_samples: bool = True,
 ) -> Profile:
     """Return the ranges that the options give. The samples span whatever those leave open."""
     flagged = _flagged_spans(inputs, options)
@@ -43,7 +44,7 @@ def resolve_profile(
         if (given := spans[spec.name]) is not None and None not in given:
             low, usual, high = (tuple(s[corner] for s in given if s) for corner in range(3))
             span = ShapeRange(low, usual, high, spec.name in by_value)
-            _check_range(spec, span, [extent[spec.name] for extent in extents])
+            _check_range(spec, span, [extent[spec.name] for extent in extents if checks_samples])
             profile[spec.name] = span
     if missing := [spec for spec in inputs if spec.name not in profile]:
         request = RangeRequest(missing, named, names, by_value)

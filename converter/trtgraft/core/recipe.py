@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtgraft.core.precision import Choice
+from trtgraft.core.shapes import Shape
 
 SPLIT_LONG_SUMS = "split_long_sums"
 
@@ -18,7 +19,7 @@ class Repair:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Every choice that decides what is built from a model, apart from its shapes.
+    """Every choice that decides what is built from a model, apart from its ranges.
 
     A recipe may leave `choice` and `recorded_bounds` open. Compiling measures them on the sample
     inputs, and the manifest stores the completed recipe, which needs no measuring.
@@ -29,6 +30,7 @@ class Recipe:
     half_io: bool = False
     choice: Choice | None = None
     repairs: tuple[Repair, ...] = ()
+    fixed_shapes: tuple[dict[str, Shape], ...] = ()  # Each gets a profile of its own, for speed.
     enabled: tuple[str, ...] = ()  # The optional passes that run.
     disabled: tuple[str, ...] = ()
     lower: dict[str, str] = field(default_factory=dict)  # By operator, with "*" for the rest.
@@ -38,3 +40,8 @@ class Recipe:
     recorded_bounds: tuple[tuple[str, int], ...] = ()  # As an earlier compilation settled them.
     fallback: str | None = None
     plugins: tuple[str, ...] = ()  # A manifest is data, so these load only if --plugins names them.
+    judged_as: str | None = None  # The precision whose default limit applies, if it is another.
+
+    @property
+    def limit(self) -> str:
+        return self.judged_as or self.precision

@@ -8,6 +8,7 @@ from trtgraft.core.errors import Error
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.precision import Types
 from trtgraft.core.shapes import Profile
+from trtgraft.core.speed import Contender, Layer
 from trtgraft.core.target import Target
 
 PASSED, INCONCLUSIVE, FAILED = "passed", "inconclusive", "failed"
@@ -72,6 +73,7 @@ class Check:
     held_out: bool = False  # A search did not see these inputs.
     through_decisions: bool = False  # It passed against a reference that took the same decisions.
     kernels: tuple[str, ...] = ()  # The kinds of TensorRT-RTX's kernels that ran, if it has two.
+    profile: int = 0  # The engine's optimisation profile that ran.
 
 
 def verdict_of(checks: Iterable[Check]) -> str:
@@ -155,6 +157,9 @@ class Report:
     cause: str | None = None  # Why the command was refused.
     remedy: str | None = None
     coverage: Coverage | None = None
+    profiles: list[Profile] = field(default_factory=list)  # `profile` is their union.
+    contenders: list[Contender] = field(default_factory=list)  # from `tune`
+    layers: list[Layer] = field(default_factory=list)
 
     @property
     def label(self) -> str:

@@ -72,11 +72,20 @@ def parse_shapes(given: Any, flag: str) -> dict[str, Shape]:
     return {name: _shape(text, flag) for name, text in entries.items()}
 
 
-def parse_dims(given: Any) -> dict[str, Shape]:
+def parse_dims(given: Any, flag: str = "--dim") -> dict[str, Shape]:
     """Read `seq=1:128:512`, a list of such strings, or a mapping, into (min, opt, max)."""
     if not isinstance(given, Mapping):
-        given = _entries(given, _DIM, "--dim", "NAME=MIN:OPT:MAX or NAME=SIZE")
-    return {str(name): _span(str(name), span) for name, span in given.items()}
+        given = _entries(given, _DIM, flag, "NAME=MIN:OPT:MAX or NAME=SIZE")
+    return {str(name): _span(f"{flag} {name}", span) for name, span in given.items()}
+
+
+def parse_profiles(given: Any) -> tuple[dict[str, Shape], ...]:
+    """Read one profile or a list of them, each in a form that `parse_dims` takes."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    profiles = tuple(parse_dims(each, "--profile") for each in listed)
+    if not all(profiles):
+        raise InputError("A --profile names no dimension.", "Write batch=1:4:8,seq=128.")
+    return profiles
 
 
 def _entries(given: Any, entry: re.Pattern[str], flag: str, form: str) -> dict[str, str]:
@@ -105,15 +114,15 @@ def _shape(given: Any, flag: str) -> Shape:
     raise InputError(f"{flag}: {given!r} is not a shape.", "Write 1x3x8 or [1,3,8].")
 
 
-def _span(name: str, given: Any) -> Shape:
+def _span(place: str, given: Any) -> Shape:
     sizes = None if isinstance(given, str) else _integers(given)
     if isinstance(given, str) and re.fullmatch(rf"{_NUMBER}(:{_NUMBER})*", given.strip()):
         sizes = tuple(int(number) for number in given.split(":"))
     if sizes is None or len(sizes) not in (1, 3):
-        raise InputError(f"--dim {name}: cannot read {given!r}.", "Write MIN:OPT:MAX or one size.")
+        raise InputError(f"{place}: cannot read {given!r}.", "Write MIN:OPT:MAX or one size.")
     low, usual, high = sizes * (3 // len(sizes))
     if not 0 <= low <= usual <= high:
-        raise InputError(f"--dim {name}={low}:{usual}:{high} must keep 0 <= MIN <= OPT <= MAX.")
+        raise InputError(f"{place}={low}:{usual}:{high} must keep 0 <= MIN <= OPT <= MAX.")
     return low, usual, high
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,15 @@ _SLOWER_IS_A_HANG = 10
 class Budget(Worker):
     """A worker that counts builds, and takes a call that is far slower than the rest for a hang."""
 
-    def __init__(self, folder: Path, max_builds: int, seconds: float) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        max_builds: int,
+        seconds: float,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         """`seconds` is the time for all calls together, or 0 for no limit."""
-        super().__init__(folder)
+        super().__init__(folder, environment)
         self.builds, self._max_builds, self._slowest = 0, max_builds, 0.0
         self.deadline = time.monotonic() + (seconds or math.inf)
 

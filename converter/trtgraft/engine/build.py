@@ -80,23 +80,27 @@ class Network:
             if change.tensor not in tensors:
                 tensors[change.to].name = change.tensor
 
-    def build(self, profile: Profile, precision: str, plan: Path) -> None:
+    def build(
+        self, profiles: Sequence[Profile], precision: str, plan: Path, detailed: bool = False
+    ) -> None:
+        """A `detailed` build logs its layers. Its plan is slower to launch, so none ships."""
         names = {change.tensor: change.to for change in self.renames()}
-        profile = {names.get(name, name): span for name, span in profile.items()}
         announce(_BUILDING)
         trt, polygraphy = self._trt, polygraphy_for(self._trt)
-        monitor = _progress_monitor(trt.api)
+        monitor, verbosity = _progress_monitor(trt.api), trt.api.ProfilingVerbosity
         config = polygraphy.create_config(
             self._builder,
             self._network,
             tf32=precision == "tf32",
             profiles=[],  # Polygraphy would read names as wildcards, and fill gaps with 1
-            profiling_verbosity=trt.api.ProfilingVerbosity.LAYER_NAMES_ONLY,
+            profiling_verbosity=verbosity.DETAILED if detailed else verbosity.LAYER_NAMES_ONLY,
             progress_monitor=monitor,
         )
         adapt_config(trt, config)
         try:
-            config.add_optimization_profile(self._optimization_profile(profile))
+            for profile in profiles:
+                renamed = {names.get(name, name): span for name, span in profile.items()}
+                config.add_optimization_profile(self._optimization_profile(renamed))
         except (RuntimeError, TypeError) as problem:  # 10.8 takes only int32 shape values
             raise InputError(
                 f"TensorRT rejects the ranges: {first_line(problem)}.", "Narrow them."

@@ -93,7 +93,8 @@ class StagedNetwork:
                 kind.tensor_type.ClearField("shape")
         return types
 
-    def build(self, profile: Profile, precision: str, plan: Path) -> None:
+    def build(self, profiles: Sequence[Profile], precision: str, plan: Path) -> None:
+        [profile] = profiles
         stages: list[StoredStage] = []
         for number, stage in enumerate(self._stages):
             if isinstance(stage, Piece):
@@ -101,7 +102,7 @@ class StagedNetwork:
                 network.undo_renames()
                 for change in network.renames():
                     raise ConversionError(f"Between stages, {change}.", "Use `--lower native`.")
-                network.build(stage.profile, precision, plan)
+                network.build([stage.profile], precision, plan)
                 stages.append(plan.read_bytes())
             elif plugin := plugin_of(stage):
                 call = (plugin.serialize(), list(stage.input), list(stage.output))

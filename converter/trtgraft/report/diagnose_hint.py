@@ -38,6 +38,8 @@ def flags_of(options: Options) -> Iterator[str]:
     """Spell out the flags that decide what is built, and how it is judged."""
     for name, span in options.dims.items():
         yield f"--dim={name}={':'.join(map(str, span))}"
+    for dims in options.profiles:
+        yield "--profile=" + ",".join(f"{n}={':'.join(map(str, s))}" for n, s in dims.items())
     for name, value in options.fix.items():
         yield f"--fix={name}={json.dumps(value)}"
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):

@@ -10,6 +10,7 @@ import jinja2
 from trtgraft.core.report import HISTOGRAM_EDGES, Comparison, Report
 from trtgraft.core.version import __version__
 from trtgraft.report import tables
+from trtgraft.report.scatter import scatter
 
 _EDGES = ["0" if e == 0 else "1" if e == 1 else f"1e{math.log10(e):.0f}" for e in HISTOGRAM_EDGES]
 _LABELS = [*_EDGES, f">{_EDGES[-1]}"]
@@ -32,7 +33,9 @@ def to_html(report: Report) -> str:
         lstrip_blocks=True,
     )
     page = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    return page.render(report=report, tables=tables, bars=_bars, version=__version__)
+    return page.render(
+        report=report, tables=tables, bars=_bars, scatter=scatter, version=__version__
+    )
 
 
 def _inert(value: Any) -> Any:

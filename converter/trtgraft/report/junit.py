@@ -75,7 +75,8 @@ def _compared(report: Report) -> Iterator[_Case]:
 
 
 def _name(level: str, check: Check, result: Comparison) -> str:
-    return f"{level}: {result.output} on {check.case} [{shapes_text(check.shapes)}]"
+    case = check.case + f" in profile {check.profile}" * bool(check.profile)
+    return f"{level}: {result.output} on {case} [{shapes_text(check.shapes)}]"
 
 
 def _account(check: Check, result: Comparison) -> str:

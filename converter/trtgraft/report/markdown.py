@@ -32,6 +32,7 @@ def _section(report: Report, titled: bool) -> Iterator[str]:
     if report.checks or report.warnings or report.hints:
         yield f"<details{'' if report.passed else ' open'}><summary>Evidence</summary>"
         yield _table(tables.closeness(report))
+        yield _table(tables.contenders(report))
         yield from _notes(report)
         yield _table((("", ""), tables.facts(report)))
         yield _table(tables.kept_in_fp32(report))

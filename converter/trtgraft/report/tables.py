@@ -11,6 +11,8 @@ from trtgraft.core.shapes import Shape, format_shape
 Row = Sequence[str]
 Table = tuple[Row, list[Row]]
 
+_LONGEST_NAME = 44
+
 
 def printable(words: str) -> str:
     """Escape control characters, which XML forbids and terminals obey."""
@@ -36,10 +38,12 @@ def facts(report: Report) -> list[Row]:
     rows += [(name, str(value)) for name, value in report.details.items() if name not in in_timings]
     rows += _types(report.types) if report.types else []
     rows += [("cache", "the engine was not built again")] if report.cached else []
-    rows += [
-        (f"{'values' if span.of_values else 'shapes'} of {name}", str(span))
-        for name, span in report.profile.items()
-    ]
+    for index, profile in enumerate(report.profiles or [report.profile]):
+        label = f"profile {index}: " * (len(report.profiles) > 1)
+        rows += [
+            (f"{label}{'values' if span.of_values else 'shapes'} of {name}", str(span))
+            for name, span in profile.items()
+        ]
     if coverage := report.coverage:
         rows += [("checked", line) for line in coverage.lines]
         rows += [("no evidence", gap) for gap in coverage.gaps]
@@ -106,10 +110,45 @@ def timings(report: Report) -> Table:
     return header, list(map(row, report.timings))
 
 
+def contenders(report: Report) -> Table:
+    stock = next((each.ms for each in report.contenders), None)
+    rows: list[Row] = [
+        (
+            str(number),
+            each.change,
+            figure(each.ms, ".4g"),
+            figure(each.noise, ".1%"),
+            figure(stock and each.ms and stock / each.ms, ".2f"),
+            figure(each.error),
+            each.outcome + ": chosen" * each.chosen,
+        )
+        for number, each in enumerate(report.contenders)
+    ]
+    return ("#", "candidate", "ms", "noise", "speed-up", "error", "outcome"), rows
+
+
+def layers(report: Report, most: int | None = None) -> Table:
+    """List the slowest layers first or, where none was timed, those that fuse the most nodes."""
+    total = sum(layer.ms or 0 for layer in report.layers)
+    ranked = sorted(report.layers, key=lambda layer: (-(layer.ms or 0), -len(layer.nodes)))
+    rows: list[Row] = []
+    for layer in ranked[:most]:
+        times = (figure(layer.ms, ".4f"), figure((layer.ms or 0) / total, ".1%")) if total else ()
+        name, nodes = layer.name, layer.nodes
+        if most:
+            name = name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
+            nodes = nodes if len(nodes) < 3 else (nodes[0], f"{len(nodes) - 1} more")
+        rows.append((*times, name, ", ".join(nodes)))
+    if rest := len(ranked) - len(rows):
+        rows.append((*("", "") * bool(total), f"{rest} more layers, which --report lists", ""))
+    return (*("ms", "share") * bool(total), "layer", "nodes"), rows
+
+
 def closeness(report: Report) -> Table:
     rows: list[Row] = []
     for check, worst in worst_cases(report):
         case = check.case + " (generated inputs)" * check.generated
+        case += f" in profile {check.profile}" * bool(check.profile)
         figures = (figure(worst.max_error), figure(worst.limit), figure(worst.snr, ".0f"))
         note = "; ".join(filter(None, (case, worst.note)))
         rows.append((check.level, worst.output, *figures, worst.verdict, note))

@@ -19,6 +19,7 @@ _COLOURS = {
     "refused": "red",
     "error": "red",
 }
+_MOST_LAYERS = 20
 _STATUS_COLOURS = {0: "bold green", 5: "bold yellow"}
 
 
@@ -65,6 +66,8 @@ def print_report(report: Report, with_summary: bool = True) -> None:
         tables.kept_in_fp32(report),
         tables.closeness(report),
         tables.timings(report),
+        tables.layers(report, _MOST_LAYERS),
+        tables.contenders(report),
     ):
         if rows:
             _print_table(console, header, rows)

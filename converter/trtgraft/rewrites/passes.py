@@ -34,6 +34,7 @@ from trtgraft.rewrites.lowering.workarounds import (
     spectral_phase,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
+from trtgraft.rewrites.optimise import attention, fused_attention
 from trtgraft.rewrites.precision import compensate, half, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
@@ -67,6 +68,14 @@ def _lower_indexing(context: Context) -> None:
         apply_rules(context, NODE_RULES)
 
 
+_RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
+    Pass("group_query_heads", "lower", attention.group_query_heads, optional=True),
+    Pass("pack_projections", "lower", attention.pack_projections, optional=True),
+    Pass("scale_queries", "lower", attention.scale_queries, optional=True),
+)
+_FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
+FOR_SPEED: Sequence[Pass[Lowering] | Pass[Transform]] = (*_RESPELL_FOR_SPEED, _FUSE_ATTENTION)
+
 NORMALISE: Sequence[Pass[Transform]] = (
     Pass(RAISE_OPSET, "normalise", half.raise_opset_for_bfloat16, optional=True),
     Pass("type_foreign_nodes", "normalise", _type_foreign_nodes),
@@ -96,6 +105,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("skip_costly_branches", "lower", selects.skip_costly_branches),
     Pass("run_both_branches", "lower", selects.run_both_branches),
     Pass("lower_indexing", "lower", _lower_indexing),
+    *_RESPELL_FOR_SPEED,
     Pass("widen_loop_conditions", "lower", loop_conditions.widen_loop_conditions),
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
     Pass("respell_elus", "lower", builder_faults.respell_elus),
@@ -111,6 +121,7 @@ REFINE: Sequence[Pass[Transform]] = (
 )
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
+    _FUSE_ATTENTION,
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
 )

@@ -1,8 +1,10 @@
 """Run a plain or a staged engine, in the plan's own names and types."""
 
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from trtgraft.core.arrays import check_shape
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest, read_plan
-from trtgraft.core.shapes import ShapeRange, format_shape
+from trtgraft.core.profile_sets import best_profile, outside, serves
+from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.memory import Memory
@@ -23,6 +26,8 @@ from trtgraft.runtime.views import is_on_gpu
 from trtgraft.trt.archive import CpuModel, PluginCall, StoredStage, read_archive
 from trtgraft.trt.flavour import TensorRT
 from trtgraft_plugins import PluginError
+
+_WIDEN = "Convert again with a wider range."
 
 
 @contextmanager
@@ -49,6 +54,7 @@ class Executor:
         self._tensors = Tensors(memory)
         self._bound = 0  # how many stages are bound before anything runs
         self._plain: EngineStage | None = None
+        self.preferred_profile: int | None = None  # Is used where it serves the inputs.
         self.model_dtypes: dict[str, str] = {}  # of the inputs, which the plan may store otherwise
 
         def start(stage: StoredStage) -> Stage:
@@ -62,23 +68,31 @@ class Executor:
 
         if archive := read_archive(plan, data):
             with ThreadPoolExecutor() as pool:  # TensorRT-RTX compiles kernels as it loads
-                self._stages = list(pool.map(start, archive.stages))
+                starts = [pool.submit(copy_context().run, start, s) for s in archive.stages]
+                self._stages = [each.result() for each in starts]
             self.inputs = {spec.name: spec for spec in archive.inputs}
             self.outputs = {spec.name: spec for spec in archive.outputs}
-            self.profile = archive.profile
+            self.profiles = [archive.profile]
         else:
             engine = EngineStage(trt, data, memory, kernels)
             self._stages, self._plain = [engine], engine
-            self.inputs, self.outputs, self.profile = engine.inputs, engine.outputs, engine.profile
+            self.inputs, self.outputs = engine.inputs, engine.outputs
+            self.profiles = engine.profiles
 
     @property
     def memory(self) -> Memory:
         return self._memory
 
+    @property
+    def is_all_on_gpu(self) -> bool:
+        """Whether the run that is bound needs nothing from the host once it has started."""
+        return self._plain is not None and self._plain.depends_only_on_shapes
+
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Run once. The outputs are DLPack tensors on the GPU if any input is one, else arrays."""
         self.bind(feeds)
         self.enqueue()
+        self._memory.wait()
         return self.collect(on_gpu=any(map(is_on_gpu, feeds.values())))
 
     @_plugin_errors()
@@ -87,6 +101,9 @@ class Executor:
         self._tensors = Tensors(self._memory)
         for name, spec in self.inputs.items():
             self._feed(spec, feeds[name])
+        profile = self._choose_profile()
+        if self._plain:
+            self._plain.use_profile(profile, self._memory.handle)
         self._bound = 0
         for stage in self._stages:
             self._bound += 1
@@ -101,8 +118,7 @@ class Executor:
             stage.enqueue(self._tensors)
 
     def collect(self, on_gpu: bool) -> dict[str, Any]:
-        """Wait for the run, return its outputs, and release its tensors."""
-        self._memory.wait()
+        """Return the run's outputs, and release its tensors. Only arrays are waited for."""
         tensors, self._tensors = self._tensors, Tensors(self._memory)
         return {
             name: tensors.take(name, on_gpu and name != OVERFLOW_OUTPUT) for name in self.outputs
@@ -124,22 +140,66 @@ class Executor:
     def time(self, runs: int) -> list[float]:
         return Stopwatch(self._memory, self.enqueue).times(runs)
 
+    def layer_times(self, work: Callable[[], object]) -> dict[str, float]:
+        """Return each layer's median milliseconds while `work` runs. Profiling stays on."""
+        engines = [stage for stage in self._stages if isinstance(stage, EngineStage)]
+        records = [stage.start_profiling() for stage in engines]
+        work()
+        return {
+            f"stage {number}: " * (len(engines) > 1) + name: statistics.median(times)
+            for number, record in enumerate(records)
+            for name, times in record.items()
+        }
+
     def rerun(
-        self, feeds: Mapping[str, Any], outputs: Mapping[str, Any], alias: Callable[[str], str]
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        alias: Callable[[str], str],
+        out: Mapping[str, Any],
     ) -> Rerun | None:
         """Return a fast path for more runs like the last, or None if there can be none."""
         stage, given = self._plain, {name: x for name, x in feeds.items() if name != RNG_INPUT}
-        if stage is None or not stage.depends_only_on_shapes or OVERFLOW_OUTPUT in outputs:
+        if stage is None or not self.is_all_on_gpu or OVERFLOW_OUTPUT in outputs:
             return None
-        if not given or not all(map(is_on_gpu, given.values())):
+        if not given or not all(map(is_on_gpu, (*given.values(), *out.values()))):
             return None
         views = {name: (alias(name), self._memory.borrow(name, x)) for name, x in given.items()}
         if any(view.dtype != self.inputs[name].dtype for name, (_, view) in views.items()):
             return None  # An input needs converting.
-        return Rerun(stage, self._memory, views, {n: (alias(n), y) for n, y in outputs.items()})
+        results = {name: (alias(name), y) for name, y in outputs.items()}
+        into = {
+            n: (key, self._memory.borrow(n, out[key]))
+            for n, (key, _) in results.items()
+            if key in out
+        }
+        return Rerun(
+            stage, self._memory, views, into, {n: y for n, y in results.items() if n not in into}
+        )
+
+    def finish(self) -> None:
+        """Wait for the last run, and keep the kernels that were compiled in the background."""
+        self._memory.wait()
+        for stage in self._stages:
+            if isinstance(stage, EngineStage):
+                stage.keep_kernels()
+
+    def _choose_profile(self) -> int:
+        tensors, profiles = self._tensors, self.profiles
+        extents = {
+            name: tuple(tensors.array(name).flat) if span.of_values else tensors.shapes[name]
+            for name, span in profiles[0].items()
+            if name in self.inputs
+        }
+        wish = self.preferred_profile
+        if wish is not None and wish < len(profiles) and serves(profiles[wish], extents):
+            return wish
+        if (best := best_profile(profiles, extents)) is None:
+            raise outside(profiles, extents, _WIDEN)
+        return best
 
     def _feed(self, spec: TensorSpec, given: Any) -> None:
-        name, span = spec.name, self.profile.get(spec.name)
+        name = spec.name
         if is_on_gpu(given):
             tensor = self._memory.borrow(name, given)
             if spec.dtype != tensor.dtype.name == self.model_dtypes.get(name):
@@ -151,14 +211,8 @@ class Executor:
                 )
         else:
             tensor = np.asarray(given, spec.dtype, order="C")
-        if span is None and (fixed := spec.static_shape) and len(fixed) == len(tensor.shape):
-            span = ShapeRange(fixed, fixed, fixed)
-        else:
-            check_shape(tensor.shape, spec)
+        fixed = spec.static_shape if name not in self.profiles[0] else None
+        if fixed and len(fixed) == len(tensor.shape) and fixed != tuple(tensor.shape):
+            raise outside([{name: ShapeRange(fixed, fixed, fixed)}], {name: tensor.shape}, _WIDEN)
+        check_shape(tensor.shape, spec)
         self._tensors.feed(name, tensor)
-        extent = tuple(self._tensors.array(name).flat) if span and span.of_values else tensor.shape
-        if span and not span.holds(extent):
-            raise InputError(
-                f"Input {name!r} is {format_shape(extent)}, outside the engine's range ({span}).",
-                "Convert again with a wider range.",
-            )

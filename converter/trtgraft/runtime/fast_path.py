@@ -17,6 +17,7 @@ from trtgraft.runtime.memory import ALIGNMENT, Memory
 from trtgraft.runtime.stages import EngineStage
 from trtgraft.runtime.views import view_of, view_over
 
+_NO_WAIT = -1  # DLPack's number for no stream.
 _form = attrgetter("shape", "strides", "dtype", "device_id")
 
 
@@ -50,44 +51,52 @@ class Rerun:
         stage: EngineStage,
         memory: Memory,
         inputs: Mapping[str, tuple[str, Any]],
+        given_outputs: Mapping[str, tuple[str, Any]],
         outputs: Mapping[str, tuple[str, Any]],
     ) -> None:
-        """`inputs` and `outputs` map a plan's name to the caller's name and that run's view."""
+        """Each mapping takes a plan's name to the caller's name and that run's view."""
         self._stage, self._memory = stage, memory
         self._inputs = [(name, key, _form(view)) for name, (key, view) in inputs.items()]
+        self._given = [(name, key, _form(view)) for name, (key, view) in given_outputs.items()]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
         self._addresses: dict[str, int] = {}
         self._sets: list[_Outputs] = []  # the first is bound
 
-    def bind(self, feeds: Mapping[str, Any]) -> list[Any] | None:
-        """Return views to keep until the run ends, or None if the general path is needed."""
-        if len(feeds) != len(self._inputs):
-            return None
-        memory, addresses, views = self._memory, self._addresses, []
-        for name, key, form in self._inputs:
-            try:
-                view = view_of(feeds[key], memory.handle)
-                if _form(view) != form:
-                    return None
-            except Exception:  # The general path will accept the tensor or name its fault.
-                return None
-            if (address := view.ptr) != addresses.get(name):
-                if address % ALIGNMENT or not address:
-                    return None
-                self._stage.point(name, address)
-                addresses[name] = address
-            views.append(view)
-        return views
+    def bind(
+        self, feeds: Mapping[str, Any], out: Mapping[str, Any], are_ready: bool
+    ) -> list[Any] | None:
+        """Return views to keep until the run ends, or None if the general path is needed.
 
-    def run(self, noise: Array | None) -> dict[str, Any]:
+        With `are_ready`, our stream already waits for the work that produces the tensors.
+        """
+        if len(feeds) != len(self._inputs) or len(out) != len(self._given):
+            return None
+        stream, addresses = _NO_WAIT if are_ready else self._memory.handle, self._addresses
+        views, moved = [], False
+        for tensors, forms in ((feeds, self._inputs), (out, self._given)):
+            for name, key, form in forms:
+                try:
+                    view = view_of(tensors[key], stream)
+                    if _form(view) != form:
+                        return None
+                except Exception:  # The general path will accept the tensor or name its fault.
+                    return None
+                if (address := view.ptr) != addresses.get(name):
+                    if address % ALIGNMENT or not address:
+                        return None
+                    self._stage.point(name, address)
+                    addresses[name], moved = address, True
+                views.append(view)
+        return None if moved and out and _any_overlaps(views, len(feeds)) else views
+
+    def launch(self, noise: Array | None) -> dict[str, Any]:
+        """Start the run, and return the outputs that the caller did not give."""
         memory = self._memory
         outputs = self._sets[0] if self._sets and self._sets[0].are_free() else self._change_sets()
         if noise is not None:
             memory.upload(RNG_INPUT, noise)  # to the address that is bound
         self._stage.launch(memory.handle)
-        results = outputs.views.copy()  # while the GPU works
-        memory.wait()
-        return results
+        return outputs.views.copy()
 
     def _change_sets(self) -> _Outputs:
         """Bind another set. Two suffice for a caller that keeps outputs during the next run."""
@@ -99,3 +108,13 @@ class Rerun:
             self._stage.point(name, address)
         self._sets = [outputs, *sets[:1]]
         return outputs
+
+
+def _any_overlaps(views: Sequence[Any], first_output: int) -> bool:
+    """An engine may write an output before it has read an input in the same memory."""
+    spans = [(view.ptr, view.ptr + view.size * view.dtype.itemsize) for view in views]
+    return any(
+        start < spans[index][1] and spans[index][0] < end
+        for index in range(first_output, len(spans))
+        for start, end in spans[:index]
+    )

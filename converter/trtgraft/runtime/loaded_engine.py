@@ -4,8 +4,9 @@ import operator
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 import trtgraft_plugins
 from trtgraft.core.arrays import check_names, conform
-from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.errors import Error, InputError, MachineError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.overflow_flag import check_alarm
@@ -22,6 +23,8 @@ from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.executor import Executor
 from trtgraft.runtime.fast_path import Rerun
+from trtgraft.runtime.given_outputs import fill
+from trtgraft.runtime.memory import handle_of
 from trtgraft.runtime.stopwatch import Stopwatch
 from trtgraft.runtime.views import is_on_gpu
 from trtgraft.trt.extensions import load_extensions
@@ -60,7 +63,7 @@ class Engine:
         self._executor = executor = Executor(trt, plan, kernels, manifest)
         self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
-        self._ranges = manifest.profiles[0] if manifest else {}
+        self._ranges = manifest.profiles if manifest else ({},) * len(executor.profiles)
         self._lock = threading.Lock()
         self._rerun: Rerun | None = None
         self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
@@ -76,6 +79,7 @@ class Engine:
         self.outputs = manifest.outputs if manifest else self._specs(executor.outputs)
         dtypes = {spec.name: spec.dtype for spec in self.inputs}
         executor.model_dtypes = {n: dtypes.get(self._alias(n), "") for n in executor.inputs}
+        weakref.finalize(self, _finish, executor)
 
     def _specs(self, specs: Mapping[str, TensorSpec]) -> tuple[TensorSpec, ...]:
         ours = (RNG_INPUT, OVERFLOW_OUTPUT)
@@ -85,39 +89,86 @@ class Engine:
         return self._aliases.get(name, name)
 
     @property
+    def profiles(self) -> tuple[Profile, ...]:
+        """For each profile, the inputs' ranges, with those of one size, which TensorRT omits."""
+        return tuple(
+            recorded | {self._alias(name): span for name, span in read.items()}
+            for recorded, read in zip(self._ranges, self._executor.profiles, strict=True)
+        )
+
+    @property
     def profile(self) -> Profile:
-        """The range of each input, including ranges of one size, which TensorRT omits."""
-        return self._ranges | {self._alias(n): span for n, span in self._executor.profile.items()}
+        """The first of `profiles`."""
+        return self.profiles[0]
 
     @property
     def last_rng(self) -> tuple[int, int] | None:
         """The (seed, offset) of the noise in the calling thread's latest run."""
         return getattr(self._this_thread, "rng", None)
 
-    def run(self, feeds: Mapping[str, Any], rng: Sequence[int] | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        rng: Sequence[int] | None = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+    ) -> dict[str, Any]:
         """Run once. `rng=(seed, offset)`, such as an earlier `last_rng`, replays that run's noise.
 
         Feeds are NumPy arrays, DLPack tensors or objects with `__cuda_array_interface__`. If any is
         on the GPU it is used in place, and the outputs are DLPack tensors on the GPU, in the
-        engine's own types. The thread's current GPU is left as it was.
+        engine's own types. `out` gives tensors to write outputs into. With `stream`, the run is
+        ordered on that CUDA stream, and is not waited for unless the host needs a result.
+        The thread's current GPU is left as it was.
         """
+        memory, out = self._memory, out or {}
+        handle = None if stream is None else handle_of(stream)
         with self._lock:
-            previous = self._memory.enter()  # A context manager would slow the fast path.
+            previous = memory.enter()  # A context manager would slow the fast path.
             try:
-                if self._rerun and (_views := self._rerun.bind(feeds)):
-                    return self._rerun.run(self._noise_state(rng) if self.takes_rng else None)
-                self._rerun, prepared = None, self._prepare(feeds, rng)
-                results = self._executor.run(prepared)
-                self._rerun = self._executor.rerun(prepared, results, self._alias)
+                if handle is not None:
+                    memory.follow(handle)
+                if self._rerun and (_views := self._rerun.bind(feeds, out, handle is not None)):
+                    outputs = self._rerun.launch(self._noise_state(rng) if self.takes_rng else None)
+                else:
+                    outputs = self._launch(feeds, rng, out, waits=handle is None)
+                outputs.update(out)
+                if handle is None:
+                    memory.wait()
+                else:
+                    memory.lead(handle)
             finally:
-                self._memory.leave(previous)
+                memory.leave(previous)
+        return outputs
+
+    def _launch(
+        self,
+        feeds: Mapping[str, Any],
+        rng: Sequence[int] | None,
+        out: Mapping[str, Any],
+        waits: bool,
+    ) -> dict[str, Any]:
+        """Start a run by the general path, and prepare the fast path for the next."""
+        self._rerun, prepared, executor = None, self._prepare(feeds, rng), self._executor
+        executor.bind(prepared)
+        executor.enqueue()
+        on_gpu = [is_on_gpu(x) for name, x in prepared.items() if name != RNG_INPUT]
+        if waits or not all(on_gpu) or not executor.is_all_on_gpu:
+            self._memory.wait()  # The run uses memory on the host, which may go at any time.
+        results = executor.collect(any(on_gpu) or any(map(is_on_gpu, out.values())))
         if OVERFLOW_OUTPUT in results:
-            check_alarm(results.pop(OVERFLOW_OUTPUT).item(), self._bounds)
-        outputs = {self._alias(name): tensor for name, tensor in results.items()}
+            check_alarm(results[OVERFLOW_OUTPUT].item(), self._bounds)
+        outputs = {self._alias(n): y for n, y in results.items() if n != OVERFLOW_OUTPUT}
         for spec in self.outputs:
             if isinstance(outputs[spec.name], np.ndarray) and spec.dtype != "undefined":
                 outputs[spec.name] = outputs[spec.name].astype(spec.dtype, copy=False)
+        fill(out, outputs, self._memory)
+        self._rerun = executor.rerun(prepared, results, self._alias, out)
         return outputs
+
+    def _prefer(self, profile: int | None) -> None:
+        self._executor.preferred_profile, self._rerun = profile, None
 
     @contextmanager
     def _stopwatch(self, feeds: Mapping[str, Any], as_graph: bool = False) -> Iterator[Stopwatch]:
@@ -126,6 +177,10 @@ class Engine:
             self._executor.bind(self._prepare(feeds, None))
             with self._executor.stopwatch(as_graph) as stopwatch:
                 yield stopwatch
+
+    def _layer_times(self, feeds: Mapping[str, Any], runs: int) -> dict[str, float]:
+        with self._stopwatch(feeds) as stopwatch:
+            return self._executor.layer_times(lambda: stopwatch.times(runs))
 
     def _prepare(self, feeds: Mapping[str, Any], rng: Sequence[int] | None) -> dict[str, Any]:
         check_names(feeds.keys() - {RNG_INPUT}, self.inputs)
@@ -144,6 +199,11 @@ class Engine:
             raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
         self._this_thread.rng = (seed, offset)
         return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
+
+
+def _finish(executor: Executor) -> None:
+    with suppress(Error):  # CUDA may have failed or shut down, and the caches only save time.
+        executor.finish()
 
 
 def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:

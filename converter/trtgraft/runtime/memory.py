@@ -15,6 +15,14 @@ from trtgraft.trt.gpu import call
 ALIGNMENT = 256  # what TensorRT asks of every address
 
 
+def handle_of(stream: Any) -> int:
+    """Return the number of a CUDA stream of PyTorch, CuPy or cuda.core, or a number as it is."""
+    named = (getattr(stream, n) for n in ("cuda_stream", "ptr", "handle") if hasattr(stream, n))
+    if isinstance(handle := next(named, stream), int | driver.CUstream) and int(handle) >= 0:
+        return int(handle)
+    raise InputError(f"stream must be a CUDA stream or its handle, not {stream!r}.")
+
+
 class Memory:
     """One CUDA stream on the current GPU, with named buffers that are reused between runs."""
 
@@ -24,6 +32,8 @@ class Memory:
         self.stream = self.device.create_stream()
         self.handle = int(self.stream.handle)
         self._stream = driver.CUstream(self.handle)  # a call converts a plain number each time
+        self._mark = self.device.create_event()  # Orders our stream and a caller's.
+        self._event = driver.CUevent(int(self._mark.handle))
         self._buffers: dict[str, Any] = {}
         self._context = int(call(driver.cuCtxGetCurrent()))
 
@@ -72,7 +82,17 @@ class Memory:
         self.wait()
         return array
 
-    def borrow(self, name: str, tensor: Any) -> Any:
+    def copy(self, address: int, source: Any) -> None:
+        """Start to copy a view to an address on the GPU, or copy an array there."""
+        size = source.size * source.dtype.itemsize
+        if size and isinstance(source, np.ndarray):
+            source = np.asarray(source, order="C")
+            call(driver.cuMemcpyHtoDAsync(address, source.ctypes.data, size, self._stream))
+            self.wait()
+        elif size:
+            call(driver.cuMemcpyDtoDAsync(address, source.ptr, size, self._stream))
+
+    def borrow(self, name: str, tensor: Any, role: str = "Input") -> Any:
         """View a caller's GPU tensor, and make our stream wait for the work that produces it."""
         try:
             if hasattr(tensor, "__dlpack__"):
@@ -83,15 +103,15 @@ class Memory:
             np.dtype(view.dtype)  # cuda.core reads the type only when it is asked for.
         except Exception as problem:  # The tensor's library chooses the class.
             raise InputError(
-                f"Input {name!r} cannot be used on the GPU: {first_line(problem)}.",
-                "Give a dense tensor of the input's type, on the engine's GPU.",
+                f"{role} {name!r} cannot be used on the GPU: {first_line(problem)}.",
+                "Give a dense tensor of the right type, on the engine's GPU.",
             ) from None
         if view.device_id != self.device.device_id:
-            raise InputError(f"Input {name!r} is on another GPU than the engine.", "Move it.")
+            raise InputError(f"{role} {name!r} is on another GPU than the engine.", "Move it.")
         step = 1
         for size, stride in zip(view.shape[::-1], (view.strides or ())[::-1], strict=False):
             if size > 1 and stride != step and view.size:
-                raise InputError(f"Input {name!r} is not contiguous.", "Make a contiguous copy.")
+                raise InputError(f"{role} {name!r} is not contiguous.", "Make a contiguous copy.")
             step *= size
         return view
 
@@ -99,15 +119,23 @@ class Memory:
         """Return the view's address, or that of a copy if TensorRT would reject its own."""
         if view.ptr and view.ptr % ALIGNMENT == 0:
             return int(view.ptr)
-        size = view.size * view.dtype.itemsize
-        address = self.reserve(name, size)
-        if size:
-            call(driver.cuMemcpyDtoDAsync(address, view.ptr, size, self.handle))
+        address = self.reserve(name, view.size * view.dtype.itemsize)
+        self.copy(address, view)
         return address
 
     def give_away(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
         """Hand the buffer `name` over to the caller, as a DLPack tensor."""
         return view_over(self._buffers.pop(name), shape, dtype)
+
+    def follow(self, stream: int) -> None:
+        """Make our later work wait for what is on a caller's stream now."""
+        call(driver.cuEventRecord(self._event, stream))
+        call(driver.cuStreamWaitEvent(self._stream, self._event, 0))
+
+    def lead(self, stream: int) -> None:
+        """Make a caller's later work wait for what is on our stream now."""
+        call(driver.cuEventRecord(self._event, self._stream))
+        call(driver.cuStreamWaitEvent(stream, self._event, 0))
 
     def wait(self) -> None:
         call(driver.cuStreamSynchronize(self._stream))

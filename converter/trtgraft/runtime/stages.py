@@ -12,7 +12,7 @@ from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.trt.archive import PluginCall
 from trtgraft.trt.flavour import TensorRT, create_runtime
-from trtgraft.trt.kernel_caches import start_context
+from trtgraft.trt.kernel_caches import KernelCache
 
 _COMPILING_SECONDS = 0.2  # A launch that takes this long has compiled kernels for a new shape.
 _DTYPES = {
@@ -93,8 +93,8 @@ class EngineStage:
                 f"{trt.target} cannot load the engine: {trt.take_errors()}.",
                 "It is damaged, or was built for another TensorRT or GPU. Convert it again here.",
             )
-        started = start_context(trt, engine, plan, kernels)
-        self._context, self._needed_by_context, self._share_kernels = started
+        self._kernels = KernelCache(trt, plan, kernels)
+        self._context = self._kernels.start_context(engine)
         if self._context is None:
             raise MachineError(
                 f"TensorRT cannot start the engine: {trt.take_errors()}.",
@@ -106,7 +106,8 @@ class EngineStage:
         self.inputs = {name: self._spec(name) for name in names if modes[name] == "INPUT"}
         self.outputs = {name: self._spec(name) for name in names if modes[name] == "OUTPUT"}
         self._on_host = {name for name in names if engine.get_tensor_location(name).name == "HOST"}
-        self.profile = self._read_profile()
+        self.profiles = [*map(self._read_profile, range(engine.num_optimization_profiles))] or [{}]
+        self._profile = 0
         self._allocator = _output_allocator(trt.api, memory)
         self._sizes_known = False
 
@@ -121,18 +122,26 @@ class EngineStage:
         shape = tuple(None if size < 0 else size for size in engine.get_tensor_shape(name))
         return TensorSpec(name, _DTYPES[dtype], shape)
 
-    def _read_profile(self) -> Profile:
+    def _read_profile(self, index: int) -> Profile:
         engine, profile = self._engine, {}
         for name, spec in self.inputs.items():
             of_values = engine.is_shape_inference_io(name)
             if of_values:
-                corners = engine.get_tensor_profile_values(0, name)
+                corners = engine.get_tensor_profile_values(index, name)
             else:
-                corners = [] if spec.is_static else engine.get_tensor_profile_shape(name, 0)
+                corners = [] if spec.is_static else engine.get_tensor_profile_shape(name, index)
             if corners:
                 low, usual, high = map(tuple, corners)
                 profile[name] = ShapeRange(low, usual, high, of_values)
         return profile
+
+    def use_profile(self, index: int, stream: int) -> None:
+        if index != self._profile:
+            if not self._context.set_optimization_profile_async(index, stream):
+                raise MachineError(
+                    f"TensorRT cannot use profile {index}: {self._trt.take_errors()}."
+                )
+            self._profile = index
 
     def bind(self, tensors: Tensors) -> bool:
         context = self._context
@@ -171,10 +180,24 @@ class EngineStage:
         started = time.monotonic()
         self.launch(tensors.memory.handle)
         if time.monotonic() - started > _COMPILING_SECONDS:
-            self._share_kernels()
+            self.keep_kernels()
         while self._allocator.shapes:
             name, shape = self._allocator.shapes.popitem()
             tensors.allocate(name, shape, self.outputs[name].dtype)  # finds the buffer it filled
+
+    def start_profiling(self) -> dict[str, list[float]]:
+        """Return the record to which each later run adds its layers' milliseconds."""
+        record, api = dict[str, list[float]](), self._trt.api
+
+        class Profiler(api.IProfiler):  # type: ignore[name-defined,misc]
+            def report_layer_time(self, name: str, ms: float) -> None:
+                record.setdefault(name, []).append(ms)
+
+        self._context.profiler = self._profiler = Profiler()
+        return record
+
+    def keep_kernels(self) -> None:
+        self._kernels.save()
 
     def can_be_captured(self) -> bool:
         return self._sizes_known

@@ -9,6 +9,7 @@ from google.protobuf.text_encoding import CEscape
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
+from trtgraft.core.profile_sets import union
 from trtgraft.core.target import STANDARD
 
 _TYPES = {
@@ -44,7 +45,7 @@ def why_python(manifest: Manifest) -> str | None:
 
 def tensorrt_config(name: str, manifest: Manifest) -> str:
     """Configure the TensorRT backend, which finds `is_shape_tensor` in the plan by itself."""
-    lines = [*_header(name), 'platform: "tensorrt_plan"']
+    lines = [*_header(name, len(manifest.profiles)), 'platform: "tensorrt_plan"']
     inputs, outputs = _plan_interface(manifest)
     if not all(spec.name in manifest.output_shapes for spec in manifest.outputs):
         outputs = []  # Triton then reads them from the plan.
@@ -70,9 +71,12 @@ def python_config(name: str, manifest: Manifest, plugins: Sequence[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _header(name: str) -> list[str]:
+def _header(name: str, profiles: int = 1) -> list[str]:
+    # Unless they are named, the TensorRT backend uses only the first profile.
+    named = f" profile: {json.dumps([*map(str, range(profiles))])}" * (profiles > 1)
+    group = f"instance_group {{ kind: KIND_GPU{named} }}"
     # Nothing says that a model's rows are independent, so Triton must not batch requests.
-    return [f"name: {_quoted(name)}", "max_batch_size: 0", "instance_group { kind: KIND_GPU }"]
+    return [f"name: {_quoted(name)}", "max_batch_size: 0", group]
 
 
 def _plan_interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
@@ -93,7 +97,7 @@ def _interface(manifest: Manifest) -> tuple[list[TensorSpec], list[TensorSpec]]:
     """Return the inputs and outputs, with a number only for each size that the plan fixes."""
     inputs = []
     for spec in manifest.inputs:
-        span = manifest.profiles[0].get(spec.name)
+        span = union(manifest.profiles).get(spec.name)
         if span and not span.of_values:
             ends = zip(span.min, span.max, strict=True)
             spec = replace(spec, shape=tuple(low if low == high else None for low, high in ends))

@@ -95,10 +95,13 @@ def import_tensorrt(flavour: str) -> TensorRT:
         def __init__(self) -> None:
             api.ILogger.__init__(self)
             self.errors: list[str] = []
+            self.layers = ""  # The last detailed build's list of them.
 
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(api.ILogger.Severity.ERROR):
                 self.errors.append(message)
+            elif message.startswith("Layers:"):
+                self.layers = message
 
     logger = Logger()
     api.init_libnvinfer_plugins(logger, "")
@@ -183,16 +186,16 @@ def adapt_config(trt: TensorRT, config: Any) -> None:
         config.set_compute_capability(trt.api.ComputeCapability.SM75, 0)
 
 
-def create_context(
-    trt: TensorRT, engine: Any, kernels: Kernels, config: Any = None
-) -> tuple[Any, Any]:
-    """Return an execution context, and the configuration that must outlive it."""
-    if trt.target.flavour != RTX or (config is None and kernels == "adaptive"):
-        return engine.create_execution_context(), None
-    config = engine.create_runtime_config() if config is None else config
-    strategy = getattr(trt.api.DynamicShapesKernelSpecializationStrategy, _STRATEGIES[kernels])
+def runtime_config(trt: TensorRT, engine: Any, kernels: Kernels) -> Any:
+    """Configure a TensorRT-RTX context. One that adapts also replays repeated runs as a graph."""
+    config, api = engine.create_runtime_config(), trt.api
+    strategy = getattr(api.DynamicShapesKernelSpecializationStrategy, _STRATEGIES[kernels])
     config.dynamic_shapes_kernel_specialization_strategy = strategy
-    return engine.create_execution_context(config), config
+    # A graph would replay the values that it once read from the host.
+    on_host = any(engine.get_tensor_location(name).name == "HOST" for name in engine)
+    if kernels == "adaptive" and not on_host:
+        config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+    return config
 
 
 def import_as_built(built_by: Target) -> TensorRT:

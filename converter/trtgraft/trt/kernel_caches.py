@@ -5,41 +5,50 @@ or written is passed over. If two processes write at once, the later one's file 
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from trtgraft.core.errors import InputError
 from trtgraft.core.files import make_private_folder, replacing
 from trtgraft.core.target import Kernels
-from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_context
+from trtgraft.trt.flavour import TensorRT, compiles_at_load, runtime_config
 from trtgraft.trt.gpu import find_gpu
+from trtgraft_plugins.runtime.cache import kernel_folder
 
-# Context variables would not reach the threads that load stages.
-_folders: list[Path] = []
-_shared: list[Path] = []
+_MOST_RUNTIME_BYTES = 2**31
+
+_folder: ContextVar[Path | None] = ContextVar("cache_folder", default=None)
+_job_file: ContextVar[Path | None] = ContextVar("job_kernels", default=None)
 
 
 @contextmanager
-def keeping_caches(folder: Path | None, work_folder: Path | None = None) -> Iterator[None]:
-    """Keep caches in `folder`. In `work_folder`, a job's engines share their compiled kernels."""
-    before = _folders[:], _shared[:]
-    _folders.extend([folder] if folder else [])
-    _shared.extend([work_folder / "kernels"] if work_folder else [])
+def keeping_caches(folder: Path | None, job_file: Path | None = None) -> Iterator[None]:
+    """Keep caches in `folder`. With `job_file`, kernels also stay there between a job's loads."""
+    own, shared = _folder.set(folder or _folder.get()), _job_file.set(job_file or _job_file.get())
     try:
         yield
     finally:
-        _folders[:], _shared[:] = before
+        _folder.reset(own)
+        _job_file.reset(shared)
+
+
+def users_folder() -> Path | None:
+    """Return where this user's compiled kernels stay between loads, if they have a home."""
+    with suppress(RuntimeError):
+        return kernel_folder()
+    return None
 
 
 @contextmanager
 def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
     """Use the timing cache for one build. Each set of builder flags has a cache of its own."""
-    if not _folders or compiles_at_load(trt):
+    if not (folder := _folder.get()) or compiles_at_load(trt):
         yield
         return
-    path = _path("timing", trt, str(config.flags).encode())
+    path = _path(folder / "timing", trt, str(config.flags).encode())
     cache = config.create_timing_cache(_read(path))
     if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
         cache = config.create_timing_cache(b"")
@@ -52,39 +61,63 @@ def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
     _write(path, cache.serialize())
 
 
-def start_context(
-    trt: TensorRT, engine: Any, plan: bytes, kernels: Kernels
-) -> tuple[Any, Any, Callable[[], None]]:
-    """Return an execution context that uses the runtime cache, and what must outlive it.
+class KernelCache:
+    """The kernels that TensorRT-RTX compiles for one plan, and the files that keep them."""
 
-    Also returns a function to call after a run that compiled more kernels, which shares them.
-    """
-    if not (_folders or _shared) or not compiles_at_load(trt):
-        return *create_context(trt, engine, kernels), lambda: None
-    config, own = engine.create_runtime_config(), [_path("runtime", trt, plan)] if _folders else []
-    cache, shared = config.create_runtime_cache(), _shared[-1:]
-    # A witness or a repair differs little from the engine before it, so most kernels serve again.
-    stored = ((path, _read(path)) for path in (*shared, *own))
-    source = next((path for path, data in stored if data and cache.deserialize(data)), None)
-    config.set_runtime_cache(cache)
-    trt.take_errors()
+    def __init__(self, trt: TensorRT, plan: bytes, kernels: Kernels) -> None:
+        self._trt, self._kernels = trt, kernels
+        folder, job_file = _folder.get(), _job_file.get()
+        self._own = [_path(folder / "runtime", trt, plan)] if folder else []
+        # Specialised kernels are kept apart, or they would hide the first ones from a later check.
+        first = [job_file] if job_file else []
+        later = [Path(f"{path}.specialised") for path in first if kernels == "specialised"]
+        self._read = [*later, *first, *self._own]
+        self._written = {"first": first + self._own, "adaptive": self._own}.get(kernels, later)
+        self._saved_size = 0
+        self._config = self._cache = None  # These must outlive the context.
 
-    def share() -> None:
-        for path in shared if kernels == "first" else ():  # Others would hide the first kernels.
-            _write(path, cache.serialize())
+    def start_context(self, engine: Any) -> Any:
+        """Return an execution context, or None. Making it compiles what the files lack."""
+        if not compiles_at_load(self._trt):
+            return engine.create_execution_context()
+        self._config = config = runtime_config(self._trt, engine, self._kernels)
+        if self._read:
+            self._cache = cache = config.create_runtime_cache()
+            for path in self._read:
+                if (data := _read(path)) and cache.deserialize(data):
+                    self._saved_size = len(data) if self._written == [path] else 0
+                    break
+            config.set_runtime_cache(cache)
+            self._trt.take_errors()
+        if (context := engine.create_execution_context(config)) is not None:
+            self.save()
+        return context
 
-    context, _ = create_context(trt, engine, kernels, config)  # compiles what the cache lacks
-    if context is not None:
-        share()
-        for path in (path for path in own if path != source):
-            _write(path, cache.serialize())
-    return context, (config, cache), share
+    def save(self) -> None:
+        """Write the kernels if there are new ones."""
+        serialised = self._cache.serialize() if self._cache is not None and self._written else None
+        if serialised is not None and serialised.nbytes != self._saved_size:
+            self._saved_size = serialised.nbytes
+            for path in self._written:
+                _write(path, serialised)
+            for path in self._own:
+                _evict_beside(path)
 
 
-def _path(kind: str, trt: TensorRT, subject: bytes) -> Path:
+def _evict_beside(newest: Path) -> None:
+    """Remove the least recently used files that do not fit."""
+    with suppress(OSError):  # Another process is evicting too.
+        files = [path for path in newest.parent.glob("?" * len(newest.name)) if path != newest]
+        total = newest.stat().st_size
+        for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True):
+            if (total := total + path.stat().st_size) > _MOST_RUNTIME_BYTES:
+                path.unlink()
+
+
+def _path(folder: Path, trt: TensorRT, subject: bytes) -> Path:
     digest = hashlib.sha256(f"{trt.target}\0{find_gpu()}\0".encode())
     digest.update(subject)
-    return _folders[-1] / kind / digest.hexdigest()
+    return folder / digest.hexdigest()
 
 
 def _read(path: Path) -> bytes:

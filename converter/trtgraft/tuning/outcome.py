@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from trtgraft.compiler.evaluate import Evaluation
 from trtgraft.core.precision import Trial
+from trtgraft.core.speed import Contender
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Outcome:
     best: Evaluation
     trials: tuple[Trial, ...] = ()
     speed_up: float | None = None  # over TF32
+    contenders: tuple[Contender, ...] = ()
 
 
 def speed_up(ours: Evaluation, tf32: Evaluation) -> float | None:

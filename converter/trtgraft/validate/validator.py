@@ -140,11 +140,12 @@ class Validator:
         noise: str = "seeded",
         retrial: Retrial | None = None,
         stops_at_failure: bool = False,
+        only: Callable[[Case], bool] = lambda case: True,
     ) -> Judgement:
         """`noise` is `stock` or `unknown` for a runner that cannot be told what to draw."""
         checks, doubts = dict[Case, Check](), dict[Case, Spooled]()
         retrial, stopped = retrial if noise == "seeded" else None, []
-        for case, answer in self._answers.items():
+        for case, answer in ((c, a) for c, a in self._answers.items() if only(c)):
             if (
                 stops_at_failure
                 and verdict_of(c for k, c in checks.items() if k not in doubts) == FAILED

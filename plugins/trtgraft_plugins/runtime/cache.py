@@ -11,7 +11,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 def read(key: str) -> bytes | None:
     try:
-        stored = (_folder() / key).read_bytes()
+        stored = (kernel_folder() / key).read_bytes()
     except (OSError, RuntimeError):  # RuntimeError: the user has no home
         return None
     digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
@@ -21,7 +21,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, content: bytes) -> None:
     """Store an entry by renaming a temporary file, so that no reader sees half of it."""
     with contextlib.suppress(OSError, RuntimeError):
-        folder = _folder()
+        folder = kernel_folder()
         folder.mkdir(0o700, parents=True, exist_ok=True)
         draft = folder / f"{uuid.uuid4().hex}.draft"
         try:
@@ -32,7 +32,7 @@ def write(key: str, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _folder() -> Path:
+def kernel_folder() -> Path:
     if chosen := os.environ.get("TRTGRAFT_KERNEL_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtgraft" / "kernels"

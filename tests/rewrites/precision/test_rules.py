@@ -40,7 +40,7 @@ def test_a_blanket_cast_fails(tmp_path, name):
 def test_a_blanket_cast_fails_on_the_gpu(tmp_path, name):
     workload, recipe, _ = request_for(RUINED[name], tmp_path, precision="fp16")
     plan = tmp_path / "blanket.engine"
-    Network(import_tensorrt(RTX), blanket_cast(RUINED[name]), tmp_path).build({}, "tf32", plan)
+    Network(import_tensorrt(RTX), blanket_cast(RUINED[name]), tmp_path).build([{}], "tf32", plan)
     bench = bench_for(workload, recipe, "engine", device=Device())
     assert evaluate(workload, recipe, bench, Artifact(plan, None)).verdict == "failed"
 

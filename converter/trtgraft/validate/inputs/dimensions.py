@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 from trtgraft.core.interface import TensorSpec
+from trtgraft.core.profile_sets import Extents
 from trtgraft.core.shapes import Profile, Shape
 
 Point = tuple[int, ...]  # a size for each dimension
-Extents = Mapping[str, Shape]  # by input: its shape or, where it is itself a shape, its values
 
 # More dimensions than this do not agree by chance, and testing each would take many runs.
 _MOST_TESTED_ALIKE = 4

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.coverage import Coverage, CoveredDimension
 from trtgraft.core.profile import extents_of
+from trtgraft.core.profile_sets import serves
 from trtgraft.core.shapes import CORNERS, Profile
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery, walk
@@ -37,14 +38,15 @@ class Plan:
     cases: list[Case]
     usual: Case
     coverage: Coverage
-    points: Mapping[str, Point] = field(default_factory=dict)  # by the name of each case
+    # By the name of each case, its size in the coverage's dimensions, by their numbers.
+    points: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
 
     def covered_by(self, compared: Collection[str]) -> Coverage:
         """Return what is left of the coverage if only these cases could be compared."""
         points = [point for name, point in self.points.items() if name in compared]
         dimensions, gaps = [], list(self.coverage.gaps)
         for index, planned in enumerate(self.coverage.dimensions):
-            sizes = tuple(sorted({point[index] for point in points}))
+            sizes = tuple(sorted({point[index] for point in points if index in point}))
             dimensions.append(replace(planned, sizes=sizes))
             gaps += [
                 f"no input with {planned.name} = {size} could be checked; give a sample of that "
@@ -63,24 +65,17 @@ class Runnable:
     run: Callable[[Case], Feeds]
 
 
-def plan_cases(
-    model: Model,
-    profile: Profile,
-    samples: Sequence[Case],
-    reference: Runnable | None,
-    holds_out: bool = False,
-) -> Plan:
-    """Plan the checks. With no reference to try inputs on, only the corners are added."""
-    samples = held_out.marked(samples) if holds_out else samples
-    return _Planner(model, profile, samples, reference).plan(holds_out)
-
-
 def takes_corners(model: Model, profile: Profile, reference: Runnable) -> bool:
     """Tell whether the model runs at the min, opt and max shapes."""
-    return not _Planner(model, profile, (), reference, traces=False).add_corners()
+    return not Planner(model, profile, (), reference, traces=False).add_corners()
 
 
-class _Planner:
+class Planner:
+    """Plans the checks of one profile. With no reference to try inputs on, only the corners.
+
+    `whole` is the union of all the profiles. Samples that only others serve are still resized.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -88,12 +83,15 @@ class _Planner:
         samples: Sequence[Case],
         reference: Runnable | None,
         traces: bool = True,
+        whole: Profile | None = None,
     ) -> None:
         self._surgery, self._reference = Surgery(model.proto, model.folder), reference
         roles = [Role(self._surgery, spec) for spec in model.inputs]
-        extents = [extents_of(sample.feeds, profile) if profile else {} for sample in samples]
-        self._space = space = Space(model.inputs, profile, extents)
-        self._samples = list(zip(samples, map(space.point, extents), strict=True))
+        extents = {each: extents_of(each.feeds, profile) if profile else {} for each in samples}
+        own = {sample: at for sample, at in extents.items() if serves(profile, at)}
+        self._space = space = Space(model.inputs, profile, [*own.values()])
+        self._samples = [(sample, space.point(at)) for sample, at in own.items()]
+        self._sample_count = len(samples)
         self._roles = [role for role in roles if not space.gives_values(role.name)]
         self._gaps: list[str] = []
         self._branches = find_branches(self._surgery, [*filter(space.gives_values, profile)])
@@ -104,8 +102,9 @@ class _Planner:
             *(Padding(role.name) for role in self._roles if role.is_mask and self._can_pad(role)),
         ]
         self._trials = Trials(goals, reference.run if reference else None, tracer, model.folder)
-        shown = [(sample, point) for sample, point in self._samples if not sample.held_out]
-        resizer = Resizer(roles, space, shown) if shown else None
+        wide = Space(model.inputs, whole or profile, [*extents.values()])
+        shown = [(sample, wide.point(at)) for sample, at in extents.items() if not sample.held_out]
+        resizer = Resizer(roles, wide, shown, space) if shown else None
         self._maker = Maker(roles, space, self._trials, resizer)
 
     def _tracer(self, model: Model) -> Tracer | None:
@@ -158,9 +157,10 @@ class _Planner:
                 trials.keep(None if trials.at(point) else extras.made[point])
             unreached = self._search(Search(self._surgery, self._maker, design, usual))
         coverage = self._coverage(describe(design.constraints, space), unreached)
-        fresh = held_out.fresh(self._maker, len(self._samples)) if holds_out else []
+        fresh = held_out.fresh(self._maker, self._sample_count) if holds_out else []
         cases = [*(trial.case for trial in trials.kept), *fresh]
-        return Plan(cases, usual.case, coverage, {t.case.name: t.point for t in trials.kept})
+        points = {trial.case.name: dict(enumerate(trial.point)) for trial in trials.kept}
+        return Plan(cases, usual.case, coverage, points)
 
     def add_corners(self) -> dict[str, OracleError]:
         """Add the corners that the samples miss. Return those that the model rejects, and why."""

@@ -17,12 +17,19 @@ _LONGEST_RECORD = 8  # A short axis may hold fields, such as a box's corners, wh
 
 
 class Resizer:
-    """Makes inputs at any point of a space out of the samples, each of which lies at a point."""
+    """Makes inputs at any point of a space out of the samples, each of which lies at a point.
+
+    `part` is the part of that space whose points are asked for.
+    """
 
     def __init__(
-        self, roles: Sequence[Role], space: Space, samples: Sequence[tuple[Case, Point]]
+        self,
+        roles: Sequence[Role],
+        space: Space,
+        samples: Sequence[tuple[Case, Point]],
+        part: Space,
     ) -> None:
-        self._roles, self._space = roles, space
+        self._roles, self._space, self._part = roles, space, part
         self._samples = [(point, sample) for sample, point in samples]
         points = [point for _, point in samples]
         integers = [role.name for role in roles if role.is_integer and not role.is_mask]
@@ -40,6 +47,7 @@ class Resizer:
 
     def at(self, point: Point, random: np.random.Generator, wraps: bool = False) -> Feeds:
         """With `wraps`, integers that may be indices are brought within the axes that shrank."""
+        point = self._space.point(self._part.extents(point))
         overlaps = [np.prod(np.minimum(point, known), dtype=float) for known, _ in self._samples]
         origin, sample = self._samples[
             random.choice(np.flatnonzero(np.equal(overlaps, max(overlaps))))

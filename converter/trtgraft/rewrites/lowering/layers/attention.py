@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.attention import FUSED_HEAD_SIZES, attends_nothing
 from trtgraft.graph.formulas.axes import along, column, full, known_size
 from trtgraft.graph.formulas.storage_types import is_half
 from trtgraft.graph.protos import numpy_type
@@ -18,13 +19,12 @@ from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.rule import Rule
 
 _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = 3, 4, 5, 6
-_FUSED_HEAD_SIZES = range(16, 257, 8)
 _MASK_MAY_BE_SHORT = 24  # From this opset, a mask may be shorter than the keys.
 
 
 def _lower(b: Builder) -> Outcome:
     if _suits_the_layer(b) and (mask := b.optional(_MASK)) and b.rank(b.input(0)) == 4:
-        y = b.Where(_attends_nothing(b, _additive(b, mask)), 0, b.repeat(*b.inputs()))
+        y = b.Where(attends_nothing(b, _additive(b, mask)), 0, b.repeat(*b.inputs()))
         return y, "the fused layer, with zeros for a row that is wholly masked"
     q = _by_head(b, b.input(0), "q_num_heads")
     k, v = (_by_head(b, b.input(index), "kv_num_heads") for index in (1, 2))
@@ -34,7 +34,7 @@ def _lower(b: Builder) -> Outcome:
     stages = _stages(b, q, _for_each_head(b, k, q), bias)
     y = b.MatMul(stages[-1].to(v.dtype), _for_each_head(b, v, q))
     if bias and (b.optional(_MASK) or b.optional(_LENGTHS) or _window(b)[0] >= 0):
-        empty = _attends_nothing(b, bias)
+        empty = attends_nothing(b, bias)
         y, stages[-1] = b.Where(empty, 0, y), b.Where(empty, 0, stages[-1])
     if b.rank(b.input(0)) == 3:
         width = b.size(q, 1) * b.size(v, 3)
@@ -125,10 +125,6 @@ def _lengthened(b: Builder, bias: Value, keys: Value) -> Value:
     return b.reshape(b.slice(padded, -1, 0, keys), [b.shape(bias, range(b.rank(bias) - 1)), keys])
 
 
-def _attends_nothing(b: Builder, bias: Value) -> Value:
-    return ~(b.reduce("ReduceMax", bias, [-1], keep=True).to(np.float32) > -np.inf)
-
-
 def _head_size(b: Builder, index: int, count: str) -> int | None:
     shape = b.input(index).fact.shape
     if not shape or not shape[-1]:
@@ -159,7 +155,7 @@ def _suits_the_layer(b: Builder) -> bool:
     )
     if mask and (b.attribute("is_causal", 0) or known_size(b.size(k, -2) - b.size(mask, -1))):
         return False
-    return is_half(q.dtype) and not extras and len(sizes) == 1 and sizes.pop() in _FUSED_HEAD_SIZES
+    return is_half(q.dtype) and not extras and len(sizes) == 1 and sizes.pop() in FUSED_HEAD_SIZES
 
 
 def _mishandled(b: Builder) -> bool:

@@ -1,0 +1,58 @@
+"""`tune`: search for the fastest engine that passes, and publish it as `convert` does."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from trtgraft.commands.convert import convert, seconds_left
+from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.workload import Workload
+from trtgraft.core.errors import InputError
+from trtgraft.core.job import Job
+from trtgraft.core.options import Options
+from trtgraft.core.recipe import Recipe
+from trtgraft.core.report import PASSED, Report
+from trtgraft.trt.gpu import require_gpu
+from trtgraft.tuning.fastest import search_fastest
+from trtgraft.tuning.first_engine import first_engine
+from trtgraft.tuning.outcome import Outcome
+
+_SHARE_OF_TIMEOUT = 0.6  # The rest is for validating the winner.
+
+
+def tune(job: Job, folder: Path, report: Report) -> None:
+    options = job.options
+    if options.replay:
+        convert(job, folder, report)
+        return
+    if not options.validate or options.require not in (None, "engine"):
+        raise InputError(
+            "`tune` validates on the GPU, which --no-validate and a lower --require forbid.",
+            "Drop that option, or use `convert`.",
+        )
+    require_gpu("`tune`, which times engines,")
+    options = replace(options, precision=options.precision or "auto", holds_out=True)
+    convert(replace(job, options=replace(options, require="engine")), folder, report, _search)
+    for ms in (each.ms for each in report.contenders if each.chosen and each.ms):
+        report.summary += f"; {ms:.4g} ms"
+        if stock := report.contenders[0].ms:
+            report.summary += (
+                f", {stock / ms:.2f} times as fast as stock TensorRT in its default precision"
+            )
+
+
+def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) -> Outcome:
+    is_open, outcome = recipe.precision == "auto", None
+    if is_open:  # Every candidate gets one budget. FP16 usually meets it, which saves a search.
+        recipe = replace(recipe, judged_as="fp16")
+        outcome = Outcome(evaluate(workload, replace(recipe, precision="fp16"), bench))
+    if not (outcome and _has_passed(outcome)):
+        outcome = first_engine(workload, recipe, bench, is_open, False, seconds_left(options))
+    if not _has_passed(outcome):
+        return outcome
+    seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
+    fastest = search_fastest(workload, outcome.best, bench, is_open, seconds)
+    return replace(fastest, trials=outcome.trials)
+
+
+def _has_passed(outcome: Outcome) -> bool:
+    return not outcome.best.failure and outcome.best.verdict == PASSED

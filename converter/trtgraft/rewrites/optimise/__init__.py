@@ -1,0 +1,1 @@
+"""Passes that exist only for speed. `tune` keeps those that measure faster."""

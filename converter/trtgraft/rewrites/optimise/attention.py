@@ -1,0 +1,152 @@
+"""Forms of attention that copy less on the way into TensorRT's fused kernel.
+
+scale_queries      (q * a) @ (k * b)'           ->  (q * a * b) @ k'
+group_query_heads  q @ repeat(k, G)'            ->  reshape(q, G times the rows) @ k'
+pack_projections   x @ wq, x @ wk, x @ wv       ->  Split(x @ [wq, wk, wv])
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtgraft.core.arrays import Array
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.constants import weights
+from trtgraft.graph.pattern import either, match, op
+from trtgraft.graph.surgery import Tensor, op_of, past_identities, walk
+from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.optimise.spelled_attention import (
+    SWAP_LAST,
+    Permutation,
+    ShapesOf,
+    SpelledAttention,
+    attention_at,
+    untransposed,
+)
+
+_AS_IT_IS, _HEADS_FIRST = (0, 1, 2, 3), (0, 2, 1, 3)
+_PRODUCT = op("MatMul", "x", "matrix")
+_PROJECTION = op("Reshape", either(op("Add", _PRODUCT, "bias"), _PRODUCT), None)
+_REPEAT = op("Reshape", op("Expand", "x", None, name="copies"), None)
+
+Source = tuple[Tensor, Permutation]  # which gives [batch, heads, positions, width]
+Respell = Callable[[Builder, SpelledAttention, list[Source], ShapesOf], Value | None]
+
+
+def scale_queries(context: Context) -> None:
+    """Moves attention's scale from the keys, which may be a whole cache, onto the queries."""
+    _respell(context, _scaled, "attention, with only its queries scaled")
+
+
+def group_query_heads(context: Context) -> None:
+    """Stacks the query heads that share keys and values, so that those are not copied."""
+    _respell(context, _grouped, "attention, with the heads that share keys stacked")
+
+
+def pack_projections(context: Context) -> None:
+    """Computes self-attention's queries, keys and values in one product, with their biases."""
+    _respell(context, _packed, "attention, with one product for its three projections")
+
+
+def _respell(context: Context, form: Respell, why: str) -> None:
+    def lower(b: Builder) -> Outcome:
+        if (found := attention_at(b)) is None or found.changes_type:
+            return None, ""
+        operands = (found.queries, _AS_IT_IS), (found.transposed_keys, SWAP_LAST)
+        sources = [
+            untransposed(*each, context.shapes_of)
+            for each in (*operands, (found.values, _AS_IT_IS))
+        ]
+        result = form(b, found, sources, context.shapes_of)
+        return result, why if result else ""
+
+    if any(op_of(node) == "Softmax" for node in walk(context.surgery.graph)):
+        context.estimate_all()
+        context.apply("speed", {"MatMul"}, lower)
+
+
+def _arranged(b: Builder, source: Source) -> Value:
+    x = b.value(source[0])
+    return x if source[1] == _AS_IT_IS else b.Transpose(x, perm=source[1])
+
+
+def _bias(b: Builder, found: SpelledAttention) -> Value | None:
+    return None if found.bias is None else b.value(found.bias)
+
+
+def _scaled(
+    b: Builder, found: SpelledAttention, sources: list[Source], _: ShapesOf
+) -> Value | None:
+    if not any(op_of(reader) in ("Mul", "Div") for reader in found.transposed_keys.outputs):
+        return None
+    q, k, v = (_arranged(b, source) for source in sources)
+    return found.spell(b, q, k, v, _bias(b, found))
+
+
+def _grouped(
+    b: Builder, found: SpelledAttention, sources: list[Source], shapes_of: ShapesOf
+) -> Value | None:
+    (keys, copies), (values, same) = (_repeated(each, shapes_of) for each in sources[1:])
+    bias, bias_shapes = _bias(b, found), [] if found.bias is None else shapes_of(found.bias)
+    is_for_all_heads = bias_shapes and all(len(s) == 4 and s[1] == 1 for s in bias_shapes)
+    leading = [[shape[:2] for shape in shapes_of(x)] for x in (found.queries, found.values)]
+    if copies < 2 or copies != same or (bias and not is_for_all_heads) or leading[0] != leading[1]:
+        return None
+    q, (k, v) = _arranged(b, sources[0]), (b.squeeze(b.value(x), 2) for x in (keys, values))
+    stacked = b.reshape(q, [b.size(q, 0), b.size(k, 1), b.size(q, 2) * copies, b.size(q, 3)])
+    if bias and any(shape[2] != 1 for shape in bias_shapes):
+        bias = b.Tile(b.Expand(bias, b.vector([b.size(q, 2), 1])), [1, 1, copies, 1])
+    return b.reshape(found.spell(b, stacked, k, v, bias), [b.shape(q, range(3)), b.size(v, 3)])
+
+
+def _repeated(source: Source, shapes_of: ShapesOf) -> tuple[Tensor, int]:
+    """Return the heads before they were repeated, with an axis for the copies, and how many."""
+    if source[1] != _AS_IT_IS or not (found := match(_REPEAT, source[0])):
+        return None, 0
+    small, wide, merged = map(shapes_of, (found["x"], found["copies"].outputs[0], source[0]))
+    if not wide or any(len(shape) != 5 or shape[2] != wide[0][2] for shape in wide):
+        return None, 0
+    is_repeat = small == [(*shape[:2], 1, *shape[3:]) for shape in wide]
+    is_merged = merged == [(shape[0], shape[1] * shape[2], *shape[3:]) for shape in wide]
+    return found["x"], wide[0][2] * (is_repeat and is_merged)
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """`x @ matrix + bias`, cut into heads."""
+
+    x: Tensor
+    matrix: Array
+    bias: Array
+    heads: tuple[int, ...]  # how many, and how wide
+
+
+def _projection(b: Builder, source: Source, shapes_of: ShapesOf) -> _Projection | None:
+    if source[1] != _HEADS_FIRST or not (found := match(_PROJECTION, source[0])):
+        return None
+    if (matrix := b.surgery.values_of(past_identities(found["matrix"]))) is None:
+        return None
+    bias = np.zeros(matrix.shape[-1:], matrix.dtype)
+    given = b.surgery.values_of(past_identities(found["bias"])) if "bias" in found else bias
+    rows, cut = shapes_of(found["x"]), shapes_of(source[0])
+    if given is None or given.shape != bias.shape or matrix.ndim != 2 or not cut:
+        return None
+    fits = cut == [(*shape[:-1], *cut[0][2:]) for shape in rows]
+    return _Projection(past_identities(found["x"]), matrix, given, cut[0][2:]) if fits else None
+
+
+def _packed(
+    b: Builder, found: SpelledAttention, sources: list[Source], shapes_of: ShapesOf
+) -> Value | None:
+    parts = [part for source in sources if (part := _projection(b, source, shapes_of))]
+    if len(parts) < 3 or len({(id(part.x), part.heads) for part in parts}) > 1:
+        return None
+    x, (heads, width) = b.value(parts[0].x), parts[0].heads
+    packed = b.MatMul(x, weights(b, np.concatenate([part.matrix for part in parts], 1)))
+    packed += weights(b, np.concatenate([part.bias for part in parts]))
+    by_head = b.Transpose(
+        b.reshape(packed, [b.shape(x, (0, 1)), 3 * heads, width]), perm=_HEADS_FIRST
+    )
+    q, k, v = (b.slice(by_head, 1, n * heads, (n + 1) * heads) for n in range(3))
+    return found.spell(b, q, k, v, _bias(b, found))

@@ -1,0 +1,32 @@
+"""Find an engine that passes in the precision that was asked for, with repairs if it needs them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.workload import Workload
+from trtgraft.core.recipe import Recipe
+from trtgraft.tuning.auto import search_precision
+from trtgraft.tuning.fixed import search_strict
+from trtgraft.tuning.outcome import Outcome
+from trtgraft.tuning.repair import needs_repair, repair
+
+
+def first_engine(
+    workload: Workload,
+    recipe: Recipe,
+    bench: Bench,
+    may_compensate: bool,
+    compares_speed: bool,
+    seconds_left: Callable[[], float],
+) -> Outcome:
+    if recipe.precision == "auto":
+        outcome = search_precision(workload, recipe, bench, compares_speed)
+    elif recipe.precision == "fp32":
+        outcome = search_strict(workload, recipe, bench)
+    else:
+        outcome = Outcome(evaluate(workload, recipe, bench))
+    if needs_repair(outcome.best) and bench.validates:
+        mended = repair(workload, outcome.best, bench, may_compensate, seconds_left())
+        return replace(outcome, best=mended)
+    return outcome
