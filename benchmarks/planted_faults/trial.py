@@ -7,9 +7,7 @@ is handed to TensorRT, as a miscompilation would, so the engine and its witness 
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +24,9 @@ from trtgraft.compiler.toolchain import Toolchain, start_for_building, toolchain
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.options import Options
 from trtgraft.core.process import Process
-from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Report
+from trtgraft.core.report import INCONCLUSIVE, PASSED, Report
 from trtgraft.core.target import Kernels
 from trtgraft.rewrites.program import Program
-from trtgraft.validate.validator import Validator
 
 PLAIN, IDLE = "plain engine", "no fault selected"
 ERROR, NOT_JUDGED, TOO_SMALL = "error", "not judged", "too small"
@@ -121,7 +118,7 @@ def rows_of(trial: Trial, folder: Path) -> Iterator[Row]:
     builder = FaultyBuilder([*counted.values()], trial.builds)
     device = SelectingDevice(builder.programs if trial.emulates else None)
     built = _checked(evaluate(workload, recipe, replace(bench, process=builder, validates=False)))
-    bench = replace(bench, process=builder, device=device)
+    bench = replace(bench, process=builder, device=device, stops_at_failure=True)
 
     def judge() -> Row:
         return _outcome(evaluate(workload, built.recipe, bench, built.artifact))
@@ -131,9 +128,7 @@ def rows_of(trial: Trial, folder: Path) -> Iterator[Row]:
     if control["verdict"] != PASSED:
         return  # It would seem to catch every fault.
     for device.fault, name in enumerate(counted, start=1):
-        with _first_case_only(workload.validator):
-            outcome = judge()
-        yield (outcome if outcome["verdict"] == FAILED else judge()) | {"name": name}
+        yield judge() | {"name": name}
 
 
 def _checked(result: Evaluation) -> Evaluation:
@@ -150,17 +145,6 @@ def _drawn(trial: Trial, workload: Workload, compiled: Evaluation) -> list[tuple
     faults = draw_faults(compiled.program, workload.profile or {}, trial.counts, seed)
     faults = faults[trial.share :: trial.shares]
     return list(zip(faults, effects(compiled.program, faults, trial.export), strict=True))
-
-
-@contextmanager
-def _first_case_only(validator: Validator) -> Iterator[None]:
-    """One failed case fails an engine, and most faults fail the first, which saves the rest."""
-    answers = validator._answers
-    validator._answers = dict(islice(answers.items(), 1))
-    try:
-        yield
-    finally:
-        validator._answers = answers
 
 
 def _outcome(result: Evaluation) -> Row:
