@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import psutil
 import pytest
 
 from models.samples import write_samples
@@ -113,6 +114,9 @@ def test_an_interrupt_stops_every_job(number, status, tmp_path):
     environment = {**os.environ, "TMPDIR": str(scratch)}
     with subprocess.Popen(command, stderr=-1, text=True, env=environment) as process:
         assert process.stderr.readline() == "no: error\n"
+        # Nothing can remove a folder whose worker has not yet been started.
+        while len(psutil.Process(process.pid).children()) < 2:
+            time.sleep(0.05)
         process.send_signal(number)
         assert process.wait() == status
     for _ in range(

@@ -60,7 +60,7 @@ def is_run(example):
 def needs_gpu(example):
     if example.language == "python":
         return bool(re.search(r"trtgraft\.load\(|backend\.|assert_converts\(|cuda\"", example.text))
-    by_default = re.match(r"trtgraft (run|bench|check|validate) [^-]", example.text)
+    by_default = re.match(r"trtgraft (run|bench|check|validate|tune) [^-]", example.text)
     required = re.search(r"--require[ =](\w+)", example.text)
     return required[1] == "engine" if required else bool(by_default)
 
@@ -122,7 +122,7 @@ class Reader:
 
     def supply_engine(self, command):
         for plan in stand_ins.ENGINES.keys() & command.split():
-            if not (self.folder / plan).exists() and " convert " not in command:
+            if not (self.folder / plan).exists() and not re.search(" (convert|tune) ", command):
                 self.shell(stand_ins.ENGINES[plan])
 
 
