@@ -1,10 +1,11 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import trtgraft
-from tests.support import cli, parse, save, workload_for
+from tests.support import cli, parse, request_for, save, workload_for
 from trtgraft.core.errors import InputError
 from trtgraft.core.profile_sets import best_profile
 from trtgraft.core.shapes import ShapeRange
@@ -97,3 +98,33 @@ def test_every_profile_is_checked_and_the_runner_moves_between_them(tmp_path):
         np.testing.assert_allclose(engine.run({"x": x})["y"], np.where(x < 0, x / 10, x), 1e-6)
     with pytest.raises(trtgraft.Error, match="No profile serves"):
         engine.run({"x": np.ones((8, 8))})
+
+
+@pytest.mark.builds
+def test_a_size_that_peaks_in_one_profile_and_not_at_the_unions_corners(tmp_path):
+    text = """(float[s] x, float[past] old, float[t] both) => (float[?] y) {
+        whole = Shape(both)  before = Shape(old)  k = Sub(whole, before)  y, at = TopK(x, k) }"""
+    profiles = ["s=1:8:5000,t=1:8:5000,past=0", "s=1,t=2:9:5000,past=1:8:4999"]
+    trtgraft.convert(
+        parse(text),
+        tmp_path / "m.engine",
+        profiles=profiles,
+        validate=False,
+        save_onnx=tmp_path / "r.onnx",
+    )
+    assert "TopK" not in [node.op_type for node in onnx.load(tmp_path / "r.onnx").graph.node]
+
+
+@pytest.mark.builds
+def test_a_replay_for_other_ranges_drops_the_fixed_shapes(tmp_path):
+    trtgraft.convert(
+        parse(MODEL),
+        plan := tmp_path / "m.engine",
+        profiles=[SMALL, "batch=3,seq=8"],
+        validate=False,
+    )
+    manifest = json.loads((path := plan.with_suffix(".engine.json")).read_text())
+    manifest["recipe"]["fixed_shapes"] = [{"x": [3, 8]}]
+    path.write_text(json.dumps(manifest))
+    assert request_for(MODEL, tmp_path, replay=path)[1].fixed_shapes == ({"x": (3, 8)},)
+    assert request_for(MODEL, tmp_path, replay=path, dims=SMALL)[1].fixed_shapes == ()

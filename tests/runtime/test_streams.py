@@ -111,3 +111,24 @@ def test_compiled_kernels_stay_between_loads_and_damage_is_passed_over(tmp_path,
     kept.write_bytes(kept.read_bytes()[:-9])
     engine = trtgraft.load(tmp_path / "m.engine")
     assert engine.run({"x": [[1, 2]], "z": [[3, 4]]})["y"].tolist() == [[4, 6]]
+
+
+@pytest.mark.gpu
+def test_an_output_that_one_stream_still_reads_does_not_serve_another(torch, tmp_path):
+    engine, slow, quick = (
+        load(DOUBLE, tmp_path, dims="n=1:2:8"),
+        *(torch.cuda.Stream() for _ in "ab"),
+    )
+    ones, nines, seen = (torch.full((2, 2), n, device="cuda") for n in (1.0, 9.0, 0.0))
+    for stream in (None, None, slow, quick, None):
+        engine.run({"x": ones, "z": ones}, stream=stream)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(slow):
+        y = torch.from_dlpack(engine.run({"x": ones, "z": ones}, stream=slow)["y"])
+        torch.cuda._sleep(10**9)
+        seen.copy_(y)
+    del y
+    for _ in range(4):
+        engine.run({"x": nines, "z": nines}, stream=quick)
+    torch.cuda.synchronize()
+    assert seen.tolist() == [[2, 2], [2, 2]]

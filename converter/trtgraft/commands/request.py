@@ -43,6 +43,9 @@ def read_request(
         if SPLIT_LONG_SUMS in recipe.enabled:
             report.warn("--replay: the long sums of matrix products are split, as they were then.")
     workload = workload or workload_of(model, options, command, needs_ranges)
+    # A fixed profile that the new ranges leave out would get no inputs of its own.
+    kept = (s for s in recipe.fixed_shapes if workload.profiles_with([s]) == workload.profiles)
+    recipe = replace(recipe, fixed_shapes=tuple(kept))
     report.profiles, report.precision = [*workload.profiles], recipe.precision
     report.profile = workload.profile or {}
     report.warn(*workload.warnings)

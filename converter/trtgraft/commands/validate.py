@@ -15,7 +15,7 @@ from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
 from trtgraft.core.profile import extents_of
-from trtgraft.core.profile_sets import serves, union, within
+from trtgraft.core.profile_sets import contains, distinct, union, within
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, INCONCLUSIVE, Report
 from trtgraft.core.shapes import Profile, ShapeRange
@@ -44,7 +44,7 @@ def validate(job: Job, folder: Path, report: Report) -> None:
             raise InputError(f"The engine takes {name!r}, unlike the model.", "Name its model.")
         fixed = {i.name: ShapeRange(s, s, s) for i in engine.inputs if (s := i.static_shape)}
         workload = workload_of(model, within(options, [fixed | p for p in engine.profiles]))
-        _check_within(workload.profiles, engine.profiles)
+        workload = replace(workload, profiles=_to_check(workload.profiles, engine.profiles))
         artifact = replace(artifact, takes_rng=engine.takes_rng, plan_profiles=engine.profiles)
         del engine  # Its GPU memory is needed again for timing.
         if options.precision not in (None, "auto"):
@@ -97,21 +97,23 @@ def _as_built(
         workload_of(model, within(options, manifest.profiles)),
         union(manifest.profiles),
     )
-    _check_within(workload.profiles, manifest.profiles)
+    checked = _to_check(workload.profiles, manifest.profiles)
     model = with_constants(model, fixed_arrays(model.inputs, options.fix))
     model = fitted(model, built, [extents_of(sample.feeds, built) for sample in workload.samples])
-    return replace(workload, model=model, profiles=manifest.profiles, checked=workload.profiles)
+    return replace(workload, model=model, profiles=manifest.profiles, checked=checked)
 
 
-def _check_within(asked: Sequence[Profile], built: Sequence[Profile]) -> None:
-    for profile in asked:
-        ends = [{name: span.at(end) for name, span in profile.items()} for end in ("min", "max")]
-        if not any(all(serves(each, end) for end in ends) for each in built):
-            raise InputError(
-                f"The inputs range over {_ranges(profile)}, outside the engine's range "
-                f"({'; '.join(map(_ranges, built))}).",
-                "Convert again with a wider range.",
-            )
+def _to_check(asked: Sequence[Profile], built: Sequence[Profile]) -> tuple[Profile, ...]:
+    """Return the ranges that were asked for, and the engine's profiles that lie in them."""
+    for profile in (each for each in asked if not any(contains(own, each) for own in built)):
+        raise InputError(
+            f"The inputs range over {_ranges(profile)}, outside the engine's range "
+            f"({'; '.join(map(_ranges, built))}).",
+            "Convert again with a wider range.",
+        )
+    inner = (own for own in built if any(contains(each, own) for each in asked))
+    parts = ({n: own.get(n, span) for n, span in asked[0].items()} for own in inner)
+    return distinct([*asked, *(parts if len(built) > 1 else ())])
 
 
 def _ranges(profile: Profile) -> str:

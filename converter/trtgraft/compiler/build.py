@@ -11,11 +11,10 @@ from trtgraft.compiler.cache import Store, engine_key
 from trtgraft.compiler.on_cpu import observe
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.compiler.workload import Workload
-from trtgraft.core.errors import ConversionError
+from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.files import sha256_of
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.precision import built_as
-from trtgraft.core.profile_sets import union
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
@@ -94,6 +93,11 @@ def _network(
             network = Network(trt, model, folder)
         elif workload.profile is None:  # There are no ranges to cut it into stages by.
             network = Network(trt, inline_functions(model), folder)
+        elif len(workload.profiles_with(recipe.fixed_shapes)) > 1:
+            raise InputError(
+                "This engine runs in stages, for its plugins or --fallback, so it has one profile.",
+                "Give one range that holds them all.",
+            )
         else:
             most = max([0, *recipe.bound.values(), *(bound for _, bound in program.bounds)])
             sizes = (workload.profile, workload.examples, partial(observe, workload, program))
@@ -107,7 +111,7 @@ def build(
 ) -> tuple[Artifact, list[str]]:
     """Write the plan, from the cache if it is there. Also returns any warnings."""
     source, target = program.source, program.target
-    profiles, warnings = workload.profiles_with(recipe.fixed_shapes), []
+    profiles = workload.profiles_with(recipe.fixed_shapes)
     digest = graph_digest(program.model, source.folder)
     store = Store(toolchain.cache) if toolchain.cache else None
     ranges = [{name: asdict(span) for name, span in each.items()} for each in profiles]
@@ -125,9 +129,6 @@ def build(
             "Keep its neighbours in FP32 with --keep-fp32, or choose another --precision.",
         )
     renames = network.renames() if isinstance(network, Network) else []
-    if isinstance(network, StagedNetwork) and len(profiles) > 1:
-        profiles = (union(profiles),)
-        warnings.append("A staged engine has one profile, so it got the union of the profiles.")
     with toolchain.started():
         network.build(profiles, built_as(recipe.precision), plan)
         shapes = network.output_shapes(profiles) if isinstance(network, Network) else {}
@@ -152,6 +153,7 @@ def build(
         graph_sha256=digest,
         output_shapes=shapes,
     )
+    warnings = []
     try:
         if store:
             store.keep(key, plan, manifest)

@@ -46,7 +46,12 @@ def judge_on_device(
             given = (runner(index, None), artifact, precision, partial(runner, index))
             part = judge_engine(workload, *given, stops_at_failure, only)
             checks = (*whole.checks, *(replace(check, profile=index) for check in part.checks))
-            whole = Judgement(checks, whole.warnings + part.warnings, whole.hints or part.hints)
+            unrun = [f"No input was checked in profile {index}."] * (
+                not part.checks and len(profiles) > 1
+            )
+            whole = Judgement(
+                checks, (*whole.warnings, *part.warnings, *unrun), whole.hints or part.hints
+            )
             if stops_at_failure and verdict_of(checks) == FAILED:
                 break
         return whole

@@ -16,6 +16,7 @@ from trtgraft.core.profile import extents_of
 from trtgraft.core.profile_sets import (
     Extents,
     best_profile,
+    contains,
     distinct,
     fixed_at,
     resolve_profiles,
@@ -23,7 +24,7 @@ from trtgraft.core.profile_sets import (
 )
 from trtgraft.core.progress import announce
 from trtgraft.core.range_request import MissingRangeError, RangeRequest
-from trtgraft.core.shapes import CORNERS, Profile
+from trtgraft.core.shapes import Profile
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_inputs
 from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
@@ -127,8 +128,21 @@ class Workload:
 
     @property
     def examples(self) -> list[dict[str, Fact]]:
-        """What is known of the dynamic inputs at the profile's min, opt and max."""
-        return [] if self.profile is None else [self._example(self.profile, c) for c in CORNERS]
+        """What is known of the dynamic inputs at the corners: min first, opt midway, max last.
+
+        The union's corners are not enough, since a difference of two sizes may peak elsewhere.
+        """
+        if (whole := self.profile) is None:
+            return []
+        own = self.profiles
+        parts = [p for p in own if not any(contains(o, p) and not contains(p, o) for o in own)]
+        parts = [] if parts == [whole] else parts
+        corners = [
+            *((p, "min") for p in (whole, *parts)),
+            (whole, "opt"),
+            *((p, "max") for p in (*parts, whole)),
+        ]
+        return [self._example(*corner) for corner in corners]
 
     def _example(self, profile: Profile, corner: str) -> dict[str, Fact]:
         facts = {}

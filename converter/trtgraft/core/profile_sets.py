@@ -101,6 +101,11 @@ def serves(profile: Profile, extents: Extents) -> bool:
     return all(name not in extents or span.holds(extents[name]) for name, span in profile.items())
 
 
+def contains(outer: Profile, inner: Profile) -> bool:
+    ends = ({name: span.at(end) for name, span in inner.items()} for end in ("min", "max"))
+    return all(serves(outer, end) for end in ends)
+
+
 def best_profile(profiles: Sequence[Profile], extents: Extents) -> int | None:
     """Of those that serve the shapes, pick the one whose opt is nearest, and then the narrowest."""
 

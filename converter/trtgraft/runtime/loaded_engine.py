@@ -137,6 +137,8 @@ class Engine:
                 if handle is None:
                     memory.wait()
                 else:
+                    if ours := {n: y for n, y in outputs.items() if n not in out and is_on_gpu(y)}:
+                        outputs |= memory.handed_over(ours, stream)
                     memory.lead(handle)
             finally:
                 memory.leave(previous)

@@ -1,5 +1,7 @@
 """GPU memory, and views of tensors that other libraries own."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,16 @@ def handle_of(stream: Any) -> int:
     if isinstance(handle := next(named, stream), int | driver.CUstream) and int(handle) >= 0:
         return int(handle)
     raise InputError(f"stream must be a CUDA stream or its handle, not {stream!r}.")
+
+
+@dataclass(frozen=True)
+class _Foreign:
+    """A caller's stream as cuda.core takes one. It lives for as long as memory belongs to it."""
+
+    stream: Any
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, handle_of(self.stream)
 
 
 class Memory:
@@ -51,10 +63,10 @@ class Memory:
         if previous is not None:
             call(driver.cuCtxSetCurrent(previous))
 
-    def allocate(self, name: str, size: int) -> Any:
+    def allocate(self, name: str, size: int, stream: Any = None) -> Any:
         try:
             # TensorRT wants an address even for an empty tensor.
-            return self.device.allocate(max(size, ALIGNMENT), stream=self.stream)
+            return self.device.allocate(max(size, ALIGNMENT), stream=stream or self.stream)
         except Exception as problem:  # cuda.core does not export its error class
             raise MachineError(
                 f"The GPU has no room for {name!r} ({size} bytes): {problem} "
@@ -126,6 +138,19 @@ class Memory:
     def give_away(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
         """Hand the buffer `name` over to the caller, as a DLPack tensor."""
         return view_over(self._buffers.pop(name), shape, dtype)
+
+    def handed_over(self, views: Mapping[str, Any], stream: Any) -> dict[str, Any]:
+        """Start to copy views into memory that is freed in the order of a caller's stream.
+
+        Ours would serve another stream's run while the caller's work on this one still reads it.
+        """
+        theirs = self.device.create_stream(_Foreign(stream))
+        sizes = {name: view.size * view.dtype.itemsize for name, view in views.items()}
+        buffers = {name: self.allocate(name, size, theirs) for name, size in sizes.items()}
+        self.follow(handle_of(stream))
+        for name, view in views.items():
+            self.copy(int(buffers[name].handle), view)
+        return {n: view_over(buffers[n], view.shape, view.dtype) for n, view in views.items()}
 
     def follow(self, stream: int) -> None:
         """Make our later work wait for what is on a caller's stream now."""

@@ -93,6 +93,7 @@ class EngineStage:
                 f"{trt.target} cannot load the engine: {trt.take_errors()}.",
                 "It is damaged, or was built for another TensorRT or GPU. Convert it again here.",
             )
+        self._context: Any = None  # Attributes are released in this order, and it needs the next.
         self._kernels = KernelCache(trt, plan, kernels)
         self._context = self._kernels.start_context(engine)
         if self._context is None:

@@ -74,6 +74,7 @@ def timed_cases(workload: Workload) -> dict[Case, float]:
 class _Search:
     def __init__(self, workload: Workload, first: Evaluation, bench: Bench) -> None:
         self._workload, self._bench, self._cases = workload, bench, timed_cases(workload)
+        self._shapes = tuple(extents_of(c.feeds, workload.profile or {}) for c in self._cases)
         self._leaders = [_Entry(first.recipe.precision, first, "passed")]
         self.entries = [*self._leaders]
 
@@ -93,10 +94,18 @@ class _Search:
                 entry.outcome = "slower" if leader.times.beats(entry.times) else "within the noise"
 
     def validated_winner(self, bench: Bench) -> _Entry:
+        workload = self._workload
+        # Each fixed profile needs inputs of its own, and held-out ones among them.
+        wider = replace(workload, profiles=workload.profiles_with(self._shapes))
         for entry in self._leaders[:0:-1]:
             announce(f"validating the fastest candidate: {entry.change}")
             built = entry.result
-            checked = evaluate(self._workload, built.recipe, bench, built.artifact)
+            checked = evaluate(
+                wider if built.recipe.fixed_shapes else workload,
+                built.recipe,
+                bench,
+                built.artifact,
+            )
             if not checked.failure and checked.verdict == PASSED:
                 entry.result = replace(checked, lowered=built.lowered, program=built.program)
                 entry.outcome = "faster, and passed"
@@ -121,9 +130,8 @@ class _Search:
         if may_use_tf32 and leading().precision in HALF_TYPES:
             yield "tf32", replace(leading(), precision="tf32", choice=None, repairs=())
         workload = self._workload
-        shapes = tuple(extents_of(case.feeds, workload.profile or {}) for case in self._cases)
-        if workload.profiles_with(shapes) != workload.profiles_with(()):
-            yield "fixed shapes", replace(leading(), fixed_shapes=shapes)
+        if workload.profiles_with(self._shapes) != workload.profiles_with(()):
+            yield "fixed shapes", replace(leading(), fixed_shapes=self._shapes)
         for step in FOR_SPEED:
             recipe = replace(leading(), enabled=(*leading().enabled, step.name))
             # A choice of half nodes fits only the lowered graph that it was made for.
@@ -160,7 +168,7 @@ class _Search:
     def _error(self, result: Evaluation) -> float | None:
         """Return the plain error on the timed cases, or None if an output has another shape."""
         run, errors = loaded(result.artifact, self._bench, "specialised"), [0.0]
-        for case in self._cases:
+        for case in filter(self._workload.validator.can_judge, self._cases):
             outputs = run(case.feeds)
             for name, want in self._workload.validator.expected(case).items():
                 if (got := outputs.get(name)) is None or got.shape != want.shape:

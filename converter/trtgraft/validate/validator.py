@@ -115,6 +115,9 @@ class Validator:
         """What the cases are compared with."""
         return list(dict.fromkeys(answer.source for answer in self._answers.values()))
 
+    def can_judge(self, case: Case) -> bool:
+        return case in self._answers
+
     def expected(self, case: Case) -> Feeds:
         """Return the outputs that one of the checked cases should give."""
         return self._answers[case].load()

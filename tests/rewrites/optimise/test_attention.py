@@ -108,3 +108,8 @@ def test_half_attention_becomes_the_operator(text, level, tmp_path):
 )
 def test_other_forms_stay_as_they_are(name, text, tmp_path):
     assert not evaluated(text, tmp_path, name)[0]
+
+
+def test_a_softmax_that_is_kept_in_fp32_is_not_fused(tmp_path):
+    text, options = GROUPED.replace("-1e30", "-inf"), {"precision": "fp16", "keep_fp32": "Softmax"}
+    assert not evaluated(text, tmp_path, "fuse_attention", **options)[0]

@@ -89,7 +89,8 @@ def _grouped(
 ) -> Value | None:
     (keys, copies), (values, same) = (_repeated(each, shapes_of) for each in sources[1:])
     bias, bias_shapes = _bias(b, found), [] if found.bias is None else shapes_of(found.bias)
-    is_for_all_heads = bias_shapes and all(len(s) == 4 and s[1] == 1 for s in bias_shapes)
+    pairs = list(zip(bias_shapes, shapes_of(found.queries), strict=False))
+    is_for_all_heads = pairs and all(len(s) == 4 and s[1] == 1 and s[2] <= q[2] for s, q in pairs)
     leading = [[shape[:2] for shape in shapes_of(x)] for x in (found.queries, found.values)]
     if copies < 2 or copies != same or (bias and not is_for_all_heads) or leading[0] != leading[1]:
         return None

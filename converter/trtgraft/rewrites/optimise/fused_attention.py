@@ -47,17 +47,17 @@ def fuse_attention(program: Program, settings: Settings) -> Program | None:
 
 
 def _fused(b: Builder) -> Value | None:
-    if b.enclosing or (found := attention_at(b)) is None:
+    if b.enclosing or (found := attention_at(b)) is None or found.changes_type:
         return None
     q, k, v = map(b.value, (found.queries, found.transposed_keys, found.values))
     bias = None if found.bias is None else b.value(found.bias)
-    if not is_half(q.dtype) or v.dtype != q.dtype or (bias and bias.fact.shape is None):
+    if not is_half(q.dtype) or (bias and bias.fact.shape is None):
         return None
-    if any(
-        width not in (None, *FUSED_HEAD_SIZES)
-        for width in (q.fact.dims[3], v.fact.dims[3])
-        if not isinstance(width, str)
-    ):
+    # The operator broadcasts no batch and no heads, and its kernel has one width for all.
+    qs, ks, vs = (x.fact.shape or () for x in (q, k, v))
+    groups = [*zip(qs[:2], ks[:2], vs[:2], strict=True), (qs[3], ks[2], vs[3])]
+    *_, widths = known = [{*sizes} - {None} for sizes in groups]
+    if any(len(sizes) > 1 for sizes in known) or not widths <= {*FUSED_HEAD_SIZES}:
         return None
     if b.surgery.opset < _ATTENTION_OPSET:
         raise OpsetTooOldError(_ATTENTION_OPSET)

@@ -30,7 +30,7 @@ class SpelledAttention:
     factors: tuple[tuple[str, Tensor], ...]  # Each is a Mul or a Div by one number.
     bias: Tensor | None
     zeroes_nan: bool  # A row that the bias hides wholly gives zeros.
-    changes_type: bool  # The softmax has another type than the queries.
+    changes_type: bool  # Some step has another type than the queries.
 
     def scaled(self, b: Builder, queries: Value) -> Value:
         for operator, factor in self.factors:
@@ -64,7 +64,9 @@ def attention_at(b: Builder) -> SpelledAttention | None:
             continue
         (q, on_q), (k, on_k) = (_unscaled(surgery, operand) for operand in product.inputs)
         if all(len(surgery.fact(x).shape or ()) == 4 for x in (q, k, values, found["scores"])):
-            types = {surgery.fact(x).dtype for x in (q, values, found["softmax"].outputs[0])}
+            types = {
+                surgery.fact(x).dtype for x in (q, k, values, scores, found["scores"], found["p"])
+            }
             factors = (*on_q, *on_k, *after)
             return SpelledAttention(q, k, values, factors, bias, "fill" in found, len(types) > 1)
     return None

@@ -91,7 +91,6 @@ class Planner:
         own = {sample: at for sample, at in extents.items() if serves(profile, at)}
         self._space = space = Space(model.inputs, profile, [*own.values()])
         self._samples = [(sample, space.point(at)) for sample, at in own.items()]
-        self._sample_count = len(samples)
         self._roles = [role for role in roles if not space.gives_values(role.name)]
         self._gaps: list[str] = []
         self._branches = find_branches(self._surgery, [*filter(space.gives_values, profile)])
@@ -157,7 +156,7 @@ class Planner:
                 trials.keep(None if trials.at(point) else extras.made[point])
             unreached = self._search(Search(self._surgery, self._maker, design, usual))
         coverage = self._coverage(describe(design.constraints, space), unreached)
-        fresh = held_out.fresh(self._maker, self._sample_count) if holds_out else []
+        fresh = held_out.fresh(self._maker, len(self._samples)) if holds_out else []
         cases = [*(trial.case for trial in trials.kept), *fresh]
         points = {trial.case.name: dict(enumerate(trial.point)) for trial in trials.kept}
         return Plan(cases, usual.case, coverage, points)
