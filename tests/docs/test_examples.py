@@ -18,6 +18,7 @@ import typer
 from tests.docs import stand_ins
 from tests.docs.pages import PAGES, ROOT, Example, examples_in, examples_of, name_of
 from trtgraft.cli import app
+from trtgraft.core.build_options import TRTEXEC_FLAGS, TRTEXEC_SWITCHES
 from trtgraft.trt.gpu import find_gpu
 
 # By how the command starts: why it is not run here, and what covers it.
@@ -187,7 +188,10 @@ def test_every_flag_that_is_named_exists(page):
     known = {"--help", "--version", *(f for p in parameters for f in (*p.opts, *p.secondary_opts))}
     for script in ROOT.glob("benchmarks/**/*.py"):
         known.update(re.findall(r'add_argument\(\s*"(--[\w-]+)"', script.read_text()))
-    spans = re.findall(r"`(--[^`]+)`", page.read_text(encoding="utf-8"))
+    known.update(f"--{name}" for name in TRTEXEC_FLAGS | TRTEXEC_SWITCHES)
+    # A row that ends in one of our commands starts with those of other tools.
+    text = re.sub(r"(?m)^\|.*\| `trtgraft [^|]*\|$", "", page.read_text(encoding="utf-8"))
+    spans = re.findall(r"`(--[^`]+)`", text)
     assert {flag for span in spans for flag in re.findall(r"--\w[\w-]*", span)} <= known
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from trtgraft.cli import check, commands
-from trtgraft.cli.flags import join_listed_shapes
+from trtgraft.cli.flags import join_listed_shapes, respell_builder_flags
 from trtgraft.core.version import __version__
 
 # Plain help, because rich's takes longer to import than all the rest.
@@ -45,4 +45,4 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be more than the locale can spell
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(join_listed_shapes(sys.argv[1:]), prog_name="trtgraft")
+    app(respell_builder_flags(join_listed_shapes(sys.argv[1:])), prog_name="trtgraft")

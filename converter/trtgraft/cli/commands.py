@@ -28,7 +28,9 @@ def _output(help: str, metavar: str | None = None) -> Any:
     return Option("-o", "--output", help=help, metavar=metavar)
 
 
-@taking(*_COMPILING, *_MEASURING, *BASIC, "fallback", "validate", "keep_failed", "save_onnx")
+@taking(
+    *_COMPILING, *_MEASURING, *BASIC, "builder", "fallback", "validate", "keep_failed", "save_onnx"
+)
 def convert(
     model: Model,
     output: Annotated[Path | None, _output("The plan to write. Default: MODEL.engine.")] = None,
@@ -40,7 +42,9 @@ def convert(
     execute("convert", flags, model=model, output=output or default_plan(model))
 
 
-@taking(*_COMPILING, *_MEASURING, *BASIC, "fallback", "validate", "keep_failed", "save_onnx")
+@taking(
+    *_COMPILING, *_MEASURING, *BASIC, "builder", "fallback", "validate", "keep_failed", "save_onnx"
+)
 def tune(
     model: Model,
     output: Annotated[Path | None, _output("The plan to write. Default: MODEL.engine.")] = None,
@@ -66,7 +70,7 @@ def validate(model: Model, engine: Engine, **flags: Any) -> None:
     execute("validate", flags, model=model, engine=engine)
 
 
-@taking(*_COMPILING, "fallback", *BASIC, "html")
+@taking(*_COMPILING, "builder", "fallback", *BASIC, "html")
 def diagnose(
     model: Model,
     output: Annotated[

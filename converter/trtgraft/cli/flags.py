@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from trtgraft.core.build_options import TRTEXEC_FLAGS, TRTEXEC_SWITCHES
+
 Command = Callable[..., None]
 
 _SHAPE_FLAGS = {
@@ -30,6 +32,19 @@ def join_listed_shapes(arguments: list[str]) -> list[str]:
         else:
             joined.append(argument)
     return joined
+
+
+def respell_builder_flags(arguments: list[str]) -> list[str]:
+    """Turn trtexec's `--maxAuxStreams=2`, or the same in two words, into `--builder`."""
+    words, respelled = iter(arguments), []
+    for word in words:
+        name, has_value, value = word.removeprefix("--").partition("=")
+        if word.startswith("--") and name in TRTEXEC_FLAGS:
+            word = f"--builder={name}={value if has_value else next(words, '')}"
+        elif word.startswith("--") and name in TRTEXEC_SWITCHES:
+            word = f"--builder={word[2:]}"
+        respelled.append(word)
+    return respelled
 
 
 def _many(*names: str, metavar: str, help: str) -> Any:
@@ -83,6 +98,10 @@ _FLAGS = {
     ),
     "keep_fp32": _many(metavar="PATTERN", help="Nodes, operators or tensors to leave in FP32."),
     "half_io": _switch("--half-io", "Give the inputs and outputs the half type too."),
+    "builder": _many(
+        metavar="NAME=VALUE",
+        help="A builder option, such as workspace=2G. trtexec's flags for them work too.",
+    ),
     "replay": _one(Path, "X.engine.json", "Build by this manifest's recipe, with no search."),
     "lower": _many(
         metavar="[OP=]auto|native|plugin", help="How operators are lowered. Default: auto."

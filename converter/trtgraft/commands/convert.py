@@ -15,6 +15,7 @@ from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.toolchain import start_for_building, toolchain_for
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import MachineError
+from trtgraft.core.files import replacing
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import manifest_path, publish_engine
 from trtgraft.core.options import Options
@@ -58,7 +59,12 @@ def convert(job: Job, folder: Path, report: Report, search: Search = _as_asked) 
     device, obstacle = None, None
     if options.validate:
         device, obstacle = find_device(trt, folder, options.require, report)
-    bench = Bench(toolchain_for(trt, workload.model, recipe, options.cache_folder), device)
+    toolchain = toolchain_for(trt, workload.model, recipe, options.cache_folder)
+    if log := job.build_log:
+        with replacing(log) as draft:
+            draft.touch()
+        report.details["log"] = str(log)
+    bench = Bench(replace(toolchain, log=log), device)
     result = _search(
         workload, recipe, replace(bench, times=options.wants_latency), options, report, search
     )

@@ -33,7 +33,8 @@ def export_triton(job: Job, folder: Path, report: Report) -> None:
     home = job.output / name
     plan, reason = home / "1" / "model.plan", why_python(manifest)
     if reason or job.python_backend:
-        require_plugins(manifest.recipe, job.options)
+        if manifest.plugin_sources:
+            require_plugins(manifest.recipe, job.options)
         texts = {
             plan.with_name("model.py"): (files("trtgraft.triton") / "model.py").read_text("utf-8"),
             home / "config.pbtxt": python_config(name, manifest, list(job.options.plugins)),

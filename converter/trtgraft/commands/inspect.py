@@ -74,6 +74,8 @@ def _inspect_engine(plan: Path, job: Job, folder: Path, report: Report) -> None:
         report.details["verdict"] = " at level ".join(
             filter(None, (manifest.verdict, manifest.level))
         )
+    if entries := manifest.recipe.builder.entries:
+        report.details["builder"] = ", ".join(entries)
     report.details["model sha256"] = manifest.model_sha256
     report.target, report.precision = manifest.target, manifest.precision
     if (choice := manifest.recipe.choice) and manifest.precision in HALF_TYPES:

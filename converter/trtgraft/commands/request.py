@@ -69,7 +69,7 @@ def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
         or options.profiles
     ):
         given["recorded_bounds"] = ()  # They were settled for other inputs.
-    return replace(recorded, **given)
+    return replace(recorded, **given, builder=recorded.builder.replayed(asked.builder))
 
 
 def require_plugins(recorded: Recipe, options: Options) -> None:

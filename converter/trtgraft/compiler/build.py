@@ -129,8 +129,9 @@ def build(
             "Keep its neighbours in FP32 with --keep-fp32, or choose another --precision.",
         )
     renames = network.renames() if isinstance(network, Network) else []
+    plugins = {node.op_type for node in plugin_nodes(program.model)} | network.plugins_by_name()
     with toolchain.started():
-        network.build(profiles, built_as(recipe.precision), plan)
+        network.build(profiles, built_as(recipe.precision), plan, recipe.builder)
         shapes = network.output_shapes(profiles) if isinstance(network, Network) else {}
     manifest = Manifest(
         trtgraft=__version__,
@@ -145,7 +146,7 @@ def build(
         profiles=profiles,
         interface_changes=(*program.interface_changes, *renames),
         environment=required_environment(target.flavour, recipe.precision),
-        plugins=tuple(sorted({node.op_type for node in plugin_nodes(program.model)})),
+        plugins=tuple(sorted(plugins)),
         staged=isinstance(network, StagedNetwork),
         bounds=program.bounds,
         cpu_nodes=tuple(sorted(program.cpu_nodes)),
@@ -172,7 +173,7 @@ def fused_layers(
         raise ConversionError("The layers of a staged engine are not listed.")
     profiles, plan = workload.profiles_with(recipe.fixed_shapes), program.source.folder / "layers"
     with toolchain.started() as trt:
-        network.build(profiles, built_as(recipe.precision), plan, detailed=True)
+        network.build(profiles, built_as(recipe.precision), plan, recipe.builder, detailed=True)
         layers = layers_in(trt.logger.layers)
     own = {node.name for node in all_nodes(program.source.proto.graph)}
 
@@ -189,4 +190,6 @@ def build_piece(piece: Piece, folder: Path, recipe: Recipe, toolchain: Toolchain
         network = Network(trt, piece.model, folder)
         for blocker in network.blockers:
             raise ConversionError(blocker.why, blocker.remedy)
-        network.build([piece.profile], built_as(recipe.precision), folder / "piece.engine")
+        network.build(
+            [piece.profile], built_as(recipe.precision), folder / "piece.engine", recipe.builder
+        )

@@ -15,6 +15,7 @@ from trtgraft.compiler.on_cpu import Runner, is_cast
 from trtgraft.compiler.on_device import judge_on_device
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.compiler.workload import Workload
+from trtgraft.core.build_options import DEFAULT_BUILD
 from trtgraft.core.coverage import Coverage
 from trtgraft.core.errors import ConversionError, Error, MachineError
 from trtgraft.core.process import Process
@@ -151,7 +152,9 @@ def _lowered(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation
     def key(recipe: Recipe) -> tuple[Workload, str]:
         early = tuple(name for name in recipe.enabled if name not in _LATE_PASSES)
         bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None, repairs=())
-        return workload, repr(replace(bare, enabled=early, fixed_shapes=(), judged_as=None))
+        return workload, repr(
+            replace(bare, enabled=early, fixed_shapes=(), judged_as=None, builder=DEFAULT_BUILD)
+        )
 
     recipe = compile.normalised(workload, result.recipe)
     program = _once(bench, key(recipe), _lower_and_parse, workload, recipe, bench)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from trtgraft.core.target import Target
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.protos import all_nodes
 from trtgraft.trt import flavour
+from trtgraft.trt.builder_config import check_build_options
 from trtgraft.trt.extensions import load_extensions, parser_imports_plugins
 from trtgraft.trt.flavour import TensorRT
 from trtgraft.trt.kernel_caches import keeping_caches
@@ -25,6 +26,7 @@ class Toolchain:
     plugins: tuple[str, ...] = ()
     cache: Path | None = None
     work_folder: Path | None = None  # Compiled kernels stay here between a job's loads.
+    log: Path | None = None  # TensorRT's messages are added to it.
     has_parser: bool = True  # Without it, every rule applies, as if the parser refused every node.
 
     @contextmanager
@@ -35,8 +37,19 @@ class Toolchain:
         load_extensions(trt, self.plugins)
         if self.target.imports_plugins:
             parser_imports_plugins(trt)
-        with keeping_caches(self.cache, kernels):
+        with keeping_caches(self.cache, kernels), _logging(trt, self.log):
             yield trt
+
+
+@contextmanager
+def _logging(trt: TensorRT, path: Path | None) -> Iterator[None]:
+    before = trt.logger.file
+    # Each line is written at once, so that the log outlives a crash.
+    with path.open("a", 1, "utf-8") if path else nullcontext(before) as trt.logger.file:
+        try:
+            yield
+        finally:
+            trt.logger.file = before
 
 
 def toolchain_for(
@@ -44,6 +57,7 @@ def toolchain_for(
 ) -> Toolchain:
     """Load the recipe's plugins, and ask the parser if it imports plugins where that matters."""
     load_extensions(trt, recipe.plugins)
+    check_build_options(trt, recipe.builder)
     target = trt.target
     has_products = any(node.op_type == "CumProd" for node in all_nodes(model.proto.graph))
     if recipe.plugins or "plugin" in recipe.lower.values() or has_products:

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -78,3 +79,18 @@ def first_line(problem: object) -> str:
     """The gist of another library's message, for quoting in ours."""
     lines = str(problem).strip().splitlines()
     return lines[0][:400].rstrip(". ") if lines else type(problem).__name__
+
+
+def with_users_line(problem: Exception) -> str:
+    """Describe an exception from a user's code, with the last line of theirs that it passed."""
+    ours = (Path(__file__).parents[1], *map(Path, map(sysconfig.get_path, ("stdlib", "purelib"))))
+    frames = [
+        f" ({frame.filename}:{frame.lineno}: {frame.line})"
+        for frame in traceback.extract_tb(problem.__traceback__)
+        if frame.line and not any(map(Path(frame.filename).is_relative_to, ours))
+    ]
+    return (
+        f"{type(problem).__name__}: {first_line(problem)}{''.join(frames[-1:])}"
+        if frames
+        else first_line(problem)
+    )

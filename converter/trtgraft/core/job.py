@@ -37,6 +37,11 @@ class Job:
         return [Path(path) for path in (self.model, self.against, self.options.reference) if path]
 
     @property
+    def build_log(self) -> Path | None:
+        """Where TensorRT's messages go, if the builder is verbose."""
+        return Path(f"{self.output}.log") if self.output and self.options.builder.verbose else None
+
+    @property
     def sources(self) -> list[Path]:
         paths = self.models
         paths += [self.engine, manifest_path(self.engine)] if self.engine else []
@@ -53,7 +58,16 @@ class Job:
     @property
     def destinations(self) -> list[Path]:
         output = None if self.command == "export-triton" else self.output
-        paths = [Path(path) for path in (output, self.options.save_onnx) if path]
+        paths = [
+            Path(path)
+            for path in (
+                output,
+                self.options.save_onnx,
+                self.options.builder.timing_cache,
+                self.build_log,
+            )
+            if path
+        ]
         if self.output and self.command in ("convert", "tune"):
             paths.append(manifest_path(self.output))
         if self.output and self.command == "diagnose":

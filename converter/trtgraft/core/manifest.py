@@ -33,6 +33,10 @@ _PASSES_SINCE_RECIPES = (
 )
 
 
+def is_plugin_library(source: str) -> bool:
+    return bool(re.search(r"\.(so(\.\d+)*|dll)$", source))
+
+
 class ReplacedError(InputError):
     """A plan is not the one that its manifest describes."""
 
@@ -66,15 +70,22 @@ class Manifest:
     output_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
 
     @property
+    def plugin_sources(self) -> tuple[str, ...]:
+        """What `--plugins` must name to run it. A rule that was inlined is not needed again."""
+        return self.recipe.plugins if self.plugins else ()
+
+    @property
     def description(self) -> str:
         """What it is, and what a program needs to run it."""
         needs = [str(self.target), *(f"{name}={value}" for name, value in self.environment.items())]
-        needs += ["trtgraft.load"] if self.staged else ["Python"] if self.plugins else []
+        sources = self.plugin_sources
+        in_python = self.plugins and not (sources and all(map(is_plugin_library, sources)))
+        needs += ["trtgraft.load"] if self.staged else ["Python"] if in_python else []
         kind = (
             "a staged engine" if self.staged else "an engine" if self.plugins else "a plain engine"
         )
         plugins = f" with the plugins {', '.join(self.plugins)}" if self.plugins else ""
-        text = f"{kind}{plugins}; it needs {' and '.join([*needs, *self.recipe.plugins])}"
+        text = f"{kind}{plugins}; it needs {' and '.join([*needs, *sources])}"
         return text + f"; a caller must check that {OVERFLOW_OUTPUT} is 0" * bool(self.bounds)
 
     def to_json(self) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
+from trtgraft.core.build_options import DEFAULT_BUILD, BuildOptions, parse_build_options
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.fixed_values import parse_fixed
 from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, parse_limits
@@ -56,6 +57,7 @@ class Keywords(TypedDict, total=False):
     precision: str | None
     keep_fp32: str | Sequence[str] | None
     half_io: bool
+    builder: str | Sequence[str] | Mapping[str, Any] | None
     replay: StrPath | None
     lower: str | Sequence[str] | Mapping[str, str] | None
     plugins: StrPath | Sequence[StrPath] | None
@@ -98,6 +100,7 @@ class Options:
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
     keep_fp32: tuple[str, ...] = ()  # patterns
     half_io: bool = False
+    builder: BuildOptions = DEFAULT_BUILD
     replay: str | None = None  # a manifest, whose recipe is used again
     lower: dict[str, str] = field(default_factory=dict)  # by operator; "*" for the rest
     plugins: tuple[str, ...] = ()
@@ -190,6 +193,8 @@ def _parse(name: str, value: Any) -> Any:
         return parse_profiles(value)
     if name.endswith("shapes"):
         return parse_shapes(value, flag)
+    if name == "builder":
+        return parse_build_options(value)
     if name == "fix":
         return parse_fixed(value)
     if name == "bound":

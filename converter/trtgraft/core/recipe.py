@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from trtgraft.core.build_options import DEFAULT_BUILD, BuildOptions
 from trtgraft.core.precision import Choice
 from trtgraft.core.shapes import Shape
 
@@ -40,6 +41,7 @@ class Recipe:
     recorded_bounds: tuple[tuple[str, int], ...] = ()  # As an earlier compilation settled them.
     fallback: str | None = None
     plugins: tuple[str, ...] = ()  # A manifest is data, so these load only if --plugins names them.
+    builder: BuildOptions = DEFAULT_BUILD
     judged_as: str | None = None  # The precision whose default limit applies, if it is another.
 
     @property

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from trtgraft.core.report import Decision
-from trtgraft.engine.parser import refusal_probe
+from trtgraft.engine.parser import NO_SUCH_OPERATOR, refusal_probe
 from trtgraft.graph.parts.single_node import isolated
 from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
 from trtgraft.graph.protos import all_nodes, subgraphs_of
@@ -16,10 +16,13 @@ from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of, walk
 from trtgraft.trt.flavour import TensorRT
 
 _WAY_OUT = "export the model with other operators in its place"
+_OWN_RULE = "give a rule or a plugin for it with `--plugins`"
 _LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|<eval_with_key>")
 
 
-def parser_refusal(node: str, op: str, why: str, remedy: str = _WAY_OUT) -> Decision:
+def parser_refusal(node: str, op: str, why: str, remedy: str | None = None) -> Decision:
+    if remedy is None:
+        remedy = f"{_OWN_RULE}, or {_WAY_OUT}" if why == NO_SUCH_OPERATOR else _WAY_OUT
     return Decision(node or "the graph", op, "parser", "refused", why, remedy)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from trtgraft.core.build_options import DEFAULT_BUILD, BuildOptions
 from trtgraft.core.errors import ConversionError, InputError, first_line
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.progress import announce, current_listener
@@ -16,8 +17,9 @@ from trtgraft.core.shapes import Profile
 from trtgraft.engine.blockers import parser_refusal, refused_nodes
 from trtgraft.engine.parser import new_parser, reason_of
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
-from trtgraft.graph.protos import spec_of
-from trtgraft.trt.flavour import TensorRT, adapt_config, create_builder, parse_file, polygraphy_for
+from trtgraft.graph.protos import all_nodes, spec_of
+from trtgraft.trt.builder_config import configure
+from trtgraft.trt.flavour import TensorRT, create_builder, parse_file, polygraphy_for
 from trtgraft.trt.kernel_caches import timing_cache
 
 _BUILDING = "building the engine"
@@ -52,9 +54,13 @@ class Network:
 
     def _plugin_layers(self, nodes: tuple[str, ...]) -> int:
         """Count the plugin layers of these nodes. TensorRT adds others of its own."""
-        kind = self._trt.api.LayerType.PLUGIN_V3
         layers = map(self._network.get_layer, range(self._network.num_layers))
-        return sum(layer.type == kind and layer.name.startswith(nodes) for layer in layers)
+        return sum("PLUGIN" in layer.type.name and layer.name.startswith(nodes) for layer in layers)
+
+    def plugins_by_name(self) -> set[str]:
+        """Name the foreign operators for which the parser itself found a plugin."""
+        foreign = (n for n in all_nodes(self._graph) if not onnx.defs.has(n.op_type))
+        return {node.op_type for node in foreign if self._plugin_layers((node.name,))}
 
     def _inputs(self) -> list[Any]:
         return [self._network.get_input(index) for index in range(self._network.num_inputs)]
@@ -81,7 +87,12 @@ class Network:
                 tensors[change.to].name = change.tensor
 
     def build(
-        self, profiles: Sequence[Profile], precision: str, plan: Path, detailed: bool = False
+        self,
+        profiles: Sequence[Profile],
+        precision: str,
+        plan: Path,
+        options: BuildOptions = DEFAULT_BUILD,
+        detailed: bool = False,
     ) -> None:
         """A `detailed` build logs its layers. Its plan is slower to launch, so none ships."""
         names = {change.tensor: change.to for change in self.renames()}
@@ -96,7 +107,7 @@ class Network:
             profiling_verbosity=verbosity.DETAILED if detailed else verbosity.LAYER_NAMES_ONLY,
             progress_monitor=monitor,
         )
-        adapt_config(trt, config)
+        configure(trt, config, options)
         try:
             for profile in profiles:
                 renamed = {names.get(name, name): span for name, span in profile.items()}
@@ -108,14 +119,16 @@ class Network:
         from polygraphy.exception import PolygraphyException
 
         try:
-            with timing_cache(trt, config):
+            with timing_cache(trt, config, options.timing_cache):
                 serialised = polygraphy.engine_bytes_from_network(
                     (self._builder, self._network), config
                 )
         except PolygraphyException:
             raise ConversionError(
                 f"TensorRT's builder failed: {trt.take_errors()}.",
-                "Check that the min, opt and max shapes all suit the model; `--save-onnx` keeps "
+                "Raise the limits on its memory. "
+                * options.limits_memory
+                + "Check that the min, opt and max shapes all suit the model; `--save-onnx` keeps "
                 "the graph that it was given.",
             ) from None
         plan.write_bytes(serialised)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from trtgraft.core.build_options import BuildOptions
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.progress import announce, listening
 from trtgraft.core.shapes import Profile
@@ -70,6 +71,9 @@ class StagedNetwork:
                     self._networks[number] = Network(trt, piece.model, folder)
         self.blockers = [b for network in self._networks.values() for b in network.blockers]
 
+    def plugins_by_name(self) -> set[str]:
+        return {op for network in self._networks.values() for op in network.plugins_by_name()}
+
     def cost_of_fallback(self) -> str:
         engines = sum(isinstance(stage, Piece) for stage in self._stages)
         nodes = [s for s in self._stages if not isinstance(s, Piece) and plugin_of(s) is None]
@@ -93,7 +97,9 @@ class StagedNetwork:
                 kind.tensor_type.ClearField("shape")
         return types
 
-    def build(self, profiles: Sequence[Profile], precision: str, plan: Path) -> None:
+    def build(
+        self, profiles: Sequence[Profile], precision: str, plan: Path, options: BuildOptions
+    ) -> None:
         [profile] = profiles
         stages: list[StoredStage] = []
         for number, stage in enumerate(self._stages):
@@ -102,7 +108,7 @@ class StagedNetwork:
                 network.undo_renames()
                 for change in network.renames():
                     raise ConversionError(f"Between stages, {change}.", "Use `--lower native`.")
-                network.build([stage.profile], precision, plan)
+                network.build([stage.profile], precision, plan, options)
                 stages.append(plan.read_bytes())
             elif plugin := plugin_of(stage):
                 call = (plugin.serialize(), list(stage.input), list(stage.output))

@@ -48,6 +48,9 @@ def flags_of(options: Options) -> Iterator[str]:
     for flag in ("inputs", "expected", "plugins", "disable", "keep_fp32"):
         items = (item for item in getattr(options, flag) if isinstance(item, str))
         yield from (f"--{flag.replace('_', '-')}={item}" for item in items)
+    yield from (
+        f"--builder={entry}" for entry in options.builder.entries if entry != "verbose=True"
+    )
     yield from ["--half-io"] * options.half_io
     for flag in ("bound", "lower"):
         for name, value in getattr(options, flag).items():

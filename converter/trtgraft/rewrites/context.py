@@ -43,6 +43,7 @@ class Context:
         self.hints: list[str] = []
         self.input_limits: list[str] = []
         self.narrows_float64 = False
+        self.inlined: set[str] = set()
         self.bounds: list[tuple[str, int]] = []
         self._original_tensors = frozenset(surgery.facts)
         self._original_ops = {node.name: op_of(node) for node in walk(surgery.graph)}
@@ -217,6 +218,7 @@ class Context:
             random="stock" if is_stock else "seeded" if self.seeded_draws else None,
             fixed_seed=bool(self.seeded_draws) and all(self.seeded_draws),
             bounds=tuple(self.bounds),
+            inlined=frozenset(self.inlined),
             declined=self._declined,
             origins=self._origins,
             streams=streams_of(surgery) | self.streams if is_stock else self.streams,

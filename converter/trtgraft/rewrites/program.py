@@ -33,6 +33,7 @@ class Program:
     fixed_seed: bool = False
     bounds: tuple[tuple[str, int], ...] = ()  # In the order that the overflow flag numbers them.
     cpu_nodes: frozenset[str] = frozenset()  # The nodes that --fallback runs in ONNX Runtime.
+    inlined: frozenset[str] = frozenset()  # The nodes that the user's own rules wrote.
     # These three are by node name: why no rule could lower it, which node of the source it stands
     # in for, and the noise stream of a random node that was left in the graph.
     declined: Mapping[str, Decision] = field(default_factory=dict)

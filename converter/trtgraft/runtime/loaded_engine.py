@@ -210,7 +210,10 @@ def _finish(executor: Executor) -> None:
 
 def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
     """Register the engine's plugins. A manifest is never trusted to name code to import."""
-    if missing := [op for op in manifest.plugins if trtgraft_plugins.find(op) is None]:
+    loaded = {creator.name for creator in trt.api.get_plugin_registry().all_creators}
+    if missing := [
+        op for op in manifest.plugins if not (trtgraft_plugins.find(op) or op in loaded)
+    ]:
         raise InputError(
             f"The engine needs the plugin {missing[0]}.",
             "Pass what it was converted with as --plugins, or as `plugins`: "

@@ -135,6 +135,8 @@ def _entry(
     if isinstance(plugins := table.get("plugins"), str | list):
         listed = [plugins] if isinstance(plugins, str) else plugins
         table["plugins"] = [located(p) if _PLUGIN_FILE.fullmatch(str(p)) else p for p in listed]
+    if isinstance(builder := table.get("builder"), dict) and "timing_cache" in builder:
+        table["builder"] = builder | {"timing_cache": located(builder["timing_cache"])}
     if table.get("validate") is False:
         raise InputError("`validate = false` would check nothing.", 'Use `require = "build"`.')
     if name is None:

@@ -31,7 +31,7 @@ def why_python(manifest: Manifest) -> str | None:
         return f"it was built by {manifest.target}"
     if manifest.staged:
         return "it is staged"
-    if manifest.plugins or manifest.recipe.plugins:
+    if manifest.plugins:
         return "it has plugins"
     if manifest.environment:
         return f"it needs {', '.join(manifest.environment)} set"

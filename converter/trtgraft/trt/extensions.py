@@ -1,9 +1,9 @@
 """Load what `--plugins` names: Python modules, and TensorRT plugin libraries."""
 
+import difflib
 import hashlib
 import importlib
 import importlib.util
-import re
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import trtgraft_plugins
-from trtgraft.core.errors import InputError, first_line
+from trtgraft.core.errors import InputError, with_users_line
+from trtgraft.core.manifest import is_plugin_library
 from trtgraft.trt.flavour import TensorRT, load_plugin_library
+
+_TABLE = "TRTGRAFT_REWRITES"
 
 
 def load_extensions(trt: TensorRT | None, sources: Iterable[str]) -> dict[str, Callable[..., Any]]:
@@ -23,18 +26,23 @@ def load_extensions(trt: TensorRT | None, sources: Iterable[str]) -> dict[str, C
     rewrites: dict[str, Callable[..., Any]] = {}
     for source in sources:
         try:
-            if not re.search(r"\.(so(\.\d+)*|dll)$", source):
-                rewrites.update(
-                    getattr(_module(source, Path(source).resolve()), "TRTGRAFT_REWRITES", {})
-                )
+            if not is_plugin_library(source):
+                rewrites.update(_rewrites_in(_module(source, Path(source).resolve())))
             elif trt:
                 _load_library(trt, source)
         except Exception as problem:  # the user's code
             raise InputError(
-                f"--plugins cannot load {source}: {first_line(problem)}.",
+                f"--plugins cannot load {source}: {with_users_line(problem)}.",
                 "Give an importable module, a .py file or a shared library.",
             ) from None
     return rewrites
+
+
+def _rewrites_in(module: Any) -> Any:
+    if not hasattr(module, _TABLE):
+        for name in difflib.get_close_matches(_TABLE, map(str.upper, vars(module)), cutoff=0.9):
+            raise ValueError(f"it has a name like {name}, and its table must be called {_TABLE}")
+    return getattr(module, _TABLE, {})
 
 
 @cache

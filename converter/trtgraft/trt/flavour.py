@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from trtgraft.core.errors import InputError, MachineError, first_line
 from trtgraft.core.target import RTX, STANDARD, Kernels, Target
@@ -96,8 +96,11 @@ def import_tensorrt(flavour: str) -> TensorRT:
             api.ILogger.__init__(self)
             self.errors: list[str] = []
             self.layers = ""  # The last detailed build's list of them.
+            self.file: IO[str] | None = None  # It gets every message.
 
         def log(self, severity: Any, message: str) -> None:
+            if file := self.file:
+                file.write(f"[{severity.name}] {message}\n")
             if int(severity) <= int(api.ILogger.Severity.ERROR):
                 self.errors.append(message)
             elif message.startswith("Layers:"):
@@ -176,14 +179,6 @@ def load_plugin_library(trt: TensorRT, path: Path) -> None:
 def compiles_at_load(trt: TensorRT) -> bool:
     """Say whether kernels are compiled at load, as on RTX, and not chosen at build."""
     return trt.target.flavour == RTX
-
-
-def adapt_config(trt: TensorRT, config: Any) -> None:
-    """Tell RTX about a Turing GPU, since it builds for Ampere and later by default."""
-    gpu = find_gpu()
-    if trt.target.flavour == RTX and gpu and gpu.capability == (7, 5):
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(trt.api.ComputeCapability.SM75, 0)
 
 
 def runtime_config(trt: TensorRT, engine: Any, kernels: Kernels) -> Any:

@@ -43,22 +43,33 @@ def users_folder() -> Path | None:
 
 
 @contextmanager
-def timing_cache(trt: TensorRT, config: Any) -> Iterator[None]:
-    """Use the timing cache for one build. Each set of builder flags has a cache of its own."""
-    if not (folder := _folder.get()) or compiles_at_load(trt):
+def timing_cache(trt: TensorRT, config: Any, file: str | None = None) -> Iterator[None]:
+    """Use the user's `file` for one build, or else the cache for this set of builder flags."""
+    if not (file or _folder.get()) or compiles_at_load(trt):
         yield
         return
-    path = _path(folder / "timing", trt, str(config.flags).encode())
-    cache = config.create_timing_cache(_read(path))
+    path = (
+        Path(file)
+        if file
+        else _path(Path(_folder.get() or "", "timing"), trt, str(config.flags).encode())
+    )
+    # The user's file is in TensorRT's own format, so that trtexec can share it.
+    read, write = (_read_plain, _write_plain) if file else (_read, _write)
+    cache = config.create_timing_cache(read(path))
     if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        if file:
+            raise InputError(
+                f"{file} is not a timing cache for this TensorRT and GPU: {trt.take_errors()}.",
+                "Name another file.",
+            )
         cache = config.create_timing_cache(b"")
         config.set_timing_cache(cache, ignore_mismatch=False)
     trt.take_errors()
     yield
-    if (latest := config.create_timing_cache(_read(path))) is not None:
+    if (latest := config.create_timing_cache(read(path))) is not None:
         cache.combine(latest, ignore_mismatch=False)  # Another build may have added to it.
     trt.take_errors()
-    _write(path, cache.serialize())
+    write(path, cache.serialize())
 
 
 class KernelCache:
@@ -138,3 +149,12 @@ def _write(path: Path, serialised: Any) -> None:
             make_private_folder(path.parent)
             with replacing(path) as draft:
                 draft.write_bytes(hashlib.sha256(data).digest() + data)
+
+
+def _read_plain(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+def _write_plain(path: Path, serialised: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(bytes(serialised))

@@ -119,7 +119,9 @@ class _Search:
             "fp32" if own.precision == "fp32" else "tf32",
             [p.name for p in PASSES],
         )
-        return Recipe(precision, disabled=(*disabled,), fix=own.fix, plugins=own.plugins)
+        return Recipe(
+            precision, disabled=(*disabled,), fix=own.fix, plugins=own.plugins, builder=own.builder
+        )
 
     def _changes(self, may_use_tf32: bool) -> Iterator[tuple[str, Recipe]]:
         """Yield each change, as made to the recipe that leads at that moment."""

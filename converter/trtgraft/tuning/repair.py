@@ -34,8 +34,9 @@ def needs_repair(result: Evaluation) -> bool:
     """Is TensorRT at fault? No form mends a refused node, or a graph that is wrong on the CPU."""
     if result.program is None or result.program.blockers:
         return False
-    if result.failure:
-        return isinstance(result.failure, ConversionError) and result.in_tensorrt
+    if result.failure:  # A builder that was given too little memory is not at fault.
+        is_free = not result.recipe.builder.limits_memory
+        return isinstance(result.failure, ConversionError) and result.in_tensorrt and is_free
     return result.level == "engine" and result.verdict == FAILED
 
 

@@ -54,7 +54,9 @@ def cast_to_half(program: Program, settings: Settings) -> Program | None:
 @lru_cache(maxsize=1)  # A search casts one graph in many ways.
 def caster_for(program: Program, precision: str) -> Caster:
     nodes = {node.name: node for node in all_nodes(program.source.proto.graph)}
-    origins = {new: nodes[old] for new, old in program.origins.items() if old in nodes}
+    # A user's formula counts as part of the model, and not as steps that may need FP32.
+    steps = ((new, old) for new, old in program.origins.items() if new not in program.inlined)
+    origins = {new: nodes[old] for new, old in steps if old in nodes}
     surgery = Surgery(program.model, program.source.folder)
     return Caster(program.model, View(surgery, np.dtype(HALF_TYPES[precision]), origins))
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from trtgraft.core.arrays import Array, is_float
-from trtgraft.core.errors import ConversionError, InputError, first_line
+from trtgraft.core.errors import ConversionError, InputError, with_users_line
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.protos import STANDARD_DOMAINS
 from trtgraft.rewrites.context import Context
@@ -40,7 +40,9 @@ def check_claims(context: Context, model: onnx.ModelProto, claims: Sequence[Clai
             try:
                 (got,) = claim.plugin.reference(*(run[name] for name in inputs))
             except Exception as problem:  # the user's code
-                raise InputError(f"{label} failed in `reference`: {first_line(problem)}.") from None
+                raise InputError(
+                    f"{label} failed in `reference`: {with_users_line(problem)}."
+                ) from None
             if fault := _difference(np.asarray(got), run[node.output[0]]):
                 raise ConversionError(f"{label} gives {fault}.", "Mend the plugin, or the rewrite.")
 

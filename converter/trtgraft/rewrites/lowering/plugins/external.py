@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
 import onnx
 
-from trtgraft.core.errors import InputError, first_line
+from trtgraft.core.errors import InputError, with_users_line
 from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.opsets.retry import edit
@@ -19,9 +20,11 @@ from trtgraft.graph.surgery import Surgery, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.plugins.call import call_plugin
 from trtgraft.rewrites.lowering.plugins.claims import Claim, check_claims
-from trtgraft_plugins import Plugin, find
+from trtgraft_plugins import Plugin, PluginError, find
 
 Rewrites = Mapping[str, Callable[..., Any]]
+
+_ANY_ARCHITECTURE = 90  # It has the features of older GPUs, and most of those of newer ones.
 
 
 def apply_external_rewrites(context: Context) -> None:
@@ -32,9 +35,12 @@ def apply_external_rewrites(context: Context) -> None:
     def lower(b: Builder) -> Outcome:
         node, inputs, answer = _ask(b, rewrites)
         if isinstance(answer, onnx.FunctionProto):
-            return _inline(b, answer, inputs), "by a --plugins module"
+            results = _inline(b, answer, inputs)
+            context.inlined.update(new.name for new in b.nodes)
+            return results, "by a --plugins module"
         if answer is None or not context.wants_plugin(b, only_a_plugin_works=True):
             return None, ""
+        _compile_kernels(answer, inputs)
         reference: Callable[..., Value] = Builder.repeat
         if is_unknown_operator(node):
             reference = partial(_as_plugin_node, answer)
@@ -44,13 +50,42 @@ def apply_external_rewrites(context: Context) -> None:
 
     if not rewrites:
         return
-    for op in sorted(rewrites.keys() - {op_of(node) for node in walk(context.surgery.graph)}):
+    present = {op_of(node): node for node in walk(context.surgery.graph)}
+    unknown = [
+        op
+        for op, n in present.items()
+        if op not in rewrites and is_unknown_operator(context.surgery.proto_of(n))
+    ]
+    for op in sorted(rewrites.keys() - present.keys()):
+        alike = [known for known in unknown if known.rpartition(".")[2] == op.rpartition(".")[2]]
+        for meant in alike or get_close_matches(op, unknown, cutoff=0.8):
+            raise InputError(
+                f"--plugins has a rewrite for {op!r}, and the model has no such node.",
+                f"Did you mean {meant!r}?",
+            )
         context.warnings.append(
             f"--plugins has a rewrite for {op!r}, and the model has no such node."
         )
     before = context.surgery.export()
     context.apply("external", rewrites, lower)
     check_claims(context, before, claims)
+
+
+def _compile_kernels(plugin: Plugin, inputs: list[Value]) -> None:
+    """An engine builds without its kernels, so with no GPU only this shows a broken one."""
+    dtypes = [x.dtype for index, x in enumerate(inputs) if index not in plugin.shape_inputs]
+    try:
+        for kernel in plugin.kernels(dtypes) if all(d is not None for d in dtypes) else ():
+            if kernel.name.encode() + b"\0" not in kernel.compile(_ANY_ARCHITECTURE):
+                raise PluginError(f'{kernel.source.name} has no extern "C" kernel {kernel.name}')
+    except PluginError as problem:
+        raise InputError(
+            f"The plugin {plugin.op_type} is broken: {problem}".rstrip() + "\n", "Mend its source."
+        ) from None
+    except Exception as problem:  # the user's code
+        raise InputError(
+            f"{plugin.op_type} failed in `kernels`: {with_users_line(problem)}."
+        ) from None
 
 
 def with_operators_defined(model: Model, rewrites: Rewrites) -> Model:
@@ -89,7 +124,7 @@ def _ask(
     try:
         answer = rewrites[op_of(b.node)](node)
     except Exception as problem:  # the user's code
-        raise InputError(f"{label} failed on {node.name!r}: {first_line(problem)}.") from None
+        raise InputError(f"{label} failed on {node.name!r}: {with_users_line(problem)}.") from None
     if isinstance(answer, Plugin) and len(node.output) == answer.output_count == 1:
         if find(answer.op_type) is None:
             raise InputError(f"{label} returns an unknown plugin.", "Mark its class with @add.")
