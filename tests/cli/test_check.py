@@ -91,7 +91,7 @@ def test_without_a_gpu_it_is_exit_4_and_each_job_has_its_own_device(tmp_path, mo
         model = [{}, {plugins = "tell.py", require = "build"}]"""
     first, second = check(tmp_path, suite)["models"]
     assert first["exit_status"] == 4 and "--require build" in first["summary"]
-    assert "tell.py: 7." in second["summary"] or "tell.py: 5." in second["summary"]
+    assert "OSError: 7 (" in second["summary"] or "OSError: 5 (" in second["summary"]
     assert check(tmp_path, suite, "--shard", "1/2")["exit_status"] == 4
 
 

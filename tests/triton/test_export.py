@@ -128,7 +128,7 @@ def test_what_the_tensorrt_backend_cannot_load_goes_to_python(change, tmp_path):
 
 
 def test_plugins_are_named_by_the_user_and_never_by_the_manifest(tmp_path):
-    manifest = replace(PLAIN, recipe=Recipe(plugins=("theirs",)))
+    manifest = replace(PLAIN, plugins=("Twice",), recipe=Recipe(plugins=("theirs",)))
     with pytest.raises(InputError, match="--plugins"):
         export(tmp_path, manifest)
     home, _ = export(tmp_path, manifest, options=Options(plugins=('/a "b".py',)))

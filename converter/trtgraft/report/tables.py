@@ -1,8 +1,10 @@
 """A report as rows of plain text, which every format for people then lays out in its own way."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from trtgraft.core.precision import Types
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison, Report, Timing
@@ -11,7 +13,11 @@ from trtgraft.core.shapes import Shape, format_shape
 Row = Sequence[str]
 Table = tuple[Row, list[Row]]
 
+_Item = TypeVar("_Item")
+
 _LONGEST_NAME = 44
+_LEAST_FOLDED = 5
+_NUMBER = re.compile(r"(?<!^profile )(?<!^trial )\d+")
 
 
 def printable(words: str) -> str:
@@ -144,14 +150,17 @@ def layers(report: Report, most: int | None = None) -> Table:
     return (*("ms", "share") * bool(total), "layer", "nodes"), rows
 
 
-def closeness(report: Report) -> Table:
+def closeness(report: Report, folds: bool = False) -> Table:
+    """With `folds`, many outputs that differ only by a number get one row, for the worst."""
     rows: list[Row] = []
-    for check, worst in worst_cases(report):
+    cases = worst_cases(report)
+    for label, group in _families(cases, lambda c: (c[1].output, c[0].level, c[1].verdict), folds):
+        check, worst = max(group, key=lambda pair: _badness(pair[1]))
         case = check.case + " (generated inputs)" * check.generated
         case += f" in profile {check.profile}" * bool(check.profile)
         figures = (figure(worst.max_error), figure(worst.limit), figure(worst.snr, ".0f"))
         note = "; ".join(filter(None, (case, worst.note)))
-        rows.append((check.level, worst.output, *figures, worst.verdict, note))
+        rows.append((check.level, label, *figures, worst.verdict, note))
     return ("level", "output", "error", "limit", "SNR dB", "verdict", "worst on"), rows
 
 
@@ -165,6 +174,26 @@ def overview(suite: Report) -> Table:
         engine = {True: "cached", False: "built", None: "-"}[report.cached]
         rows.append((report.outcome, report.label, report.level or "-", *figures, latency, engine))
     return ("result", "model", "level", "worst error", "limit", "latency", "engine"), rows
+
+
+def folded(rows: Sequence[Row]) -> list[Row]:
+    """Give one row to many that differ only by a number in their label, such as a cache's."""
+    return [(label, *group[0][1:]) for label, group in _families(rows, tuple, folds=True)]
+
+
+def _families(
+    items: Sequence[_Item], describe: Callable[[_Item], Row], folds: bool
+) -> Iterator[tuple[str, list[_Item]]]:
+    """Group the items whose names, which start their descriptions, differ only in numbers."""
+    groups: dict[tuple[str, ...], list[_Item]] = {}
+    keys = [(_NUMBER.sub("*", name), *rest) for name, *rest in map(describe, items)]
+    for key, item in zip(keys, items, strict=True):
+        groups.setdefault(key, []).append(item)
+    for key, item in zip(keys, items, strict=True):
+        if not folds or len(groups[key]) < _LEAST_FOLDED:
+            yield describe(item)[0], [item]
+        elif item is groups[key][0]:
+            yield f"{key[0]} ({len(groups[key])} of them)", groups[key]
 
 
 def _badness(result: Comparison) -> tuple[int, bool, float, int]:

@@ -61,10 +61,10 @@ def print_error(message: str) -> None:
 def print_report(report: Report, with_summary: bool = True) -> None:
     console = Console(soft_wrap=True)
     for header, rows in (
-        ((), tables.facts(report)),
+        ((), tables.folded(tables.facts(report))),
         tables.decisions(report),
         tables.kept_in_fp32(report),
-        tables.closeness(report),
+        tables.closeness(report, folds=True),
         tables.timings(report),
         tables.layers(report, _MOST_LAYERS),
         tables.contenders(report),
