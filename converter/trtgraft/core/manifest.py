@@ -27,7 +27,7 @@ _PASSES_SINCE_RECIPES = (
     "pad_loops",
     "fill_empty_gathers",
     "skip_costly_branches",
-    "widen_loop_conditions",
+    "separate_twin_products",
     "respell_elus",
     "copy_rejoined_pieces",
 )

@@ -13,7 +13,7 @@ Kernels = Literal["adaptive", "first", "specialised"]
 MERGES_CUMSUMS = "merges-cumsums"
 RESIZE_AFTER_LOOP = "resize-after-loop"
 ELU_BETWEEN_LOOPS = "elu-between-loops"
-BOOL_LOOP_CONDITIONS = "bool-loop-conditions"
+MIXES_UP_PRODUCTS = "mixes-up-products"
 BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
@@ -26,7 +26,7 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     (MERGES_CUMSUMS, STANDARD, (10, 8), None),
     (RESIZE_AFTER_LOOP, RTX, (1, 6), None),  # the builder fails: insert_point is not in bb
     (ELU_BETWEEN_LOOPS, RTX, (1, 6), None),  # the builder fails: CHECK(false) in shape.cpp
-    (BOOL_LOOP_CONDITIONS, RTX, (1, 6), None),  # the likely cause of a run that never ends
+    (MIXES_UP_PRODUCTS, RTX, (1, 6), None),  # MaxViT is wrong at batch 2
     (BRANCHES_OF_ONE_SHAPE, RTX, (1, 6), None),  # the run fails: call to stub applyGenericCopy
     # After a run at the opt shapes, a branch keeps them, and leaves a larger output half written.
     (STALE_SHAPES_IN_BRANCHES, RTX, (1, 6), None),

@@ -29,9 +29,9 @@ from trtgraft.rewrites.lowering.workarounds import (
     builder_faults,
     empty_loops,
     foreign,
-    loop_conditions,
     rejoined_pieces,
     spectral_phase,
+    twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
 from trtgraft.rewrites.optimise import attention, fused_attention
@@ -106,7 +106,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("run_both_branches", "lower", selects.run_both_branches),
     Pass("lower_indexing", "lower", _lower_indexing),
     *_RESPELL_FOR_SPEED,
-    Pass("widen_loop_conditions", "lower", loop_conditions.widen_loop_conditions),
+    Pass("separate_twin_products", "lower", twin_products.separate_twin_products),
     Pass("unfuse_resizes", "lower", builder_faults.unfuse_resizes),
     Pass("respell_elus", "lower", builder_faults.respell_elus),
     Pass("copy_rejoined_pieces", "lower", rejoined_pieces.copy_rejoined_pieces),

@@ -19,7 +19,8 @@ from trtgraft.core.errors import InputError
 from trtgraft.core.report import Decision
 from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.formulas.axes import sizes_of
-from trtgraft.graph.formulas.constants import is_constant, weights
+from trtgraft.graph.formulas.constants import is_constant
+from trtgraft.graph.formulas.products import with_more_columns
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.replace import replace_nodes
@@ -28,7 +29,6 @@ from trtgraft.rewrites.precision.compensate import compensated
 from trtgraft.rewrites.program import Program, Settings
 
 COMPENSATED = "compensated"
-_MORE_COLUMNS = 8
 
 
 def apply_repairs(program: Program, settings: Settings) -> Program | None:
@@ -82,18 +82,6 @@ def _transposed(b: Builder, x: Value, matrix: Value) -> Value:
     return b.Transpose(b.MatMul(b.Transpose(matrix), b.Transpose(x)))
 
 
-def _padded(b: Builder) -> Value | None:
-    if op_of(b.node) not in ("MatMul", "Gemm") or not is_constant(b.node.inputs[1]):
-        return None
-    if (matrix := b.known(b.input(1))) is None or matrix.ndim != 2:
-        return None
-    axis = 0 if b.attribute("transB") else 1
-    wider = np.pad(matrix, [(0, _MORE_COLUMNS if each == axis else 0) for each in (0, 1)])
-    product = b.slice(b.repeat(b.input(0), weights(b, wider)), -1, 0, matrix.shape[axis])
-    bias, beta = b.optional(2), b.attribute("beta", 1.0)
-    return product if bias is None else product + (bias if beta == 1 else bias * beta)
-
-
 def _fence(b: Builder, x: Value) -> Value:
     """A running sum over an axis of length one, which TensorRT runs as a kernel of its own."""
     if x.dtype is None or not is_float(x.dtype) or is_constant(x.tensor):
@@ -114,7 +102,7 @@ def _cut(before: bool) -> Callable[[Builder], Replacement]:
 
 # By name: the form, and how the report describes it. They are tried in this order.
 FORMS: dict[str, tuple[Callable[[Builder], Replacement], str]] = {
-    "padded": (_padded, "a product with more columns"),
+    "padded": (with_more_columns, "a product with more columns"),
     "flattened": (_on_rows(lambda b, x, matrix: b.MatMul(x, matrix)), "a product of two matrices"),
     "transposed": (_on_rows(_transposed), "the transposed product"),
     "cut after": (_cut(before=False), "not fused with what reads it"),

@@ -2,7 +2,7 @@
 
     If(c, a, b)  ->  pick(c, a, Loop(1, not c) { b })
 
-TensorRT-RTX runs loops of dynamic shapes correctly, which it does not do for an If. A merged
+TensorRT-RTX follows dynamic shapes through such a loop, which it does not do for an If. A merged
 decoder's first branch, which projects the encoder's output, then costs its later steps nothing.
 """
 
@@ -20,7 +20,6 @@ from trtgraft.graph.builder import END, Builder, Value
 from trtgraft.graph.formulas.constants import is_constant
 from trtgraft.graph.formulas.control_flow import LOOP_INPUTS, subgraph, with_graphs
 from trtgraft.graph.surgery import Graph, Node, op_of, walk
-from trtgraft.rewrites.lowering.workarounds.loop_conditions import read_as_int32
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _WORTH_SKIPPING = 2**22  # multiplications
@@ -64,7 +63,9 @@ def only_if(b: Builder, holds: Value, emit: Callable[[], list[Value]]) -> list[V
 
     graph = subgraph(b, LOOP_INPUTS, body)
     facts = [b.surgery.fact(tensor).stacked() for tensor in graph.outputs[1:]]
-    operands = [b.constant(1, np.int64), read_as_int32(b, holds)]
+    # The builder keeps a comparison after a reduction on the host.
+    on_host = b.reduce("ReduceMax", b.reshape(holds, [1]).to(np.int32), [0]) > 0
+    operands = [b.constant(1, np.int64), on_host]
     return with_graphs(b, onnx.NodeProto(op_type="Loop"), operands, {"body": graph}, facts)
 
 
