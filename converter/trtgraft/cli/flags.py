@@ -93,8 +93,9 @@ _FLAGS = {
     "fallback": _one(str, "onnxruntime", "Run on the CPU what TensorRT cannot."),
     "precision": _one(
         str,
-        "tf32|fp32|fp16|bf16|auto",
-        "tf32 is TensorRT's default; fp32 is strict; auto uses as much FP16 as the limits allow.",
+        "tf32|fp32|fp16|bf16|int8|fp8|auto",
+        "tf32 is TensorRT's default; fp32 is strict; int8 and fp8 are calibrated on the inputs; "
+        "auto uses as much FP16 as the limits allow.",
     ),
     "keep_fp32": _many(metavar="PATTERN", help="Nodes, operators or tensors to leave in FP32."),
     "half_io": _switch("--half-io", "Give the inputs and outputs the half type too."),
@@ -127,7 +128,7 @@ _FLAGS = {
     "html": _one(Path, "FILE.html", "Write the report as one web page."),
     "markdown": _one(Path, "FILE.md", "Write the report as Markdown."),
     "latency": _switch(
-        "--latency/--no-latency", "Time the engine. Default: for check, --html, fp16, bf16."
+        "--latency/--no-latency", "Time the engine. Default: for check, --html, narrow types."
     ),
     "cache": _one(Path, "FOLDER", "Keep engines and compiled kernels here."),
     "save_onnx": _one(Path, "FILE.onnx", "Write the graph that TensorRT is given."),

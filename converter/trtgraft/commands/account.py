@@ -9,7 +9,7 @@ from trtgraft.compiler.evaluate import Evaluation
 from trtgraft.compiler.gpu_probe import gpu_problem
 from trtgraft.core.errors import MachineError
 from trtgraft.core.precision import Types
-from trtgraft.core.report import FAILED, Report, worst_error
+from trtgraft.core.report import FAILED, Report, least_cosine, worst_error
 from trtgraft.report.summary import summarise
 from trtgraft.rewrites.precision.cast import count_types
 from trtgraft.trt.flavour import TensorRT
@@ -60,7 +60,7 @@ def record(report: Report, result: Evaluation) -> None:
 
 
 def record_types(report: Report, outcome: Outcome) -> None:
-    """Say which nodes and weights are in half precision, and what that costs and gains."""
+    """Say which nodes and weights are in each type, and what that costs and gains."""
     result = outcome.best
     if result.program is None or (result.program is result.lowered and result.verdict == FAILED):
         return
@@ -68,7 +68,11 @@ def record_types(report: Report, outcome: Outcome) -> None:
     types = Types(*count_types(result.program.model), trials=outcome.trials)
     if choice := result.recipe.choice:
         types = replace(types, kept=choice.kept, masks=choice.masks)
-    error = worst_error(result.at("engine") or emulated)
+    checks = result.at("engine") or emulated
+    if plan := result.recipe.quantisation:
+        cosine = least_cosine(check for check in checks if check.held_out and not check.generated)
+        types = replace(types, quantisation=plan, held_out_cosine=cosine)
+    error = worst_error(checks)
     report.types = replace(types, error=error, estimated=bool(emulated), speed_up=outcome.speed_up)
 
 

@@ -42,7 +42,7 @@ def _as_asked(workload: Workload, recipe: Recipe, bench: Bench, options: Options
         freedom = (options.precision is None, compares_speed, seconds_left(options))
         outcome = first_engine(workload, recipe, bench, *freedom)
     if compares_speed and recipe.precision in HALF_TYPES:
-        return beside_tf32(workload, outcome.best, bench)
+        return replace(beside_tf32(workload, outcome.best, bench), trials=outcome.trials)
     return outcome
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from trtgraft.commands.account import record
@@ -80,6 +81,7 @@ def _inspect_engine(plan: Path, job: Job, folder: Path, report: Report) -> None:
     report.target, report.precision = manifest.target, manifest.precision
     if (choice := manifest.recipe.choice) and manifest.precision in HALF_TYPES:
         report.types = Types({}, {}, choice.kept, choice.masks)
+        report.types = replace(report.types, quantisation=manifest.recipe.quantisation)
     report.profile, report.profiles = union(manifest.profiles), list(manifest.profiles)
     report.interface_changes = list(manifest.interface_changes)
     report.summary = manifest.description

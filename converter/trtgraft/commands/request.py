@@ -5,16 +5,19 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
+from trtgraft.compiler.calibrate import require_samples
 from trtgraft.compiler.workload import Workload, workload_of
 from trtgraft.core.errors import InputError
 from trtgraft.core.manifest import read_for_replay
 from trtgraft.core.options import Options
+from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.profile_sets import within
 from trtgraft.core.progress import announce
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import Report
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.report.diagnose_hint import flags_of
+from trtgraft.rewrites.precision.own_types import computes_in_half, is_quantised
 
 
 def open_model(path: Path | None, folder: Path) -> Model:
@@ -30,8 +33,13 @@ def read_request(
     given = {f.name: getattr(options, f.name) for f in fields(Recipe) if hasattr(options, f.name)}
     given |= {"precision": options.precision or "tf32", "disabled": options.disable}
     recipe = Recipe(**given)
+    if recipe.precision in ("fp16", *CALIBRATED) and not options.replay:
+        recipe = _for_own_quantisation(model, recipe, report)
+    if calibrates := recipe.precision in CALIBRATED and not options.replay:
+        require_samples(recipe.precision, options.has_samples)
+        options = replace(options, holds_out=options.validate)
     if (options.keep_fp32 or options.half_io) and recipe.precision in ("tf32", "fp32"):
-        report.warn("--keep-fp32 and --half-io need --precision fp16, bf16 or auto.")
+        report.warn("--keep-fp32 and --half-io need --precision fp16, bf16, int8, fp8 or auto.")
     arguments = options.typed or (report.command, report.model, *flags_of(options))
     workload, command = None, shlex.join(["trtgraft", *arguments])
     if options.replay:
@@ -43,6 +51,8 @@ def read_request(
         if SPLIT_LONG_SUMS in recipe.enabled:
             report.warn("--replay: the long sums of matrix products are split, as they were then.")
     workload = workload or workload_of(model, options, command, needs_ranges)
+    if calibrates:
+        require_samples(recipe.precision, len(workload.samples), options.validate)
     # A fixed profile that the new ranges leave out would get no inputs of its own.
     kept = (s for s in recipe.fixed_shapes if workload.profiles_with([s]) == workload.profiles)
     recipe = replace(recipe, fixed_shapes=tuple(kept))
@@ -50,6 +60,18 @@ def read_request(
     report.profile = workload.profile or {}
     report.warn(*workload.warnings)
     return workload, recipe
+
+
+def _for_own_quantisation(model: Model, recipe: Recipe, report: Report) -> Recipe:
+    """A model that came quantised keeps its scales, and only its float remainder is cast."""
+    if not is_quantised(model.proto):
+        return recipe
+    if recipe.precision in CALIBRATED:
+        report.warn(
+            "The model is quantised already, so it keeps its own scales, and the rest runs in "
+            "FP16. To calibrate, convert its float original."
+        )
+    return replace(recipe, precision="fp16", casts_remainder=not computes_in_half(model.proto))
 
 
 def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:

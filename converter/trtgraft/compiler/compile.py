@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from trtgraft.compiler.calibrate import calibrated
 from trtgraft.compiler.on_cpu import observe, runnable
 from trtgraft.compiler.toolchain import Toolchain
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import ConversionError
-from trtgraft.core.precision import HALF_TYPES, Choice
+from trtgraft.core.precision import CALIBRATED, HALF_TYPES, Choice
 from trtgraft.core.progress import announce
 from trtgraft.core.recipe import Recipe
 from trtgraft.engine.parser import refusal_probe
@@ -30,6 +31,9 @@ from trtgraft_plugins import PluginError
 def normalised(workload: Workload, recipe: Recipe) -> Recipe:
     """Check a recipe's names, and add what its precision implies for this model."""
     passes.check_pass_names(recipe)
+    if recipe.casts_remainder:
+        enabled = {*recipe.enabled, passes.RAISE_OPSET_FOR_SCALES}
+        return replace(recipe, enabled=tuple(sorted(enabled)))
     if recipe.precision != "bf16":
         return recipe
     if has_own_types(workload.model.proto):  # Only FP16 nodes change, so no wider limit applies.
@@ -69,7 +73,7 @@ def set_precision(
     recipe: Recipe,
     refused_in: Callable[[Program], list[str]] = lambda program: [],
 ) -> tuple[Program, Recipe]:
-    """Run the phase `precision`, having chosen the half nodes if the recipe leaves them open.
+    """Run the phase `precision`, having chosen the half nodes and the scales if they are open.
 
     `refused_in` names the nodes that the parser refuses in a cast graph. They go back to FP32.
     Returns the program, and the completed recipe that gives it again with no measuring.
@@ -88,16 +92,34 @@ def set_precision(
         if not refused or (more := keeping_more(view, choice, refused)) == choice:
             break
         recipe = replace(recipe, choice=more)
-    if recipe.precision in HALF_TYPES and not is_cast:
+    if recipe.precision in CALIBRATED:
+        program, recipe = _quantised(workload, lowered, program, recipe)
+    if recipe.precision in HALF_TYPES and recipe.precision not in CALIBRATED and not is_cast:
         recipe = replace(recipe, precision="tf32")  # Nothing was cast, so no wider limit applies.
     return replace(program, warnings=(*program.warnings, *warnings)), recipe
+
+
+def _quantised(
+    workload: Workload, lowered: Program, program: Program, recipe: Recipe
+) -> tuple[Program, Recipe]:
+    """Calibrate and quantise `program`, unless the recipe had its scales and so that is done."""
+    asked = recipe.precision
+    is_open = recipe.quantisation is None or recipe.quantisation.scales is None
+    if is_open and passes.QUANTISE not in recipe.disabled:
+        recipe = replace(recipe, quantisation=calibrated(workload, lowered, program, recipe))
+        program = manager.transform(lowered, passes.PRECISION, Settings(recipe, lowered.target))
+    if passes.QUANTISE in program.passes:
+        return program, recipe
+    warning = f"No layer is in {asked}, so the engine is built and judged as a float one."
+    program = replace(program, warnings=(*program.warnings, warning))
+    return program, replace(recipe, precision="fp16")
 
 
 def _choose(
     workload: Workload, program: Program, recipe: Recipe, warnings: list[str]
 ) -> Choice | None:
     view = caster_for(program, recipe.precision).view
-    if why := has_own_types(program.source.proto):
+    if why := not recipe.casts_remainder and has_own_types(program.source.proto):
         warnings.append(
             f"The model {why} already, so it keeps its own types, but for nodes that overflow."
         )

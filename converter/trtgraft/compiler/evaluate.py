@@ -152,6 +152,7 @@ def _lowered(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation
     def key(recipe: Recipe) -> tuple[Workload, str]:
         early = tuple(name for name in recipe.enabled if name not in _LATE_PASSES)
         bare = replace(recipe, precision="", keep_fp32=(), half_io=False, choice=None, repairs=())
+        bare = replace(bare, quantisation=None)
         return workload, repr(
             replace(bare, enabled=early, fixed_shapes=(), judged_as=None, builder=DEFAULT_BUILD)
         )

@@ -11,7 +11,7 @@ from trtgraft.core.arrays import Feeds
 from trtgraft.core.progress import announce
 from trtgraft.core.spool import Loaded, loader_of
 from trtgraft.graph.io.load import inline_functions
-from trtgraft.rewrites.passes import CAST_TO_HALF
+from trtgraft.rewrites.passes import CAST_TO_HALF, QUANTISE
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.emulate import emulated
 from trtgraft.validate.oracle import Oracle, OracleError
@@ -51,7 +51,7 @@ def cpu_runner(
 
 
 def is_cast(program: Program) -> bool:
-    return CAST_TO_HALF in program.passes
+    return CAST_TO_HALF in program.passes or QUANTISE in program.passes
 
 
 def observe(workload: Workload, program: Program, model: onnx.ModelProto) -> Sequence[Feeds] | None:

@@ -1,14 +1,19 @@
-"""Which parts of an engine are in half precision: the choice, and the account of what it gave."""
+"""Which parts of an engine are narrower than FP32: the choice, and the account of what it gave."""
 
 from dataclasses import dataclass
 
-PRECISIONS = ("tf32", "fp32", "fp16", "bf16", "auto")
-HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
+PRECISIONS = ("tf32", "fp32", "fp16", "bf16", "int8", "fp8", "auto")
+CALIBRATED = ("int8", "fp8")
+# The type of the nodes that are neither quantised nor kept in FP32.
+HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16", **dict.fromkeys(CALIBRATED, "float16")}
+QUANTISED = "quantised"  # The name of the default tolerance for INT8 and FP8.
+# By name, the percentile of an input's magnitudes above which they are clipped.
+CALIBRATORS = {"minmax": 100.0, "percentile 99.999": 99.999, "percentile 99.99": 99.99}
 
 
 def judged_as(precision: str) -> str:
     """The name of the default tolerance that applies."""
-    return HALF_TYPES.get(precision, precision)
+    return QUANTISED if precision in CALIBRATED else HALF_TYPES.get(precision, precision)
 
 
 def built_as(precision: str) -> str:
@@ -18,7 +23,7 @@ def built_as(precision: str) -> str:
 
 @dataclass(frozen=True)
 class Kept:
-    """A node of the rewritten graph that stays in FP32."""
+    """A node of the rewritten graph that stays in FP32, or a layer that is not quantised."""
 
     node: str
     op: str
@@ -37,13 +42,24 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Quantisation:
+    """All that it takes to quantise a cast graph in the same way again."""
+
+    calibrator: str = "minmax"
+    # Each quantised layer, with the scale of its input. None leaves them to be calibrated.
+    scales: tuple[tuple[str, float], ...] | None = None
+    kept: tuple[Kept, ...] = ()  # The layers that are not quantised.
+
+
+@dataclass(frozen=True)
 class Trial:
-    """One candidate of `--precision auto`."""
+    """One candidate of `--precision auto`, `int8` or `fp8`."""
 
     precision: str
-    moved: int  # nodes moved back to FP32 for their error
+    moved: int  # nodes moved back to FP32, or layers to FP16, for their error
     outcome: str
     error: float | None
+    cosine: float | None = None  # the least, for INT8 and FP8
 
 
 @dataclass(frozen=True)
@@ -58,3 +74,5 @@ class Types:
     estimated: bool = False  # the errors are those of an emulation on the CPU
     speed_up: float | None = None  # over TF32
     trials: tuple[Trial, ...] = ()
+    quantisation: Quantisation | None = None
+    held_out_cosine: float | None = None  # the least, on the samples that were not calibrated on

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtgraft.core.build_options import DEFAULT_BUILD, BuildOptions
-from trtgraft.core.precision import Choice
+from trtgraft.core.precision import Choice, Quantisation
 from trtgraft.core.shapes import Shape
 
 SPLIT_LONG_SUMS = "split_long_sums"
@@ -22,14 +22,16 @@ class Repair:
 class Recipe:
     """Every choice that decides what is built from a model, apart from its ranges.
 
-    A recipe may leave `choice` and `recorded_bounds` open. Compiling measures them on the sample
-    inputs, and the manifest stores the completed recipe, which needs no measuring.
+    A recipe may leave `choice`, `quantisation` and `recorded_bounds` open. Compiling measures them
+    on the sample inputs, and the manifest stores the completed recipe, which needs no measuring.
     """
 
     precision: str = "tf32"
     keep_fp32: tuple[str, ...] = ()  # Patterns of the nodes that the user keeps in FP32.
     half_io: bool = False
     choice: Choice | None = None
+    quantisation: Quantisation | None = None
+    casts_remainder: bool = False  # The float part of a model that came quantised is cast too.
     repairs: tuple[Repair, ...] = ()
     fixed_shapes: tuple[dict[str, Shape], ...] = ()  # Each gets a profile of its own, for speed.
     enabled: tuple[str, ...] = ()  # The optional passes that run.

@@ -90,6 +90,11 @@ def worst_error(checks: Iterable[Check]) -> float | None:
     return max((r.relative_error or 0.0 for r in results if r.signal), default=None)
 
 
+def least_cosine(checks: Iterable[Check]) -> float | None:
+    cosines = (result.cosine for check in checks for result in check.outputs)
+    return min((cosine for cosine in cosines if cosine is not None), default=None)
+
+
 @dataclass(frozen=True)
 class Latency:
     """GPU time for one run, in milliseconds. Copies to and from the host are not counted."""
@@ -136,7 +141,7 @@ class Report:
     target: Target | None = None
     gpu: str | None = None
     precision: str | None = None
-    types: Types | None = None  # for fp16, bf16 and auto
+    types: Types | None = None  # for every precision but tf32 and fp32
     profile: Profile = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
     interface_changes: list[InterfaceChange] = field(default_factory=list)

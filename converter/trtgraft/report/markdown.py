@@ -36,6 +36,7 @@ def _section(report: Report, titled: bool) -> Iterator[str]:
         yield from _notes(report)
         yield _table((("", ""), tables.facts(report)))
         yield _table(tables.kept_in_fp32(report))
+        yield _table(tables.not_quantised(report))
         yield "</details>"
 
 

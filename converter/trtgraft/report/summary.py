@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from trtgraft.core.precision import HALF_TYPES
+from trtgraft.core.precision import CALIBRATED, HALF_TYPES
 from trtgraft.core.report import EXPECTED, FAILED, INCONCLUSIVE, OTHER_MODEL, Check, Report
 
 
@@ -52,6 +52,8 @@ def _names(checks: Iterable[Check], verdict: str) -> str:
 
 def _advice(report: Report) -> list[str]:
     ran_in_half = any(check.level != "graph" for check in report.checks)
+    if ran_in_half and report.precision in CALIBRATED:
+        return ["its scales suit only inputs like those that it was calibrated on"]
     if ran_in_half and report.precision in HALF_TYPES and report.command != "validate":
         return ["--precision auto finds the nodes that need FP32"]
     return []

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from trtgraft.core.precision import Types
+from trtgraft.core.precision import CALIBRATED, Kept, Types
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison, Report, Timing
 from trtgraft.core.shapes import Shape, format_shape
 
@@ -70,9 +70,17 @@ def _types(types: Types) -> list[Row]:
     rows += [("masks", f"{len(types.masks)} clamped to the half range")] if types.masks else []
     guess = ", estimated by emulation on the CPU" * types.estimated
     for number, trial in enumerate(types.trials, start=1):
-        moved = f", {trial.moved} more in FP32" * bool(trial.moved)
+        wider = "FP16" if trial.precision in CALIBRATED else "FP32"
+        moved = f", {trial.moved} more in {wider}" * bool(trial.moved)
         error = f"; error {figure(trial.error)}{guess}" * (trial.error is not None)
+        error = error if trial.cosine is None else f"; least cosine {trial.cosine:.5f}{guess}"
         rows.append((f"trial {number}", f"{trial.precision}{moved}: {trial.outcome}{error}"))
+    if (plan := types.quantisation) and plan.scales:
+        count = f"{len(plan.scales)} of {len(plan.scales) + len(plan.kept)} layers"
+        rows.append(("quantised", f"{count}, calibrated by {plan.calibrator}"))
+    if types.held_out_cosine is not None:
+        least = f"at least {types.held_out_cosine:.5f} on the samples that were held out"
+        rows.append(("cosine", least + guess))
     if types.error is not None:
         rows.append(("error", f"{figure(types.error)} of its channel's scale{guess}"))
     return rows + ([("speed-up", f"{types.speed_up:.2f} times TF32")] if types.speed_up else [])
@@ -80,11 +88,25 @@ def _types(types: Types) -> list[Row]:
 
 def kept_in_fp32(report: Report) -> Table:
     """Count the nodes kept in FP32 by reason. The JSON and the web page list every node."""
-    groups: dict[str, list[str]] = {}
-    for kept in report.types.kept if report.types else ():
-        groups.setdefault(kept.why, []).append(kept.node)
+    groups = _by_reason(report.types.kept if report.types else ())
     rows: list[Row] = [(str(len(nodes)), why, nodes[0]) for why, nodes in groups.items()]
     return ("in FP32", "why", "first"), rows
+
+
+def not_quantised(report: Report, most: int | None = None) -> Table:
+    """List by reason the layers that INT8 or FP8 left out, naming the `most` first of each."""
+    plan, rows = report.types and report.types.quantisation, list[Row]()
+    for why, nodes in _by_reason(plan.kept if plan else ()).items():
+        more = len(nodes) - len(named := nodes[:most])
+        rows.append((str(len(nodes)), why, ", ".join(named) + f" and {more} more" * bool(more)))
+    return ("not quantised", "why", "layers"), rows
+
+
+def _by_reason(nodes: Sequence[Kept]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for kept in nodes:
+        groups.setdefault(kept.why, []).append(kept.node)
+    return groups
 
 
 def decisions(report: Report) -> Table:

@@ -20,6 +20,7 @@ _COLOURS = {
     "error": "red",
 }
 _MOST_LAYERS = 20
+_MOST_NAMED = 4
 _STATUS_COLOURS = {0: "bold green", 5: "bold yellow"}
 
 
@@ -64,6 +65,7 @@ def print_report(report: Report, with_summary: bool = True) -> None:
         ((), tables.folded(tables.facts(report))),
         tables.decisions(report),
         tables.kept_in_fp32(report),
+        tables.not_quantised(report, _MOST_NAMED),
         tables.closeness(report, folds=True),
         tables.timings(report),
         tables.layers(report, _MOST_LAYERS),

@@ -35,12 +35,14 @@ from trtgraft.rewrites.lowering.workarounds import (
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
 from trtgraft.rewrites.optimise import attention, fused_attention
-from trtgraft.rewrites.precision import compensate, half, split_sums
+from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
 
 RAISE_OPSET = "raise_opset_for_bfloat16"
+RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
 CAST_TO_HALF = "cast_to_half"
+QUANTISE = "quantise_layers"
 
 _EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES, *vendors.RULES)
 NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
@@ -78,6 +80,7 @@ FOR_SPEED: Sequence[Pass[Lowering] | Pass[Transform]] = (*_RESPELL_FOR_SPEED, _F
 
 NORMALISE: Sequence[Pass[Transform]] = (
     Pass(RAISE_OPSET, "normalise", half.raise_opset_for_bfloat16, optional=True),
+    Pass(RAISE_OPSET_FOR_SCALES, "normalise", quantise.raise_opset_for_half_scales, optional=True),
     Pass("type_foreign_nodes", "normalise", _type_foreign_nodes),
 )
 LOWER: Sequence[Pass[Lowering]] = (
@@ -122,6 +125,7 @@ REFINE: Sequence[Pass[Transform]] = (
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
     _FUSE_ATTENTION,
+    Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
 )

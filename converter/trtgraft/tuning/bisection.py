@@ -1,10 +1,10 @@
-"""The search of `--precision auto`, apart from how a candidate is built, run and judged."""
+"""The search over precisions, apart from how a candidate is built, run and judged."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from trtgraft.core.precision import Choice
+from trtgraft.core.precision import Choice, Quantisation
 
 MOST_BISECTIONS = 5
 MOST_BUILDS = MOST_BISECTIONS + 4  # with FP16, TF32, and strict FP32 in both its forms
@@ -17,8 +17,9 @@ class Candidate:
 
     precision: str
     choice: Choice | None = None
-    moved: int = 0  # nodes moved back to FP32 for their error
+    moved: int = 0  # nodes moved back to FP32, or layers to FP16, for their error
     short_sums: bool = False
+    quantisation: Quantisation | None = None
 
 
 TF32, STRICT = Candidate("tf32"), Candidate("fp32")
@@ -27,7 +28,7 @@ SHORT_SUMS = Candidate("fp32", short_sums=True)
 
 @dataclass(frozen=True)
 class Group:
-    """Some nodes, and the error that they give when they alone are in half precision."""
+    """Some nodes, and the error that they give when they alone are in the narrow type."""
 
     nodes: tuple[str, ...]
     error: float
@@ -60,16 +61,17 @@ def candidates(
         first = None
     if passes(TF32):  # else no mixture of it with FP16 can
         if first:
-            yield from _bisect(ranked(), passes, moving)
+            yield from fewest_moved(ranked(), passes, moving)
         yield TF32
     yield STRICT
 
 
-def _bisect(
+def fewest_moved(
     groups: Sequence[Group],
     passes: Callable[[Candidate], bool],
     moving: Callable[[Sequence[Group]], Candidate],
 ) -> list[Candidate]:
+    """Bisect for how many groups must move, short of all. Those that pass come fewest first."""
     too_few, enough, found = 0, len(groups), []
     while enough - too_few > 1:
         count = (too_few + enough) // 2

@@ -13,7 +13,7 @@ from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate, loaded
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.arrays import is_float
 from trtgraft.core.errors import Error, first_line
-from trtgraft.core.precision import HALF_TYPES
+from trtgraft.core.precision import CALIBRATED, HALF_TYPES
 from trtgraft.core.process import Worker
 from trtgraft.core.profile import extents_of
 from trtgraft.core.progress import announce
@@ -22,8 +22,10 @@ from trtgraft.core.report import PASSED
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.diagnose.budget import Budget
 from trtgraft.rewrites.passes import FOR_SPEED, PASSES
+from trtgraft.rewrites.precision.own_types import is_quantised
 from trtgraft.trt.flavour import required_environment
 from trtgraft.tuning.outcome import Outcome
+from trtgraft.tuning.quantised import search_quantised
 from trtgraft.validate.cases import Case
 from trtgraft.validate.channels import Channels
 from trtgraft.validate.compare import distance, signal_of
@@ -71,6 +73,19 @@ def timed_cases(workload: Workload) -> dict[Case, float]:
     return shares or {workload.plan.usual: 1.0}
 
 
+def _may_quantise(workload: Workload) -> bool:
+    """INT8 and FP8 need samples to hold out, and the user's limits: they cannot meet FP16's."""
+    limits = (workload.tolerances.limits_for(spec.name) for spec in workload.model.outputs)
+    is_allowed = len(workload.samples) > 1 and any(each.are_given for each in limits)
+    return is_allowed and not is_quantised(workload.model.proto)
+
+
+def _reopened(recipe: Recipe) -> Recipe:
+    """Leave open what fits only one lowered graph. Layers that went back to FP16 stay there."""
+    plan = recipe.quantisation and replace(recipe.quantisation, scales=None)
+    return replace(recipe, choice=None, quantisation=plan)
+
+
 class _Search:
     def __init__(self, workload: Workload, first: Evaluation, bench: Bench) -> None:
         self._workload, self._bench, self._cases = workload, bench, timed_cases(workload)
@@ -85,6 +100,10 @@ class _Search:
         for change, recipe in self._changes(may_use_tf32):
             if not has_time():
                 self.entries.append(_Entry(change, Evaluation(recipe), "not tried: out of time"))
+                continue
+            if change in CALIBRATED and (recipe := self._quantised(recipe)).precision != change:
+                outcome = "not tried: no layer can be quantised within the limits"
+                self.entries.append(_Entry(change, Evaluation(recipe), outcome))
                 continue
             entry, leader = self._tried(change, recipe), self._leaders[-1]
             if entry.times and leader.times and entry.times.beats(leader.times):
@@ -136,12 +155,23 @@ class _Search:
             yield "fixed shapes", replace(leading(), fixed_shapes=self._shapes)
         for step in FOR_SPEED:
             recipe = replace(leading(), enabled=(*leading().enabled, step.name))
-            # A choice of half nodes fits only the lowered graph that it was made for.
-            recipe = replace(recipe, choice=None) if step.phase == "lower" else recipe
+            recipe = _reopened(recipe) if step.phase == "lower" else recipe
             cheap = replace(recipe, precision="tf32") if step.phase == "lower" else recipe
             program = evaluate(workload, cheap, replace(self._bench, builds=False)).program
             if program and step.name in program.passes:
                 yield step.name, recipe
+        # These come last, so that one that fails its validation takes no other gain with it.
+        floats = leading()
+        for precision in CALIBRATED if may_use_tf32 and _may_quantise(workload) else ():
+            recipe = replace(floats, precision=precision, choice=None, repairs=())
+            yield precision, recipe
+
+    def _quantised(self, recipe: Recipe) -> Recipe:
+        """Choose the layers by emulation, which costs no build. With none, the result is FP16."""
+        bench = replace(self._bench, device=None, builds=False, validates=True)
+        best = search_quantised(self._workload, recipe, bench).best
+        has_passed = not best.failure and best.verdict == PASSED
+        return best.recipe if has_passed else replace(recipe, precision="fp16")
 
     def _tried(self, change: str, recipe: Recipe) -> _Entry:
         announce(f"trying {change}")

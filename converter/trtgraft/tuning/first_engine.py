@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from trtgraft.compiler.evaluate import Bench, evaluate
 from trtgraft.compiler.workload import Workload
+from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.recipe import Recipe
 from trtgraft.tuning.auto import search_precision
 from trtgraft.tuning.fixed import search_strict
 from trtgraft.tuning.outcome import Outcome
+from trtgraft.tuning.quantised import search_quantised
 from trtgraft.tuning.repair import needs_repair, repair
 
 
@@ -22,6 +24,8 @@ def first_engine(
 ) -> Outcome:
     if recipe.precision == "auto":
         outcome = search_precision(workload, recipe, bench, compares_speed)
+    elif recipe.precision in CALIBRATED and bench.validates:
+        outcome = search_quantised(workload, recipe, bench)
     elif recipe.precision == "fp32":
         outcome = search_strict(workload, recipe, bench)
     else:

@@ -17,7 +17,7 @@ FEW_VALUES = 8
 
 _OWN_SCALE_SLACK = 10
 # With so many values that are not zero, a channel's scale is not small by chance.
-_SOLID_COUNT = 4
+SOLID_COUNT = 4
 _PEER_OCTAVES = 2
 _QUIET_BY_CHANCE = 16
 _FLOAT32_ROUNDINGS = 2.0**-20
@@ -53,7 +53,7 @@ def relative_noise(got: Array, reference: Array) -> float:
         counted = ordinary(theirs)
         noise = np.where(counted, got.astype(np.float64) - theirs, 0.0) ** 2
         energy = np.where(counted, theirs, 0.0) ** 2
-        solid = _by_channel(energy > 0, np.sum) >= _SOLID_COUNT
+        solid = _by_channel(energy > 0, np.sum) >= SOLID_COUNT
         ratios = _by_channel(noise, np.sum)[solid] / _by_channel(energy, np.sum)[solid]
         return float(np.sqrt(np.max(ratios, initial=noise.sum() / (energy.sum() or 1.0))))
 
@@ -71,7 +71,7 @@ class Channels:
     def of(cls, got: Array, want: Array) -> "Channels":
         theirs = want.astype(np.float64)
         magnitudes = np.where(ordinary(theirs), np.abs(theirs), 0.0)
-        solid = _by_channel(magnitudes > 0, np.sum) >= _SOLID_COUNT
+        solid = _by_channel(magnitudes > 0, np.sum) >= SOLID_COUNT
         return cls(want.shape, _by_channel(magnitudes, np.max), deviations(got, theirs), solid)
 
     @property

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtgraft.core.arrays import Array, is_float
+from trtgraft.core.precision import QUANTISED
 from trtgraft.core.report import FAILED, PASSED, Comparison
 from trtgraft.core.shapes import format_shape
 
 # Shares of max |reference|. docs/validation.md has their calibration.
-DEFAULT_RTOL = {"fp32": 1e-4, "tf32": 5e-3, "float16": 2e-2, "bfloat16": 1e-1}
+# The last is a share of the RMS instead, and is the most that ensures a cosine of 0.99.
+DEFAULT_RTOL = {"fp32": 1e-4, "tf32": 5e-3, "float16": 2e-2, "bfloat16": 1e-1, QUANTISED: 0.14}
 
 _HUGE = 1e30
 _SMALLEST_MASK = 9000

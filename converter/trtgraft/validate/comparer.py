@@ -8,6 +8,7 @@ import numpy as np
 
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.output_limits import Tolerances
+from trtgraft.core.precision import QUANTISED
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Comparison
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery
@@ -17,6 +18,7 @@ from trtgraft.validate.channels import FEW_VALUES, Channels, channel_rtol, devia
 from trtgraft.validate.compare import Tolerance, compare, distance, mismatch_in_form, signal_of
 from trtgraft.validate.metrics import measured
 from trtgraft.validate.noise import Noise
+from trtgraft.validate.quantised import judge_quantised
 from trtgraft.validate.reference import Reference
 from trtgraft.validate.ties import only_ties_differ
 from trtgraft.validate.upstream import Upstream, upstream_of
@@ -80,7 +82,9 @@ class Comparer:
             return measured(exact, got, want, limits)
         channels = Channels.of(got, want)
         result = replace(result, channel_error=channels.relative_error)
-        if not limits.are_given:
+        if not limits.are_given and self.upstream[name].precision_under(precision) == QUANTISED:
+            result = judge_quantised(result, got, want, self._signals.get(name, 0.0))
+        elif not limits.are_given:
             if result.verdict == FAILED:
                 result = self._reconsider(result, got, want, case, precision)
             result = self._by_channel(result, channels, case, precision)

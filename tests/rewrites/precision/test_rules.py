@@ -120,17 +120,22 @@ def test_a_pattern_that_matches_nothing_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("body", "constants"),
+    ("body", "constants", "precision"),
     [
         (
             "q = QuantizeLinear(h, s, z)\n y = DequantizeLinear(q, s, z)",
             "float s = {0.002}, int8 z = {0}",
+            "bf16",
         ),
-        ("a = Cast<to = 10>(h)\n t = Transpose(a)\n b = MatMul(a, t)\n y = Cast<to = 1>(b)", ""),
+        (
+            "a = Cast<to = 10>(h)\n t = Transpose(a)\n b = MatMul(a, t)\n y = Cast<to = 1>(b)",
+            "",
+            "fp16",
+        ),
     ],
 )
-def test_a_model_with_types_of_its_own_keeps_them(tmp_path, body, constants):
-    proof = halve(layer(body, "float[] y", constants), tmp_path)
+def test_a_model_with_types_of_its_own_keeps_them(tmp_path, body, constants, precision):
+    proof = halve(layer(body, "float[] y", constants), tmp_path, precision=precision)
     assert proof.choice is None and "keeps its own types" in proof.report.warnings[0]
     assert proof.report.precision == "tf32"
     assert proof.model.graph.node[0].input == ["x", "w"]

@@ -13,14 +13,25 @@ from trtgraft.rewrites.precision.operators import PRODUCTS
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
 
 
+def is_quantising(op: str) -> bool:
+    return any(word in op for word in _QUANTISED)
+
+
+def is_quantised(model: onnx.ModelProto) -> bool:
+    return any(is_quantising(node.op_type) for node in all_nodes(model.graph))
+
+
 def has_own_types(model: onnx.ModelProto) -> str | None:
     """Say why the model keeps the types that its author chose, or return None."""
-    nodes = list(all_nodes(model.graph))
-    if any(word in node.op_type for node in nodes for word in _QUANTISED):
+    if is_quantised(model):
         return "is quantised"
-    facts = infer(model)
+    return "computes in half precision" if computes_in_half(model) else None
+
+
+def computes_in_half(model: onnx.ModelProto) -> bool:
+    nodes, facts = list(all_nodes(model.graph)), infer(model)
     working = [n for n in nodes if n.op_type in PRODUCTS] or [
         n for n in nodes if n.op_type not in (*MOVERS, "Cast", "Constant")
     ]
     dtypes = {facts.get(node.output[0], Fact()).dtype for node in working}
-    return "computes in half precision" if dtypes & {np.dtype(np.float16), BFLOAT16} else None
+    return bool(dtypes & {np.dtype(np.float16), BFLOAT16})

@@ -7,7 +7,7 @@ from trtgraft.core.arrays import is_float
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, shape_ingredients
 from trtgraft.graph.pattern import either, match, maybe, op
-from trtgraft.graph.surgery import Node, Tensor, op_of, past_identities
+from trtgraft.graph.surgery import Node, Tensor, op_of, past
 from trtgraft.rewrites.precision.operators import (
     COMPARISONS,
     LOWERED_LOOSELY,
@@ -134,7 +134,7 @@ def _upstream(view: View, starts: Iterable[Node], thorough: Collection[str]) -> 
 
 
 def _is_learned(view: View, node: Node) -> bool:
-    sources = map(past_identities, view.floats(node.inputs))
+    sources = (past(tensor, "DequantizeLinear") for tensor in view.floats(node.inputs))
     return op_of(node) in PRODUCTS and any(
         view.is_constant(t) and not view.surgery.fact(t).is_small for t in sources
     )
