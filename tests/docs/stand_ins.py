@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 
 from models.demo import demo_model
+from tests.decoders import decoder
 from tests.docs.pages import ROOT, examples_of
 from tests.reports import model_report, suite_report
 from tests.support import save
@@ -39,6 +40,7 @@ def fill(folder):
         (folder / name).mkdir(parents=True)
     models = {
         "model.onnx": MODEL,
+        "decoder.onnx": decoder(),
         "vocoder.onnx": VOCODER,
         "models/vocoder.onnx": VOCODER,
         "models/classifier.onnx": CLASSIFIER,

@@ -28,6 +28,8 @@ NOT_RUN = {
     r"make |\.ci/run|pytest tests": "these run the tests; .ci/run runs them, and see below",
     r"python (-m benchmarks\.|benchmarks/)": "minutes long, and most need a GPU; see below",
     r"python models/(minilm|piper|kokoro|export)\.py": "big downloads, or PyTorch; see below",
+    r"optimum-cli |python (examples/|-m examples\.)": "big downloads; see tests/test_generate.py",
+    r"trtgraft convert (smol|whisper)/": "those downloads; the tests convert small decoders",
     r"polygraphy convert$": "the name of a row; benchmarks/wall_time.py runs it",
     r"tritonserver ": "it needs a GPU and never ends; tests/triton/test_server.py runs one",
     r"compute-sanitizer ": "needs the CUDA toolkit and a GPU; tests/plugins runs those kernels",

@@ -89,6 +89,10 @@ _FLAGS = {
     ),
     "expected": _many(metavar="PATH", help="The right outputs for the inputs, in the same forms."),
     "fix": _many(metavar="NAME=VALUE", help="Make an input a constant: use_cache_branch=true."),
+    "kv_cache": _one(
+        int, "N", "Keep a decoder's cache in buffers of N positions, written in place."
+    ),
+    "state": _many(metavar="INPUT=OUTPUT", help="An output that a session feeds back to an input."),
     "bound": _many(metavar="[TENSOR=]N", help="The most that a size computed from data may be."),
     "fallback": _one(str, "onnxruntime", "Run on the CPU what TensorRT cannot."),
     "precision": _one(
@@ -138,7 +142,7 @@ _FLAGS = {
 
 DATA = ("inputs", "data_loader_script")
 SHAPES = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "profiles", *DATA)
-GRAPH = ("fix", "bound", "lower", "random", "disable")
+GRAPH = ("fix", "kv_cache", "state", "bound", "lower", "random", "disable")
 PRECISION = ("precision", "keep_fp32", "half_io", "replay")
 LIMITS = ("require", "expected", "reference", "atol", "rtol", "outputs")
 PAGES = ("junit", "html", "markdown")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime
 
+from trtgraft.commands.decoding_speed import time_decoding
 from trtgraft.commands.inspect import listed_layers
 from trtgraft.commands.request import read_request
 from trtgraft.commands.run import open_engine
@@ -49,8 +50,12 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     report.details.update({f"input {name}": format_shape(a.shape) for name, a in feeds.items()})
     report.details.update({f"{n} ms": getattr(times, n) for n in ("min", "median", "p90", "p99")})
     report.summary = f"median {times.median:.4g} ms of GPU time over {job.runs} runs"
+    if manifest and manifest.state and manifest.state.tokens:
+        time_decoding(engine, manifest.state, feeds, job.runs, report)
     if job.layers:
         report.layers = _timed_layers(engine, feeds, job, manifest, model, report)
+    if manifest and manifest.recipe.kv_cache:  # The model does not take these inputs.
+        return
     if model is None:
         report.hints.append(f"to time {ORT} too, name the engine's model with --model")
         return

@@ -17,6 +17,7 @@ from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import Report
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.report.diagnose_hint import flags_of
+from trtgraft.rewrites.passes import sparing_the_cache
 from trtgraft.rewrites.precision.own_types import computes_in_half, is_quantised
 
 
@@ -33,6 +34,8 @@ def read_request(
     given = {f.name: getattr(options, f.name) for f in fields(Recipe) if hasattr(options, f.name)}
     given |= {"precision": options.precision or "tf32", "disabled": options.disable}
     recipe = Recipe(**given)
+    if recipe.kv_cache:
+        recipe = replace(recipe, enabled=sparing_the_cache(recipe.precision))
     if recipe.precision in ("fp16", *CALIBRATED) and not options.replay:
         recipe = _for_own_quantisation(model, recipe, report)
     if calibrates := recipe.precision in CALIBRATED and not options.replay:
@@ -45,7 +48,7 @@ def read_request(
     if options.replay:
         manifest = read_for_replay(Path(options.replay))
         recipe = _replayed(manifest.recipe, recipe, options)
-        options = replace(options, fix=recipe.fix)
+        options = replace(options, fix=recipe.fix, kv_cache=recipe.kv_cache, state=recipe.state)
         with suppress(InputError):  # The samples lie outside the recorded ranges, so they decide.
             workload = workload_of(model, within(options, manifest.profiles), command)
         if SPLIT_LONG_SUMS in recipe.enabled:
@@ -59,6 +62,8 @@ def read_request(
     report.profiles, report.precision = [*workload.profiles], recipe.precision
     report.profile = workload.profile or {}
     report.warn(*workload.warnings)
+    if workload.state:
+        report.details["state"] = str(workload.state)
     return workload, recipe
 
 
@@ -81,11 +86,22 @@ def _replayed(recorded: Recipe, asked: Recipe, options: Options) -> Recipe:
             "Drop one.",
         )
     require_plugins(recorded, options)
-    names = ("disabled", "lower", "random", "fix", "bound", "fallback", "plugins")
+    names = (
+        "disabled",
+        "lower",
+        "random",
+        "fix",
+        "kv_cache",
+        "state",
+        "bound",
+        "fallback",
+        "plugins",
+    )
     given = {n: getattr(asked, n) for n in names if getattr(asked, n) != getattr(Recipe(), n)}
     if (
         options.bound
         or options.fix
+        or options.kv_cache
         or options.has_samples
         or options.names_shapes
         or options.profiles

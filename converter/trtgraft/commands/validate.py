@@ -7,10 +7,12 @@ from pathlib import Path
 from trtgraft.commands.account import find_device, record, summary_of
 from trtgraft.commands.request import open_model, require_plugins
 from trtgraft.compiler.build import Artifact
+from trtgraft.compiler.decoder import with_state
 from trtgraft.compiler.evaluate import Bench, evaluate
 from trtgraft.compiler.toolchain import Toolchain, start_for_running, toolchain_for
 from trtgraft.compiler.workload import Workload, workload_of
 from trtgraft.core.errors import InputError, MachineError
+from trtgraft.core.interface import CACHE_LENGTH_INPUT
 from trtgraft.core.job import Job
 from trtgraft.core.manifest import Manifest, read_manifest
 from trtgraft.core.options import Options
@@ -31,7 +33,7 @@ def validate(job: Job, folder: Path, report: Report) -> None:
     options, model = job.options, open_model(job.model, folder)
     manifest = read_manifest(job.engine)
     artifact, recipe = Artifact(job.engine, manifest), manifest.recipe if manifest else Recipe()
-    options = replace(options, fix=recipe.fix)
+    options = replace(options, fix=recipe.fix, kv_cache=recipe.kv_cache, state=recipe.state)
     trt = start_for_running(manifest, options.tensorrt)
     report.target, report.precision = trt.target, recipe.precision
     device, obstacle = find_device(trt, folder, options.require or "engine", report)
@@ -40,7 +42,8 @@ def validate(job: Job, folder: Path, report: Report) -> None:
         engine = device.preload(artifact, toolchain)
         if manifest and manifest.model_sha256 != model.sha256:
             report.warn(_OTHER_MODEL)
-        for name in {spec.name for spec in engine.inputs} - {spec.name for spec in model.inputs}:
+        known = {CACHE_LENGTH_INPUT, *(spec.name for spec in model.inputs)}
+        for name in {spec.name for spec in engine.inputs} - known:
             raise InputError(f"The engine takes {name!r}, unlike the model.", "Name its model.")
         fixed = {i.name: ShapeRange(s, s, s) for i in engine.inputs if (s := i.static_shape)}
         workload = workload_of(model, within(options, [fixed | p for p in engine.profiles]))
@@ -98,7 +101,7 @@ def _as_built(
         union(manifest.profiles),
     )
     checked = _to_check(workload.profiles, manifest.profiles)
-    model = with_constants(model, fixed_arrays(model.inputs, options.fix))
+    model, _ = with_state(with_constants(model, fixed_arrays(model.inputs, options.fix)), options)
     model = fitted(model, built, [extents_of(sample.feeds, built) for sample in workload.samples])
     return replace(workload, model=model, profiles=manifest.profiles, checked=checked)
 

@@ -153,6 +153,7 @@ def build(
         recipe=recipe,
         graph_sha256=digest,
         output_shapes=shapes,
+        state=workload.state,
     )
     warnings = []
     try:

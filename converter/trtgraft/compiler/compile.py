@@ -27,6 +27,11 @@ from trtgraft.validate.cases import feeds_of
 from trtgraft.validate.emulate import emulated
 from trtgraft_plugins import PluginError
 
+_NO_SAMPLES = (
+    "The scales were calibrated on real inputs, and generated ones may not fit them. To judge this "
+    "engine as it will be used, give --inputs."
+)
+
 
 def normalised(workload: Workload, recipe: Recipe) -> Recipe:
     """Check a recipe's names, and add what its precision implies for this model."""
@@ -83,7 +88,9 @@ def set_precision(
     if casts and recipe.choice is None:
         recipe = replace(recipe, choice=_choose(workload, lowered, recipe, warnings))
     while True:
-        program = manager.transform(lowered, passes.PRECISION, Settings(recipe, lowered.target))
+        program = manager.transform(
+            lowered, passes.PRECISION, Settings(recipe, lowered.target, workload.examples)
+        )
         is_cast, choice = passes.CAST_TO_HALF in program.passes, recipe.choice
         if not (is_cast and choice and not choice.only_repairs):
             break
@@ -107,9 +114,12 @@ def _quantised(
     is_open = recipe.quantisation is None or recipe.quantisation.scales is None
     if is_open and passes.QUANTISE not in recipe.disabled:
         recipe = replace(recipe, quantisation=calibrated(workload, lowered, program, recipe))
-        program = manager.transform(lowered, passes.PRECISION, Settings(recipe, lowered.target))
+        program = manager.transform(
+            lowered, passes.PRECISION, Settings(recipe, lowered.target, workload.examples)
+        )
     if passes.QUANTISE in program.passes:
-        return program, recipe
+        warnings = [_NO_SAMPLES] * (workload.validates and not workload.samples)
+        return replace(program, warnings=(*program.warnings, *warnings)), recipe
     warning = f"No layer is in {asked}, so the engine is built and judged as a float one."
     program = replace(program, warnings=(*program.warnings, warning))
     return program, replace(recipe, precision="fp16")

@@ -17,6 +17,7 @@ from trtgraft.core.report import Latency
 from trtgraft.core.speed import LoadTimes
 from trtgraft.core.target import RTX, Kernels
 from trtgraft.validate.cases import Case
+from trtgraft.validate.conversation import Script, play
 
 if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
@@ -40,6 +41,10 @@ class Device:
     def load(self, artifact: Artifact, toolchain: Toolchain, kernels: Kernels) -> Runner:
         engine, self._preloaded = self._preloaded or load_engine(artifact, toolchain, kernels), None
         return partial(_run_case, engine)
+
+    def converse(self, artifact: Artifact, toolchain: Toolchain, script: Script) -> list[Feeds]:
+        """Play a script token by token, in a session like the ones that users get."""
+        return play(script.token_by_token(), load_engine(artifact, toolchain).session())
 
     def time(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> Latency:
         engine = load_engine(artifact, toolchain, kernels="specialised")

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import onnx
@@ -18,6 +18,7 @@ from trtgraft.compiler.workload import Workload
 from trtgraft.core.build_options import DEFAULT_BUILD
 from trtgraft.core.coverage import Coverage
 from trtgraft.core.errors import ConversionError, Error, MachineError
+from trtgraft.core.precision import judged_as
 from trtgraft.core.process import Process
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
@@ -237,8 +238,14 @@ def _checked(workload: Workload, result: Evaluation, bench: Bench, compares: boo
 
 def _covered(workload: Workload, result: Evaluation) -> Evaluation:
     """Count only the cases that were compared. One that passes a bound is skipped."""
-    compared = {check.case for check in result.at("engine") or result.at("graph")}
-    return replace(result, coverage=workload.plan.covered_by(compared)) if compared else result
+    if not (compared := {check.case for check in result.at("engine") or result.at("graph")}):
+        return result
+    coverage = workload.plan.covered_by(compared)
+    if result.verdict == FAILED:  # The rest may have been left out for that reason alone.
+        return replace(result, coverage=replace(coverage, gaps=workload.plan.coverage.gaps))
+    if conversation := workload.conversation:
+        coverage = replace(coverage, conversation=str(conversation.script))
+    return replace(result, coverage=coverage)
 
 
 def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> Judgement:
@@ -258,7 +265,12 @@ def _engine_judgement(workload: Workload, result: Evaluation, bench: Bench) -> J
         return loaded(artifact if tensors is None else witness_for(tensors), bench, kernels)
 
     specialises = bench.toolchain.target.flavour == RTX
-    return judge_on_device(workload, artifact, precision, load, specialises, bench.stops_at_failure)
+    steps = judge_on_device(
+        workload, artifact, precision, load, specialises, bench.stops_at_failure
+    )
+    assert bench.device
+    played = partial(bench.process.call, bench.device.converse, artifact, bench.toolchain)
+    return judge.with_conversation(workload, steps, "engine", played, judged_as(precision))
 
 
 def timed(workload: Workload, result: Evaluation, bench: Bench) -> Evaluation:

@@ -10,17 +10,22 @@ from trtgraft.compiler.build import Artifact
 from trtgraft.compiler.on_cpu import Runner, cpu_runner
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.arrays import Feeds
+from trtgraft.core.carrier import HostCarrier
 from trtgraft.core.errors import ConversionError, InputError
 from trtgraft.core.interface import OVERFLOW_OUTPUT
 from trtgraft.core.precision import judged_as
-from trtgraft.core.report import OTHER_MODEL
+from trtgraft.core.report import FAILED, OTHER_MODEL, verdict_of
+from trtgraft.core.session import Session
 from trtgraft.graph.parts.ancestors import computing
 from trtgraft.graph.parts.wiring import Wiring
 from trtgraft.rewrites.program import Program
 from trtgraft.validate.cases import Case
+from trtgraft.validate.conversation import Script, play
 from trtgraft.validate.oracle import ORT, OracleError, RejectedInputsError
 from trtgraft.validate.validator import Judgement
 from trtgraft.validate.witness import Witness, through_decisions
+
+_UNFIT = "the model uses its cache's length in a way that --kv-cache does not know; drop that flag"
 
 
 def reference_warnings(workload: Workload) -> tuple[bool, list[str]]:
@@ -101,4 +106,26 @@ def _cpu_witness(program: Program, tf32: bool) -> Witness:
 
 def _check(workload: Workload, level: str, run: Runner, limit: str, witness: Witness) -> Judgement:
     retrial = partial(through_decisions, workload.validator, witness, limit)
-    return workload.validator.check(level, run, limit, retrial=retrial)
+    judgement = workload.validator.check(level, run, limit, retrial=retrial)
+
+    def play_on_cpu(script: Script) -> list[Feeds]:
+        model, carrier = workload.model, HostCarrier(script.state, run)
+        return play(script, Session(script.state, model.inputs, model.outputs, {}, carrier))
+
+    return with_conversation(workload, judgement, level, play_on_cpu, limit)
+
+
+def with_conversation(
+    workload: Workload,
+    judgement: Judgement,
+    level: str,
+    played: Callable[[Script], Sequence[Feeds]],
+    limit: str,
+) -> Judgement:
+    """Add the checks of a whole conversation, if there is one and no single step has failed."""
+    if verdict_of(judgement.checks) == FAILED or not (conversation := workload.conversation):
+        return judgement
+    outputs, comparer = played(conversation.script), workload.validator.comparer
+    checks = tuple(conversation.judge(level, outputs, comparer, limit))
+    hints = [_UNFIT] * (level == "graph" and verdict_of(checks) == FAILED)
+    return Judgement((*judgement.checks, *checks), judgement.warnings, (*judgement.hints, *hints))

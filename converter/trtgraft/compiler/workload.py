@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtgraft.compiler.decoder import buffered_samples, with_state, with_two_profiles
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.options import Options
@@ -25,6 +26,7 @@ from trtgraft.core.profile_sets import (
 from trtgraft.core.progress import announce
 from trtgraft.core.range_request import MissingRangeError, RangeRequest
 from trtgraft.core.shapes import Profile
+from trtgraft.core.state import State
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_inputs
 from trtgraft.graph.io.fixed_inputs import fixed_arrays, with_constants
@@ -33,10 +35,13 @@ from trtgraft.graph.io.load import Model
 from trtgraft.rewrites.lowering.plugins.external import with_operators_defined
 from trtgraft.trt.extensions import load_extensions
 from trtgraft.validate.cases import Case, feeds_of
+from trtgraft.validate.conversation import Conversation, script_for
+from trtgraft.validate.inputs.caches import CacheFiller
 from trtgraft.validate.inputs.plan import Plan, Runnable, takes_corners
 from trtgraft.validate.inputs.profiles import plan_profiles
 from trtgraft.validate.inputs.samples import read_samples
 from trtgraft.validate.inputs.suggest import find_offer
+from trtgraft.validate.oracle import Oracle
 from trtgraft.validate.reference import Reference, load_reference
 from trtgraft.validate.validator import Validator
 
@@ -57,6 +62,8 @@ class Workload:
     plugins: tuple[str, ...] = ()  # Their rewrites define the operators that ONNX Runtime lacks.
     validates: bool = True  # If not, the cases only serve to measure, and the corners will do.
     warnings: Sequence[str] = ()  # About the user's data that is not used.
+    state: State | None = None
+    unbuffered: Model | None = None  # Under --kv-cache, the model as it was given.
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the sessions, which another process opens again if it needs them."""
@@ -89,7 +96,28 @@ class Workload:
         if (reference := self.loaded_reference).problem:
             return None
         own = self._defined(self.subject) if self.subject else self.runnable_reference
-        return Runnable(own, reference.run)
+        state, source = self.state, self.unbuffered or own
+        if not (state and state.tokens) or (self.samples and not self.unbuffered):
+            return Runnable(own, reference.run)
+        run = (self._unbuffered_oracle if self.unbuffered else reference.oracle).run
+        return Runnable(own, reference.run, CacheFiller(state, source, run))
+
+    @cached_property
+    def _unbuffered_oracle(self) -> Oracle:
+        assert self.unbuffered
+        return Reference(self._defined(self.unbuffered), self.unbuffered).oracle
+
+    @cached_property
+    def conversation(self) -> Conversation | None:
+        """Under --kv-cache, what a runner must answer as it fills its buffers."""
+        if not (self.unbuffered and self.state):
+            return None
+        announce("running the reference through a conversation")
+        profile = (self.checked or self.profiles)[0]
+        # That operator takes a row's real tokens to come first, so it cannot judge left padding.
+        pads = all(n.op_type != "GroupQueryAttention" for n in self.unbuffered.proto.graph.node)
+        script = script_for(self.state, self.model, profile, self.usual_feeds, pads)
+        return Conversation(script, self.unbuffered, self._unbuffered_oracle.run)
 
     @cached_property
     def plan(self) -> Plan:
@@ -108,7 +136,7 @@ class Workload:
     @cached_property
     def validator(self) -> Validator:
         """The judge of every graph and engine. Raises OracleError if nothing runs the reference."""
-        subject = self.subject or self.reference
+        subject, _ = self.subject or self.reference, self.conversation  # Its refusal says more.
         return Validator(
             self.runnable_reference, self.cases, self.tolerances, subject, self.loaded_reference
         )
@@ -165,7 +193,10 @@ def workload_of(
         raise InputError(f"The model has no output {name!r} to limit.", suggest(name, outputs))
     fixed, whole = fixed_arrays(model.inputs, options.fix), model
     samples, warnings = read_samples(options, model.inputs, model.outputs, model.folder, fixed)
-    model = with_constants(model, fixed)
+    model, state = with_state(given := with_constants(model, fixed), options)
+    if state and state.capacity:
+        samples = buffered_samples(state, samples)
+        options = with_two_profiles(options, state, given, model, samples)
     searches = (options.holds_out or options.precision == "auto") and not options.replay
     workload = Workload(
         model,
@@ -177,6 +208,8 @@ def workload_of(
         validates=options.validate,
         warnings=warnings,
         plugins=options.plugins,
+        state=state,
+        unbuffered=given if options.kv_cache else None,
     )
     if options.reference:
         reference = with_constants(load_reference(Path(options.reference), whole), fixed)

@@ -35,6 +35,7 @@ class Coverage:
         str, ...
     ] = ()  # Only sizes or switches decide these, so it is no gap.
     gaps: tuple[str, ...] = ()
+    conversation: str = ""  # The steps through which a decoder carried its own cache.
 
     @property
     def lines(self) -> list[str]:
@@ -43,6 +44,7 @@ class Coverage:
         lines += [f"only shapes where {constraint}" for constraint in self.constraints]
         if self.branches_run:
             lines.append(f"{self.branches_run} of the model's branches and loop bodies")
+        lines += filter(None, [self.conversation])
         return lines + [
             f"not {branch}, which runs at no shape tried" for branch in self.branches_unreached
         ]

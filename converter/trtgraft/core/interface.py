@@ -6,6 +6,7 @@ from trtgraft.core.shapes import Shape, format_shape
 
 RNG_INPUT = "trtgraft_rng"
 OVERFLOW_OUTPUT = "trtgraft_overflow"
+CACHE_LENGTH_INPUT = "trtgraft_cache_length"
 
 
 @dataclass(frozen=True)

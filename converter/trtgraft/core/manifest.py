@@ -19,6 +19,7 @@ from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.records import from_json
 from trtgraft.core.report import PASSED
 from trtgraft.core.shapes import Profile
+from trtgraft.core.state import State
 from trtgraft.core.target import RTX, STANDARD, Target
 
 SCHEMA = 1
@@ -68,6 +69,7 @@ class Manifest:
     level: str | None = None
     # As TensorRT computes them, with None for a size that varies. The model's may be stale.
     output_shapes: dict[str, tuple[int | None, ...]] = field(default_factory=dict)
+    state: State | None = None  # The outputs that feed inputs on the next step.
 
     @property
     def plugin_sources(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, pa
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Profile, Shape, parse_dims, parse_profiles, parse_shapes
 from trtgraft.core.spool import Source, Spooled, spool
+from trtgraft.core.state import parse_capacity, parse_pairs
 
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
@@ -52,6 +53,8 @@ class Keywords(TypedDict, total=False):
     max_shapes: _ShapesArgument
     profiles: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
     fix: str | Sequence[str] | Mapping[str, Any] | None
+    kv_cache: int | None
+    state: str | Sequence[str] | Mapping[str, str] | None
     bound: str | Sequence[str] | Mapping[str, int] | None
     fallback: str | None
     precision: str | None
@@ -95,6 +98,8 @@ class Options:
     max_shapes: dict[str, Shape] = field(default_factory=dict)
     profiles: tuple[dict[str, Shape], ...] = ()  # each by the names of dimensions
     fix: dict[str, Any] = field(default_factory=dict)  # the inputs that become constants
+    kv_cache: int | None = None  # how many positions a decoder's buffers hold
+    state: dict[str, str] = field(default_factory=dict)  # by input: the output that feeds it
     bound: dict[str, int] = field(default_factory=dict)  # by tensor; "*" for the rest
     fallback: str | None = None
     precision: str | None = None  # tf32 for a new engine; the manifest's for an existing one
@@ -197,6 +202,10 @@ def _parse(name: str, value: Any) -> Any:
         return parse_build_options(value)
     if name == "fix":
         return parse_fixed(value)
+    if name == "kv_cache":
+        return parse_capacity(value)
+    if name == "state":
+        return parse_pairs(value)
     if name == "bound":
         return _bounds(value)
     if name == "lower":

@@ -39,6 +39,8 @@ class Recipe:
     lower: dict[str, str] = field(default_factory=dict)  # By operator, with "*" for the rest.
     random: str = "seeded"
     fix: dict[str, Any] = field(default_factory=dict)  # The inputs that are constants, by name.
+    kv_cache: int | None = None  # How many positions a decoder's buffers hold.
+    state: dict[str, str] = field(default_factory=dict)  # The pairs that the user named.
     bound: dict[str, int] = field(default_factory=dict)  # As the user gave them with --bound.
     recorded_bounds: tuple[tuple[str, int], ...] = ()  # As an earlier compilation settled them.
     fallback: str | None = None

@@ -48,6 +48,11 @@ class Target:
     def release(self) -> tuple[int, ...]:
         return tuple(int(part) for part in self.version.split(".")[:2])
 
+    @property
+    def updates_in_place(self) -> bool:
+        """Whether it is known to have the layer that writes into a decoder's cache."""
+        return self.flavour == RTX and self.release >= (1, 6)
+
     def has_fault(self, fault: str) -> bool:
         return any(
             (name, flavour) == (fault, self.flavour)

@@ -12,6 +12,7 @@ from trtgraft.core.shapes import format_shape
 
 _PLAIN = (
     "data_loader_script",
+    "kv_cache",
     "precision",
     "replay",
     "fallback",
@@ -42,6 +43,7 @@ def flags_of(options: Options) -> Iterator[str]:
         yield "--profile=" + ",".join(f"{n}={':'.join(map(str, s))}" for n, s in dims.items())
     for name, value in options.fix.items():
         yield f"--fix={name}={json.dumps(value)}"
+    yield from (f"--state={name}={output}" for name, output in options.state.items())
     for flag in ("shapes", "min_shapes", "opt_shapes", "max_shapes"):
         for name, shape in getattr(options, flag).items():
             yield f"--{flag.replace('_', '-')}={name}:{format_shape(shape)}"

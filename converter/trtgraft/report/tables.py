@@ -4,9 +4,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, replace
 from typing import TypeVar
 
-from trtgraft.core.precision import CALIBRATED, Kept, Types
+from trtgraft.core.precision import CALIBRATED, Kept, Quantisation, Types
 from trtgraft.core.report import FAILED, INCONCLUSIVE, PASSED, Check, Comparison, Report, Timing
 from trtgraft.core.shapes import Shape, format_shape
 
@@ -17,6 +18,7 @@ _Item = TypeVar("_Item")
 
 _LONGEST_NAME = 44
 _LEAST_FOLDED = 5
+_WEIGHTS_ONLY = "its input is sensitive, so it computes in FP16 from INT8 weights"
 _NUMBER = re.compile(r"(?<!^profile )(?<!^trial )\d+")
 
 
@@ -37,7 +39,8 @@ def shapes_text(shapes: dict[str, Shape]) -> str:
     return ", ".join(f"{name}:{format_shape(shape)}" for name, shape in shapes.items())
 
 
-def facts(report: Report) -> list[Row]:
+def facts(report: Report, folds: bool = False) -> list[Row]:
+    """With `folds`, one row stands for many that differ only by a number, such as a cache's."""
     setting = (str(report.target), report.precision, report.gpu)
     rows: list[Row] = [("target", ", ".join(filter(None, setting)))] if report.target else []
     in_timings = ("min ms", "median ms", "p90 ms", "p99 ms") if report.timings else ()
@@ -57,7 +60,9 @@ def facts(report: Report) -> list[Row]:
         spread = f"min {times.min:.4g}, p90 {times.p90:.4g}, p99 {times.p99:.4g}"
         where = f"{times.runs} runs at {shapes_text(times.shapes) or 'no input'}"
         rows.append(("latency", f"median {times.median:.4g} ms ({spread}); {where}"))
-    return rows + [("interface", str(change)) for change in report.interface_changes]
+    rows = [(label, *group[0][1:]) for label, group in _families(rows, tuple, folds)]
+    changes = _families(report.interface_changes, astuple, folds)
+    return rows + [("interface", str(replace(group[0], tensor=name))) for name, group in changes]
 
 
 def _types(types: Types) -> list[Row]:
@@ -75,13 +80,15 @@ def _types(types: Types) -> list[Row]:
         error = f"; error {figure(trial.error)}{guess}" * (trial.error is not None)
         error = error if trial.cosine is None else f"; least cosine {trial.cosine:.5f}{guess}"
         rows.append((f"trial {number}", f"{trial.precision}{moved}: {trial.outcome}{error}"))
-    if (plan := types.quantisation) and plan.scales:
-        count = f"{len(plan.scales)} of {len(plan.scales) + len(plan.kept)} layers"
-        rows.append(("quantised", f"{count}, calibrated by {plan.calibrator}"))
+    plan = types.quantisation or Quantisation()
+    if plan.layers:
+        count = f"{len(plan.scales or ())} of {len(plan.layers) + len(plan.kept)} layers"
+        more = f", and the weights of {len(plan.weights_only)} more" * bool(plan.weights_only)
+        rows.append(("quantised", f"{count}{more}; calibrated by {plan.calibrator}"))
     if types.held_out_cosine is not None:
         least = f"at least {types.held_out_cosine:.5f} on the samples that were held out"
         rows.append(("cosine", least + guess))
-    if types.error is not None:
+    if types.error is not None and not plan.layers:  # Quantisation is not judged by this error.
         rows.append(("error", f"{figure(types.error)} of its channel's scale{guess}"))
     return rows + ([("speed-up", f"{types.speed_up:.2f} times TF32")] if types.speed_up else [])
 
@@ -95,8 +102,9 @@ def kept_in_fp32(report: Report) -> Table:
 
 def not_quantised(report: Report, most: int | None = None) -> Table:
     """List by reason the layers that INT8 or FP8 left out, naming the `most` first of each."""
-    plan, rows = report.types and report.types.quantisation, list[Row]()
-    for why, nodes in _by_reason(plan.kept if plan else ()).items():
+    plan, rows = (report.types and report.types.quantisation) or Quantisation(), list[Row]()
+    halved = [Kept(name, "", _WEIGHTS_ONLY) for name in plan.weights_only]
+    for why, nodes in _by_reason([*halved, *plan.kept]).items():
         more = len(nodes) - len(named := nodes[:most])
         rows.append((str(len(nodes)), why, ", ".join(named) + f" and {more} more" * bool(more)))
     return ("not quantised", "why", "layers"), rows
@@ -196,11 +204,6 @@ def overview(suite: Report) -> Table:
         engine = {True: "cached", False: "built", None: "-"}[report.cached]
         rows.append((report.outcome, report.label, report.level or "-", *figures, latency, engine))
     return ("result", "model", "level", "worst error", "limit", "latency", "engine"), rows
-
-
-def folded(rows: Sequence[Row]) -> list[Row]:
-    """Give one row to many that differ only by a number in their label, such as a cache's."""
-    return [(label, *group[0][1:]) for label, group in _families(rows, tuple, folds=True)]
 
 
 def _families(

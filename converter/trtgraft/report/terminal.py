@@ -62,7 +62,7 @@ def print_error(message: str) -> None:
 def print_report(report: Report, with_summary: bool = True) -> None:
     console = Console(soft_wrap=True)
     for header, rows in (
-        ((), tables.folded(tables.facts(report))),
+        ((), tables.facts(report, folds=True)),
         tables.decisions(report),
         tables.kept_in_fp32(report),
         tables.not_quantised(report, _MOST_NAMED),

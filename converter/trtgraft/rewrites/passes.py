@@ -38,6 +38,7 @@ from trtgraft.rewrites.optimise import attention, fused_attention
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
+from trtgraft.rewrites.state import in_place
 
 RAISE_OPSET = "raise_opset_for_bfloat16"
 RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
@@ -128,8 +129,15 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
+    Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )
 PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)
+
+
+def sparing_the_cache(precision: str) -> tuple[str, ...]:
+    """Name the optional passes without which each step of a decoder copies its whole cache."""
+    is_half = precision not in ("tf32", "fp32")
+    return ("fuse_attention" if is_half else "group_query_heads", "scale_queries")
 
 
 def check_pass_names(recipe: Recipe) -> None:

@@ -84,6 +84,11 @@ class Executor:
         return self._memory
 
     @property
+    def tensors(self) -> Tensors:
+        """The tensors of the run that is bound. Each `bind` and `collect` replaces them."""
+        return self._tensors
+
+    @property
     def is_all_on_gpu(self) -> bool:
         """Whether the run that is bound needs nothing from the host once it has started."""
         return self._plain is not None and self._plain.depends_only_on_shapes
@@ -96,9 +101,10 @@ class Executor:
         return self.collect(on_gpu=any(map(is_on_gpu, feeds.values())))
 
     @_plugin_errors()
-    def bind(self, feeds: Mapping[str, Any]) -> None:
+    def bind(self, feeds: Mapping[str, Any], are_ours: bool = False) -> None:
+        """With `are_ours`, the feeds are aligned GPU tensors that the engine may write over."""
         self._memory.device.set_current()
-        self._tensors = Tensors(self._memory)
+        self._tensors = Tensors(self._memory, are_ours)
         for name, spec in self.inputs.items():
             self._feed(spec, feeds[name])
         profile = self._choose_profile()
@@ -160,7 +166,7 @@ class Executor:
     ) -> Rerun | None:
         """Return a fast path for more runs like the last, or None if there can be none."""
         stage, given = self._plain, {name: x for name, x in feeds.items() if name != RNG_INPUT}
-        if stage is None or not self.is_all_on_gpu or OVERFLOW_OUTPUT in outputs:
+        if stage is None or stage.in_place or not self.is_all_on_gpu or OVERFLOW_OUTPUT in outputs:
             return None
         if not given or not all(map(is_on_gpu, (*given.values(), *out.values()))):
             return None

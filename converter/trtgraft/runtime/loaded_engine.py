@@ -19,11 +19,14 @@ from trtgraft.core.errors import Error, InputError, MachineError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.overflow_flag import check_alarm
+from trtgraft.core.profile_sets import union
+from trtgraft.core.session import Session
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.executor import Executor
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.given_outputs import fill
+from trtgraft.runtime.gpu_carrier import GpuCarrier
 from trtgraft.runtime.memory import handle_of
 from trtgraft.runtime.stopwatch import Stopwatch
 from trtgraft.runtime.views import is_on_gpu
@@ -64,6 +67,7 @@ class Engine:
         self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
         self._ranges = manifest.profiles if manifest else ({},) * len(executor.profiles)
+        self._state = manifest.state if manifest else None
         self._lock = threading.Lock()
         self._rerun: Rerun | None = None
         self._next_rng = (0 if manifest and manifest.fixed_seed else secrets.randbits(63), 0)
@@ -143,6 +147,19 @@ class Engine:
             finally:
                 memory.leave(previous)
         return outputs
+
+    def session(self) -> Session:
+        """Start a session, which keeps the model's state on the GPU from one step to the next.
+
+        An engine serves any number of sessions, one step at a time.
+        """
+        if self._state is None:
+            raise InputError(
+                "The engine's manifest names no state.",
+                "Convert again. If it is not a decoder's cache, name it: --state INPUT=OUTPUT.",
+            )
+        carrier = GpuCarrier(self, self._state)
+        return Session(self._state, self.inputs, self.outputs, union(self.profiles), carrier)
 
     def _launch(
         self,

@@ -102,7 +102,15 @@ class Memory:
             call(driver.cuMemcpyHtoDAsync(address, source.ctypes.data, size, self._stream))
             self.wait()
         elif size:
-            call(driver.cuMemcpyDtoDAsync(address, source.ptr, size, self._stream))
+            self.copy_bytes(address, source.ptr, size)
+
+    def copy_bytes(self, address: int, source: int, size: int) -> None:
+        if size:
+            call(driver.cuMemcpyDtoDAsync(address, source, size, self._stream))
+
+    def clear(self, view: Any) -> None:
+        if size := view.size * view.dtype.itemsize:
+            call(driver.cuMemsetD8Async(view.ptr, 0, size, self._stream))
 
     def borrow(self, name: str, tensor: Any, role: str = "Input") -> Any:
         """View a caller's GPU tensor, and make our stream wait for the work that produces it."""

@@ -107,6 +107,9 @@ class EngineStage:
         self.inputs = {name: self._spec(name) for name in names if modes[name] == "INPUT"}
         self.outputs = {name: self._spec(name) for name in names if modes[name] == "OUTPUT"}
         self._on_host = {name for name in names if engine.get_tensor_location(name).name == "HOST"}
+        aliased = getattr(engine, "get_aliased_input_tensor", lambda name: None)
+        # By output: the input that the engine writes over to make it.
+        self.in_place: dict[str, str] = {n: x for n in self.outputs if (x := aliased(n))}
         self.profiles = [*map(self._read_profile, range(engine.num_optimization_profiles))] or [{}]
         self._profile = 0
         self._allocator = _output_allocator(trt.api, memory)
@@ -156,6 +159,9 @@ class EngineStage:
             if any(size < 0 for size in shape):  # known only once the engine has run
                 known = False
                 context.set_output_allocator(name, self._allocator)
+            elif source := self.in_place.get(name):
+                self.point(source, address := tensors.overwritable(source, name))
+                self.point(name, address)
             else:
                 self.point(name, tensors.allocate(name, shape, spec.dtype, name in self._on_host))
         self._sizes_known = known

@@ -13,8 +13,9 @@ from trtgraft.runtime.memory import Memory
 class Tensors:
     """A run's tensors by name. Each is copied between the host and the GPU only on demand."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, are_ours: bool = False) -> None:
         self.memory = memory
+        self._are_ours = are_ours  # The inputs are not a caller's, so a run may write over them.
         self.shapes: dict[str, Shape] = {}
         self.dtypes: dict[str, np.dtype[Any]] = {}
         self.objects: dict[str, Any] = {}  # strings and sequences, between stages on the CPU
@@ -37,6 +38,16 @@ class Tensors:
             size = math.prod(shape) * self.dtypes[name].itemsize
             self._addresses[name] = self.memory.reserve(name, size)
         return self.address(name, on_host)
+
+    def overwritable(self, source: str, output: str) -> int:
+        """Return one address for an input and the output that is written over it."""
+        address, shape, dtype = self.address(source), self.shapes[source], self.dtypes[source]
+        if self._are_ours:
+            self.feed(output, self._views[source])
+            return address
+        copy = self.allocate(output, shape, dtype)
+        self.memory.copy_bytes(copy, address, math.prod(shape) * dtype.itemsize)
+        return copy
 
     def address(self, name: str, on_host: bool = False) -> int:
         if on_host:

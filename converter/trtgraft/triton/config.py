@@ -33,6 +33,8 @@ def why_python(manifest: Manifest) -> str | None:
         return "it is staged"
     if manifest.plugins:
         return "it has plugins"
+    if manifest.recipe.kv_cache:
+        return "it writes over its inputs"
     if manifest.environment:
         return f"it needs {', '.join(manifest.environment)} set"
     inputs, outputs = _plan_interface(manifest)

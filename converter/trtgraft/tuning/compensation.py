@@ -61,7 +61,8 @@ def _worst_case(workload: Workload, failed: Evaluation) -> tuple[Case, float, fl
     failures = [(c.case, o) for c in failed.at("engine") for o in c.outputs if o.verdict == FAILED]
     name, worst = max(failures, key=lambda failure: failure[1].relative_error or 1.0)
     limit = worst.limit / worst.signal if worst.limit and worst.signal else DEFAULT_RTOL["tf32"]
-    case = next(case for case in workload.cases if case.name == name)
+    # A step of a conversation is not one of the cases.
+    case = next((case for case in workload.cases if case.name == name), workload.plan.usual)
     return case, min((worst.max_error or math.inf) / (worst.signal or 1.0), 1.0), limit
 
 

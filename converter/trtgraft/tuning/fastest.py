@@ -153,7 +153,7 @@ class _Search:
         workload = self._workload
         if workload.profiles_with(self._shapes) != workload.profiles_with(()):
             yield "fixed shapes", replace(leading(), fixed_shapes=self._shapes)
-        for step in FOR_SPEED:
+        for step in (each for each in FOR_SPEED if each.name not in leading().enabled):
             recipe = replace(leading(), enabled=(*leading().enabled, step.name))
             recipe = _reopened(recipe) if step.phase == "lower" else recipe
             cheap = replace(recipe, precision="tf32") if step.phase == "lower" else recipe

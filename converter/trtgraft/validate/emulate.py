@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import MOVERS
-from trtgraft.graph.analysis.infer import infer
+from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.io.tidy import Names, tensor_names
 from trtgraft.graph.protos import all_graphs, onnx_type
 from trtgraft.rewrites.precision.operators import PRODUCTS
@@ -67,7 +68,8 @@ def emulated(
         for node in graph.node:
             casts = []
             is_chosen = tf32 if isinstance(tf32, bool) else node.name in tf32
-            if is_chosen and node.op_type in PRODUCTS and types.get(node.input[0]) == _FLOAT:
+            is_chosen = is_chosen and node.op_type in PRODUCTS and not _sums_nothing(node, facts)
+            if is_chosen and types.get(node.input[0]) == _FLOAT:
                 nodes += (new for i in range(len(node.input[:2])) for new in shortening(node, i))
             if node.op_type == "ConstantOfShape" and node.output[0] in halves:
                 _fill_in_fp32(node)
@@ -88,6 +90,12 @@ def emulated(
                 info.type.tensor_type.elem_type = _FLOAT
     interface = (info.name for info in (*model.graph.input, *model.graph.output))
     return result, {name: facts[name].dtype for name in interface if name in halves}
+
+
+def _sums_nothing(node: onnx.NodeProto, facts: Facts) -> bool:
+    """TensorRT multiplies an outer product, such as a rotary embedding's angles, in full FP32."""
+    shapes = [facts.get(name, Fact()).shape or () for name in node.input]
+    return node.op_type == "MatMul" and (1,) in (shapes[0][-1:], shapes[1][-2:-1])
 
 
 def _without_untyped_outputs(model: onnx.ModelProto) -> onnx.ModelProto:

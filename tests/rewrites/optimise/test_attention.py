@@ -75,6 +75,7 @@ def test_half_attention_becomes_the_operator(text, level, tmp_path):
     text = text.replace("-1e30", "-inf")
     applied, ops = evaluated(text, tmp_path, "fuse_attention", level, precision="fp16")
     assert applied and "Attention" in ops and "Softmax" not in ops
+    assert "Unsqueeze" not in ops  # The operator shares the heads itself.
 
 
 @pytest.mark.parametrize(

@@ -17,20 +17,21 @@ from trtgraft.graph.pattern import either, match, op
 from trtgraft.graph.surgery import Tensor, op_of, past_identities, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.optimise.spelled_attention import (
+    AS_IT_IS,
     SWAP_LAST,
-    Permutation,
     ShapesOf,
+    Source,
     SpelledAttention,
     attention_at,
+    repeated,
+    unrepeated,
     untransposed,
 )
 
-_AS_IT_IS, _HEADS_FIRST = (0, 1, 2, 3), (0, 2, 1, 3)
+_HEADS_FIRST = (0, 2, 1, 3)
 _PRODUCT = op("MatMul", "x", "matrix")
 _PROJECTION = op("Reshape", either(op("Add", _PRODUCT, "bias"), _PRODUCT), None)
-_REPEAT = op("Reshape", op("Expand", "x", None, name="copies"), None)
 
-Source = tuple[Tensor, Permutation]  # which gives [batch, heads, positions, width]
 Respell = Callable[[Builder, SpelledAttention, list[Source], ShapesOf], Value | None]
 
 
@@ -53,10 +54,9 @@ def _respell(context: Context, form: Respell, why: str) -> None:
     def lower(b: Builder) -> Outcome:
         if (found := attention_at(b)) is None or found.changes_type:
             return None, ""
-        operands = (found.queries, _AS_IT_IS), (found.transposed_keys, SWAP_LAST)
+        operands = (found.queries, AS_IT_IS), (found.transposed_keys, SWAP_LAST)
         sources = [
-            untransposed(*each, context.shapes_of)
-            for each in (*operands, (found.values, _AS_IT_IS))
+            untransposed(*each, context.shapes_of) for each in (*operands, (found.values, AS_IT_IS))
         ]
         result = form(b, found, sources, context.shapes_of)
         return result, why if result else ""
@@ -68,7 +68,7 @@ def _respell(context: Context, form: Respell, why: str) -> None:
 
 def _arranged(b: Builder, source: Source) -> Value:
     x = b.value(source[0])
-    return x if source[1] == _AS_IT_IS else b.Transpose(x, perm=source[1])
+    return x if source[1] == AS_IT_IS else b.Transpose(x, perm=source[1])
 
 
 def _bias(b: Builder, found: SpelledAttention) -> Value | None:
@@ -87,30 +87,18 @@ def _scaled(
 def _grouped(
     b: Builder, found: SpelledAttention, sources: list[Source], shapes_of: ShapesOf
 ) -> Value | None:
-    (keys, copies), (values, same) = (_repeated(each, shapes_of) for each in sources[1:])
+    (keys, copies), (values, same) = (repeated(each, shapes_of) for each in sources[1:])
     bias, bias_shapes = _bias(b, found), [] if found.bias is None else shapes_of(found.bias)
     pairs = list(zip(bias_shapes, shapes_of(found.queries), strict=False))
     is_for_all_heads = pairs and all(len(s) == 4 and s[1] == 1 and s[2] <= q[2] for s, q in pairs)
     leading = [[shape[:2] for shape in shapes_of(x)] for x in (found.queries, found.values)]
     if copies < 2 or copies != same or (bias and not is_for_all_heads) or leading[0] != leading[1]:
         return None
-    q, (k, v) = _arranged(b, sources[0]), (b.squeeze(b.value(x), 2) for x in (keys, values))
+    q, (k, v) = _arranged(b, sources[0]), (unrepeated(b, x, shapes_of) for x in (keys, values))
     stacked = b.reshape(q, [b.size(q, 0), b.size(k, 1), b.size(q, 2) * copies, b.size(q, 3)])
     if bias and any(shape[2] != 1 for shape in bias_shapes):
         bias = b.Tile(b.Expand(bias, b.vector([b.size(q, 2), 1])), [1, 1, copies, 1])
     return b.reshape(found.spell(b, stacked, k, v, bias), [b.shape(q, range(3)), b.size(v, 3)])
-
-
-def _repeated(source: Source, shapes_of: ShapesOf) -> tuple[Tensor, int]:
-    """Return the heads before they were repeated, with an axis for the copies, and how many."""
-    if source[1] != _AS_IT_IS or not (found := match(_REPEAT, source[0])):
-        return None, 0
-    small, wide, merged = map(shapes_of, (found["x"], found["copies"].outputs[0], source[0]))
-    if not wide or any(len(shape) != 5 or shape[2] != wide[0][2] for shape in wide):
-        return None, 0
-    is_repeat = small == [(*shape[:2], 1, *shape[3:]) for shape in wide]
-    is_merged = merged == [(shape[0], shape[1] * shape[2], *shape[3:]) for shape in wide]
-    return found["x"], wide[0][2] * (is_repeat and is_merged)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,18 @@ from trtgraft.graph.formulas.storage_types import is_half
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.opsets.versions import OpsetTooOldError
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Surgery
-from trtgraft.rewrites.optimise.spelled_attention import SWAP_LAST, attention_at
+from trtgraft.graph.surgery import Surgery, past
+from trtgraft.rewrites.context import Context
+from trtgraft.rewrites.optimise.spelled_attention import (
+    AS_IT_IS,
+    SWAP_LAST,
+    ShapesOf,
+    SpelledAttention,
+    attention_at,
+    repeated,
+    unrepeated,
+    untransposed,
+)
 from trtgraft.rewrites.program import Program, Settings
 
 _ATTENTION_OPSET = 23
@@ -26,10 +36,11 @@ def fuse_attention(program: Program, settings: Settings) -> Program | None:
     """Turns spelled-out attention in half precision into the Attention operator."""
 
     def change(surgery: Surgery) -> Program | None:
-        decisions = []
+        decisions, context = [], Context(surgery, settings)
+        context.estimate_all()
 
         def fuse(b: Builder) -> Value | None:
-            if result := _fused(b):
+            if result := _fused(b, context):
                 node = program.origins.get(b.node.name, b.node.name)
                 decisions.append(
                     Decision(node, "MatMul", "speed", "rewritten", "the Attention operator")
@@ -46,7 +57,7 @@ def fuse_attention(program: Program, settings: Settings) -> Program | None:
         return None
 
 
-def _fused(b: Builder) -> Value | None:
+def _fused(b: Builder, context: Context) -> Value | None:
     if b.enclosing or (found := attention_at(b)) is None or found.changes_type:
         return None
     q, k, v = map(b.value, (found.queries, found.transposed_keys, found.values))
@@ -59,9 +70,25 @@ def _fused(b: Builder) -> Value | None:
     *_, widths = known = [{*sizes} - {None} for sizes in groups]
     if any(len(sizes) > 1 for sizes in known) or not widths <= {*FUSED_HEAD_SIZES}:
         return None
+    # The builder has no kernel for one head, nor for a profile of one token in the narrowest heads.
+    narrowest = FUSED_HEAD_SIZES[0] if context.settings.recipe.kv_cache else None
+    if any(s[1] == 1 or s[3] == narrowest for s in context.shapes_of(found.queries)):
+        return None
     if b.surgery.opset < _ATTENTION_OPSET:
         raise OpsetTooOldError(_ATTENTION_OPSET)
+    k, v = _keys_and_values(b, found, context.shapes_of)
     if bias:  # The operator broadcasts a mask along every axis but the last.
         bias = b.Expand(bias.to(q.dtype), b.vector([1, 1, 1, b.size(v, 2)]))
-    y = b.Attention(found.scaled(b, q), b.Transpose(k, perm=SWAP_LAST), v, bias, scale=1.0)
+    y = b.Attention(found.scaled(b, q), k, v, bias, scale=1.0)
     return b.Where(attends_nothing(b, bias), 0, y) if bias and found.zeroes_nan else y
+
+
+def _keys_and_values(b: Builder, found: SpelledAttention, shapes_of: ShapesOf) -> list[Value]:
+    """The operator shares heads by itself, which saves a copy of the whole cache."""
+    operands = (found.transposed_keys, SWAP_LAST), (found.values, AS_IT_IS)
+    sources = (untransposed(past(x, "Cast"), perm, shapes_of) for x, perm in operands)
+    (keys, copies), (values, same) = (repeated(source, shapes_of) for source in sources)
+    if copies == same > 1:
+        dtype = b.value(found.values).dtype
+        return [unrepeated(b, heads, shapes_of).to(dtype) for heads in (keys, values)]
+    return [b.Transpose(b.value(found.transposed_keys), perm=SWAP_LAST), b.value(found.values)]

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from trtgraft.core.shapes import Shape
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.pattern import Match, either, match, maybe, op
-from trtgraft.graph.surgery import Surgery, Tensor, op_of, past_identities, producer
+from trtgraft.graph.surgery import Surgery, Tensor, op_of, past, past_identities, producer
 
 ShapesOf = Callable[[Tensor], list[Shape]]  # at the profile's corners, or none if not known
 Permutation = tuple[int, ...]
+Source = tuple[Tensor, Permutation]  # which gives [batch, heads, positions, width]
 
 _SOFTMAX = maybe("Cast", op("Softmax", maybe("Cast", "scores"), name="softmax"))
 _WEIGHTS = maybe("Cast", either(op("Where", op("IsNaN", "p"), "fill", "p"), "p"))
-SWAP_LAST = (0, 1, 3, 2)
+_REPEAT = op("Reshape", op("Expand", "x", None, name="copies"), None)
+AS_IT_IS, SWAP_LAST = (0, 1, 2, 3), (0, 1, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -107,3 +109,22 @@ def _swapped_as_matrices(tensor: Tensor, shapes_of: ShapesOf) -> Tensor | None:
     swapped = [(*shape[:2], *shape[:1:-1]) for shape in before if len(shape) == 4]
     fits = [shape[-2:] for shape in before] == [shape[-2:] for shape in stacked]
     return found["x"] if before and fits and swapped == shapes_of(tensor) else None
+
+
+def repeated(source: Source, shapes_of: ShapesOf) -> tuple[Tensor, int]:
+    """Return the heads before they were repeated, with an axis for the copies, and how many."""
+    if source[1] != AS_IT_IS or not (found := match(_REPEAT, source[0])):
+        return None, 0
+    small, wide, merged = map(shapes_of, (found["x"], found["copies"].outputs[0], source[0]))
+    if not wide or any(len(shape) != 5 or shape[2] != wide[0][2] for shape in wide):
+        return None, 0
+    is_repeat = small == [(*shape[:2], 1, *shape[3:]) for shape in wide]
+    is_merged = merged == [(shape[0], shape[1] * shape[2], *shape[3:]) for shape in wide]
+    return found["x"], wide[0][2] * (is_repeat and is_merged)
+
+
+def unrepeated(b: Builder, heads: Tensor, shapes_of: ShapesOf) -> Value:
+    """Drop the axis for the copies from what `repeated` returned."""
+    source = past(heads, "Unsqueeze", "Reshape")
+    is_same = shapes_of(source) == [(*shape[:2], *shape[3:]) for shape in shapes_of(heads)]
+    return b.value(source) if is_same else b.squeeze(b.value(heads), 2)

@@ -22,7 +22,7 @@ from trtgraft.validate.inputs.resize import Resizer
 from trtgraft.validate.inputs.roles import Role
 from trtgraft.validate.inputs.search import Search
 from trtgraft.validate.inputs.tracer import Tracer
-from trtgraft.validate.inputs.trials import Goal, Padding, Trial, Trials, Values
+from trtgraft.validate.inputs.trials import Goal, Padding, Plausible, Trial, Trials, Values
 from trtgraft.validate.oracle import OracleError
 from trtgraft.validate.reference_graph import repaired
 
@@ -63,6 +63,7 @@ class Runnable:
 
     model: Model
     run: Callable[[Case], Feeds]
+    make_plausible: Plausible | None = None
 
 
 def takes_corners(model: Model, profile: Profile, reference: Runnable) -> bool:
@@ -101,6 +102,7 @@ class Planner:
             *(Padding(role.name) for role in self._roles if role.is_mask and self._can_pad(role)),
         ]
         self._trials = Trials(goals, reference.run if reference else None, tracer, model.folder)
+        self._trials.make_plausible = reference.make_plausible if reference else None
         wide = Space(model.inputs, whole or profile, [*extents.values()])
         shown = [(sample, wide.point(at)) for sample, at in extents.items() if not sample.held_out]
         resizer = Resizer(roles, wide, shown, space) if shown else None

@@ -42,6 +42,8 @@ class Padding:
 
 
 Goal = Branch | Values | Padding
+# Mends generated inputs that the model would take, but would never meet.
+Plausible = Callable[[Feeds, np.random.Generator], Feeds]
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Trials:
         self.kept: list[Trial] = []
         self.missing = list(goals)
         self.rejection: OracleError | None = None  # The latest one.
+        self.make_plausible: Plausible | None = None
         self._run, self._tracer, self._folder = run, tracer, folder
         self._made = 0
 
@@ -74,6 +77,8 @@ class Trials:
         return NOISE_SEED, self._made
 
     def case_of(self, name: str, feeds: Feeds, **flags: Any) -> Case:
+        if self.make_plausible:
+            feeds = self.make_plausible(feeds, np.random.default_rng(self._made))
         source = loader_of(feeds, self._folder)
         return Case(
             name, source, generated=True, noise=self.next_noise(), **{"essential": False, **flags}

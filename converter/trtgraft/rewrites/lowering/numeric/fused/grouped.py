@@ -4,10 +4,13 @@ The cache that it returns is as long as the past one or the total length, whiche
 cache of fixed capacity keeps its size, and one that is full grows.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from trtgraft.graph.builder import END, Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import as_size, known_size
+from trtgraft.graph.formulas.caches import written_at
 from trtgraft.graph.formulas.constants import comes_from_shapes
 from trtgraft.graph.formulas.storage_types import finfo
 from trtgraft.rewrites.context import Outcome
@@ -22,6 +25,16 @@ from trtgraft.rewrites.rule import Rule, always
 
 _SINK = 11  # No later input is known.
 _OTHER_FORMS = ("qk_output", "sliding_window_cache")
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """A cache of fixed size, in which every row's new tokens go to the same `places`."""
+
+    keys: Value
+    values: Value
+    places: Value  # [1, tokens]
+    mask: Value | None  # [batch, capacity], with 0 for padding
 
 
 def _projections(b: Builder, heads: int, groups: int) -> list[Value]:
@@ -74,6 +87,11 @@ def _shares(b: Builder, scores: Value) -> Value:
 
 
 def _lower(b: Builder) -> Outcome:
+    return spelled_out(b), "taken apart into products and a softmax"
+
+
+def spelled_out(b: Builder, buffers: Buffers | None = None) -> list[Value]:
+    """Return the node's outputs. Given `buffers`, it writes new keys and values into those."""
     unusual = any(b.attribute(name, 0) > 0 for name in _OTHER_FORMS)
     if unusual or any(b.inputs()[_SINK + 1 :]):
         raise CannotLowerError("only its plain form with a whole float cache is known", UNFUSED)
@@ -82,27 +100,36 @@ def _lower(b: Builder) -> Outcome:
     length, totals = b.size(q, 2), b.reshape(b.input(5).to(np.int64), [-1, 1]) + 1
     is_prompt = b.Equal(b.scalar(b.input(6)).to(np.int64), length)
     cached = b.Where(is_prompt, 0, b.at_least(totals - length, 0))
-    places = cached + b.arange(length)
+    places, numbers = cached + b.arange(length), None
+    if buffers and buffers.mask:  # A token's place among its row's real ones is what counts.
+        numbers = b.at_least(b.CumSum(buffers.mask.to(np.int64), b.constant(1, np.int64)) - 1, 0)
+        places = b.Gather(numbers, b.reshape(buffers.places, [-1]), axis=1)
     if b.attribute("do_rotary"):
         positions = given.to(np.int64) if (given := b.optional(9)) else places
         tables, paired = [b.input(7), b.input(8)], bool(b.attribute("rotary_interleaved"))
         q, k = (rotated(b, x, positions, tables, paired) for x in (q, k))
-    if b.optional(3):
+    if buffers:
+        pairs = (buffers.keys, k), (buffers.values, v)
+        k, v = (written_at(b, buffer, new, buffers.places, 2) for buffer, new in pairs)
+    elif b.optional(3):
         room = _cache_length(b)
         k, v = (_appended(b, b.input(i), new, cached, room) for i, new in ((3, k), (4, v)))
     scores = scaled_scores(b, q, _shared(b, k, heads, groups))
     if cap := b.attribute("softcap"):
         scores = b.Tanh(scores / cap) * cap
     scores = scores + bias if (bias := b.optional(10)) else scores
-    age = b.reshape(places, [b.size(q, 0), 1, length, 1]) - b.arange(b.size(k, 2))
+    keys = b.unsqueeze(b.unsqueeze(numbers, 1), 1) if numbers else b.arange(b.size(k, 2))
+    age = b.reshape(places, [b.size(q, 0), 1, length, 1]) - keys
     hidden = age < 0
     if not b.attribute("causal", 1):
         hidden = b.arange(b.size(k, 2)) >= b.reshape(totals, [-1, 1, 1, 1])
     if (window := b.attribute("local_window_size", -1)) >= 0:
         hidden = hidden | (age >= window)
+    if buffers and buffers.mask:
+        hidden = hidden | ~b.unsqueeze(b.unsqueeze(buffers.mask.to(np.bool_), 1), 1)
     shares = _shares(b, b.Where(hidden, float(finfo(q.dtype).min), scores))
     y = joined_heads(b, b.MatMul(shares, _shared(b, v, heads, groups)))
-    return [y, k, v], "taken apart into products and a softmax"
+    return [y, k, v]
 
 
 RULES = (

@@ -1,0 +1,69 @@
+"""A model's state: the outputs that become its inputs on the next step."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trtgraft.core.errors import InputError
+from trtgraft.core.interface import CACHE_LENGTH_INPUT
+
+
+@dataclass(frozen=True)
+class StatePair:
+    """An input, and the output that takes its place. A cache has an `axis` along which it grows."""
+
+    input: str
+    output: str
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """The pairs of a model and, for a decoder, the inputs that must keep in step with its cache."""
+
+    pairs: tuple[StatePair, ...]
+    tokens: str | None = None  # The new tokens, with the batch first and the positions second.
+    mask: str | None = None  # Marks the real tokens, both the cached and the new ones.
+    positions: str | None = None
+    switch: str | None = None  # Tells a merged decoder that its cache is filled.
+    capacity: int | None = None  # With --kv-cache, each cache is a buffer of so many positions.
+
+    @property
+    def caches(self) -> dict[str, int]:
+        """The axis along which each cache grows, by the name of its input."""
+        return {pair.input: pair.axis for pair in self.pairs if pair.axis is not None}
+
+    @property
+    def kept_by_session(self) -> set[str]:
+        """The inputs that a caller need not give."""
+        named = (self.mask, self.positions, self.switch, CACHE_LENGTH_INPUT)
+        return {*(pair.input for pair in self.pairs), *filter(None, named)}
+
+    @property
+    def growing(self) -> "State":
+        """The state of the model as it was given, with no buffers."""
+        return replace(self, capacity=None)
+
+    def __str__(self) -> str:
+        text = f"{self.pairs[0].output} feeds {self.pairs[0].input}"
+        text += f", and {len(self.pairs) - 1} more pairs" * (len(self.pairs) > 1)
+        return text + f", in buffers of {self.capacity} positions" * bool(self.capacity)
+
+
+def parse_pairs(given: Any) -> dict[str, str]:
+    """Read `--state`: the output for each input."""
+    if not isinstance(given, Mapping):
+        items = given if isinstance(given, list | tuple) else [given]
+        entries = (entry for item in items for entry in str(item).split(","))
+        given = {name: output for name, _, output in (e.strip().partition("=") for e in entries)}
+    for name, output in given.items():
+        if not (name and output and isinstance(name, str) and isinstance(output, str)):
+            raise InputError(f"--state cannot read {name!r}.", "Write it as INPUT=OUTPUT.")
+    return dict(given)
+
+
+def parse_capacity(given: Any) -> int:
+    if not re.fullmatch(r"[0-9]{1,8}", str(given)) or int(given) < 2:
+        raise InputError(f"--kv-cache takes a number of positions, 2 or more, not {given!r}.")
+    return int(given)

@@ -1,0 +1,130 @@
+"""Keep a session's tensors on the GPU, at fixed addresses, so that one CUDA graph serves."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trtgraft.core.arrays import Array, as_array, conform
+from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
+from trtgraft.core.overflow_flag import check_alarm
+from trtgraft.core.shapes import Shape
+from trtgraft.core.state import State
+from trtgraft.runtime.tensors import Tensors
+from trtgraft.runtime.views import is_on_gpu, view_over
+
+if TYPE_CHECKING:
+    from trtgraft.runtime.loaded_engine import Engine
+
+
+class GpuCarrier:
+    """A buffer for each of an engine's inputs. They are bound again only when something moves."""
+
+    def __init__(self, engine: "Engine", state: State) -> None:
+        self._engine, self._executor, self._memory = engine, engine._executor, engine._memory
+        # These give the plan's name for each of the model's.
+        self._inputs = {engine._alias(name): name for name in self._executor.inputs}
+        outputs = {engine._alias(name): name for name in self._executor.outputs}
+        self._carried = {outputs[pair.output]: self._inputs[pair.input] for pair in state.pairs}
+        self._returned = {
+            outputs[s.name]: s for s in engine.outputs if outputs[s.name] not in self._carried
+        }
+        self._buffers: dict[str, Any] = {}
+        self._bound: Tensors | None = None
+        self._was_fed_from_gpu = False
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._engine._lock:
+            previous = self._memory.enter()
+            try:
+                yield
+            finally:
+                self._memory.leave(previous)
+
+    def put(self, spec: TensorSpec, tensor: Any) -> None:
+        name = self._inputs[spec.name]
+        dtype = np.dtype(self._executor.inputs[name].dtype)
+        with self._turn():
+            if is_on_gpu(tensor):
+                self._was_fed_from_gpu = True
+                tensor = self._memory.borrow(spec.name, tensor)
+                if tensor.dtype != dtype:
+                    tensor = self._memory.download(tensor.ptr, tensor.shape, tensor.dtype)
+            if not is_on_gpu(tensor):
+                tensor = conform(conform(tensor, spec), TensorSpec(spec.name, dtype.name, None))
+            self._memory.copy(self._buffer(name, tuple(tensor.shape)).ptr, tensor)
+
+    def put_zeros(self, spec: TensorSpec, shape: Shape) -> None:
+        with self._turn():
+            self._memory.clear(self._buffer(self._inputs[spec.name], shape))
+
+    def get(self, spec: TensorSpec) -> Array:
+        with self._turn():
+            view = self._buffers[self._inputs[spec.name]]
+            return self._memory.download(view.ptr, view.shape, view.dtype).astype(spec.dtype)
+
+    def on_host(self, name: str, tensor: Any) -> Array:
+        if not is_on_gpu(tensor):
+            return as_array(tensor, name)
+        with self._turn():
+            view = self._memory.borrow(name, tensor)
+            return self._memory.download(view.ptr, view.shape, view.dtype)
+
+    def run(self) -> dict[str, Any]:
+        engine, executor, memory = self._engine, self._executor, self._memory
+        on_gpu, self._was_fed_from_gpu = self._was_fed_from_gpu, False
+        with self._turn():
+            if engine.takes_rng:
+                memory.copy(self._buffer(RNG_INPUT, (2,)).ptr, engine._noise_state(None))
+            if executor.tensors is not self._bound or not executor.is_all_on_gpu:
+                engine._rerun = self._bound = None
+                executor.bind(self._buffers, are_ours=True)
+            self._bound = tensors = executor.tensors
+            executor.enqueue()
+            if OVERFLOW_OUTPUT in executor.outputs:
+                check_alarm(tensors.on_host(OVERFLOW_OUTPUT).item(), engine._bounds)
+            for output, name in self._carried.items():
+                self._carry(tensors, output, name)
+            outputs = {
+                spec.name: self._copy_of(tensors, name)
+                if on_gpu
+                else _typed(tensors.on_host(name), spec)
+                for name, spec in self._returned.items()
+            }
+            memory.wait()
+        return outputs
+
+    def _carry(self, tensors: Tensors, output: str, name: str) -> None:
+        shape, address = tensors.shapes[output], tensors.address(output)
+        if address == self._buffers[name].ptr or not math.prod(shape):
+            return
+        if tensors.dtypes[output] != self._buffers[name].dtype:  # Only one of them is half.
+            array = tensors.on_host(output).astype(self._buffers[name].dtype)
+            self._memory.copy(self._buffer(name, shape).ptr, array)
+        else:
+            view = self._buffer(name, shape)
+            self._memory.copy_bytes(view.ptr, address, view.size * view.dtype.itemsize)
+
+    def _buffer(self, name: str, shape: Shape) -> Any:
+        if name not in self._buffers or tuple(self._buffers[name].shape) != shape:
+            self._buffers[name] = self._new(
+                name, shape, np.dtype(self._executor.inputs[name].dtype)
+            )
+            self._bound = None
+        return self._buffers[name]
+
+    def _copy_of(self, tensors: Tensors, name: str) -> Any:
+        view = self._new(name, tensors.shapes[name], tensors.dtypes[name])
+        self._memory.copy_bytes(view.ptr, tensors.address(name), view.size * view.dtype.itemsize)
+        return view
+
+    def _new(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        buffer = self._memory.allocate(name, math.prod(shape) * dtype.itemsize)
+        return view_over(buffer, shape, dtype)
+
+
+def _typed(array: Array, spec: TensorSpec) -> Array:
+    return array if spec.dtype == "undefined" else array.astype(spec.dtype, copy=False)
