@@ -50,18 +50,20 @@ def calibrated(workload: Workload, lowered: Program, cast: Program, recipe: Reci
         raise InputError(cause, "Convert without --replay to calibrate again.")
     inputs = {node.name: node.input[0] for node in all_nodes(lowered.model.graph) if node.input}
     reasons = {each.node: each.why for each in plan.kept}
-    chosen, kept = {}, []
+    chosen, weights_only, kept = {}, [], []
     for layer in layers_of(Surgery(cast.model, cast.source.folder)):
         name = layer.node.name
         if why := layer.obstacle(recipe.precision, cast.target) or reasons.get(name):
             kept.append(Kept(name, op_of(layer.node), why))
+        elif name in plan.weights_only:
+            weights_only.append(name)
         elif name in inputs:
             chosen[name] = inputs[name]
         else:
             kept.append(Kept(name, op_of(layer.node), "it stands in for a node that was repaired"))
     peaks = _peaks(workload, lowered, {*chosen.values()}, recipe) if chosen else {}
     scales = tuple((name, input_scale(peaks[x], recipe.precision)) for name, x in chosen.items())
-    return replace(plan, scales=scales, kept=tuple(kept))
+    return replace(plan, scales=scales, weights_only=tuple(weights_only), kept=tuple(kept))
 
 
 def _peaks(

@@ -48,7 +48,13 @@ class Quantisation:
     calibrator: str = "minmax"
     # Each quantised layer, with the scale of its input. None leaves them to be calibrated.
     scales: tuple[tuple[str, float], ...] | None = None
-    kept: tuple[Kept, ...] = ()  # The layers that are not quantised.
+    weights_only: tuple[str, ...] = ()  # These layers compute in FP16, from weights kept as codes.
+    kept: tuple[Kept, ...] = ()  # The layers that are not quantised at all.
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The layers whose weights are quantised."""
+        return (*(name for name, _ in self.scales or ()), *self.weights_only)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`--precision auto`: as much FP16 as the limits allow, confirmed on held-out inputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from trtgraft.compiler.evaluate import Bench, timed
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.precision import Trial
 from trtgraft.core.recipe import Recipe
-from trtgraft.core.report import FAILED, PASSED, verdict_of
+from trtgraft.core.report import FAILED, PASSED, Check, verdict_of, worst_error
 from trtgraft.rewrites.precision.half import caster_for
 from trtgraft.rewrites.precision.policy import keeping_more
 from trtgraft.tuning import bisection
@@ -81,8 +82,8 @@ class _Search:
         return speed_up(trials.results[candidate], trials.results[TF32])
 
     def _ranked(self) -> list[Group]:
-        case = self._trials.worst_case(Candidate("fp16", self._half.recipe.choice))
-        return most_sensitive_first(self._half, case.feeds)
+        cases = self._trials.worst_first(Candidate("fp16", self._half.recipe.choice), _error_of)
+        return most_sensitive_first(self._half, cases[0].feeds)
 
     def _moving(self, groups: Sequence[Group]) -> Candidate:
         assert self._half.lowered and self._half.recipe.choice
@@ -90,3 +91,8 @@ class _Search:
         more = {node: why.format(len(g.nodes), g.error) for g in groups for node in g.nodes}
         view = caster_for(self._half.lowered, "fp16").view
         return Candidate("fp16", keeping_more(view, self._half.recipe.choice, more), len(more))
+
+
+def _error_of(check: Check) -> float:
+    error = worst_error([check])
+    return math.inf if error is None else error

@@ -1,7 +1,7 @@
 """Find the nodes whose narrow type costs most accuracy. It emulates, so it needs no build."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from trtgraft.compiler.evaluate import Evaluation
 from trtgraft.compiler.on_cpu import cpu_runner
 from trtgraft.core.arrays import Array, Feeds, is_float
 from trtgraft.core.errors import BoundError
-from trtgraft.core.precision import Kept
+from trtgraft.core.precision import Kept, Quantisation
 from trtgraft.core.progress import announce
 from trtgraft.graph.surgery import op_of
 from trtgraft.rewrites.passes import CAST_TO_HALF, QUANTISE
@@ -44,21 +44,25 @@ def most_sensitive_first(half: Evaluation, feeds: Feeds) -> list[Group]:
     return _ranked(names, outputs_with, relative_noise)
 
 
-def most_sensitive_layers_first(quantised: Evaluation, feeds: Feeds) -> list[Group]:
-    """Rank the quantised layers by the error that they give on these inputs."""
-    lowered, recipe, plan = quantised.lowered, quantised.recipe, quantised.recipe.quantisation
-    assert lowered and plan and plan.scales
-    scales = dict(plan.scales)
+def most_sensitive_steps_first(
+    quantised: Evaluation,
+    steps: Sequence[str],
+    taking: Callable[[Collection[str]], Quantisation],
+    runs: Sequence[Feeds],
+) -> list[Group]:
+    """Rank steps of quantisation by their error. `taking` gives the plan that has only some."""
+    lowered, recipe = quantised.lowered, quantised.recipe
+    assert lowered
     cast = cast_to_half(lowered, Settings(recipe, lowered.target)) or lowered
     # The opset is raised once, and not again for each group.
     cast = raise_opset_for_half_scales(cast, Settings(recipe, lowered.target)) or cast
 
     def outputs_with(chosen: set[str]) -> Feeds:
-        some = replace(plan, scales=tuple((name, scales[name]) for name in sorted(chosen)))
-        program = quantise_layers(cast, Settings(replace(recipe, quantisation=some), cast.target))
-        return cpu_runner(replace(program or cast, passes=(QUANTISE,)))(feeds)
+        settings = Settings(replace(recipe, quantisation=taking(chosen)), cast.target)
+        run = cpu_runner(replace(quantise_layers(cast, settings) or cast, passes=(QUANTISE,)))
+        return {f"{i} {name}": y for i, feeds in enumerate(runs) for name, y in run(feeds).items()}
 
-    return _ranked([*scales], outputs_with, quantisation_noise) or [Group((*scales,), math.inf)]
+    return _ranked(steps, outputs_with, quantisation_noise) or [Group(tuple(steps), math.inf)]
 
 
 def _ranked(

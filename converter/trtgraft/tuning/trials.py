@@ -1,7 +1,6 @@
 """The candidates of one search over precisions, each of which is evaluated at most once."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -67,11 +66,13 @@ class Trials:
         checks = self.result(candidate).at(self._level)
         return [check for check in checks if held_out in (None, check.held_out)]
 
-    def worst_case(self, candidate: Candidate) -> Case:
-        """Return the case on which a candidate does worst, among those that a search may see."""
-        worst = max(self.checks(candidate, held_out=False), key=_badness, default=None)
-        cases = [case for case in self._workload.cases if not case.held_out]
-        return next((case for case in cases if worst and case.name == worst.case), cases[0])
+    def worst_first(self, candidate: Candidate, error_of: Callable[[Check], float]) -> list[Case]:
+        """Order the cases that a search may see by how badly a candidate does on them."""
+        checks = self.checks(candidate, held_out=False)
+        checks.sort(key=lambda c: (verdict_of([c]) != PASSED, error_of(c)), reverse=True)
+        cases = {case.name: case for case in self._workload.cases if not case.held_out}
+        names = dict.fromkeys([*(check.case for check in checks), *cases])
+        return [cases[name] for name in names if name in cases]
 
     def row(self, candidate: Candidate, has_passed: bool) -> Trial:
         failure, error = self.result(candidate).failure, worst_error(self.checks(candidate))
@@ -94,8 +95,3 @@ class Trials:
         environment = required_environment(bench.toolchain.target.flavour, candidate.precision)
         with closing(Worker(self._workload.model.folder, environment)) as worker:
             yield replace(bench, process=worker) if bench.builds else bench
-
-
-def _badness(check: Check) -> tuple[bool, float]:
-    error = worst_error([check])
-    return verdict_of([check]) != PASSED, math.inf if error is None else error

@@ -22,6 +22,7 @@ import onnx
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import Error, first_line
 from trtgraft.core.output_limits import Tolerances
+from trtgraft.core.precision import QUANTISED
 from trtgraft.core.progress import announce
 from trtgraft.core.report import PASSED, Comparison
 from trtgraft.core.spool import Spooled
@@ -45,6 +46,8 @@ def through_decisions(
 ) -> dict[Case, list[Comparison]]:
     """Return the results of each doubted case that passes, given the witness's decisions."""
     model = validator.model
+    if all(upstream.approximates for upstream in validator.comparer.upstream.values()):
+        precision = QUANTISED  # The retrial sees only the float reference, so it cannot tell.
     typed = with_foreign_types(model.proto, partial(_run_once, model, doubts))
     operands = decision_operands(wiring := Wiring(typed or model.proto))
     if not operands:

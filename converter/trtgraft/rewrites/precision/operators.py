@@ -30,7 +30,7 @@ HALVED = (
     | {"Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Sin", "Cos", "Tanh", "Sigmoid", "Softmax"}
     | {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Gelu", "HardSigmoid", "HardSwish", "Softsign"}
     | {"MaxPool", "AveragePool", "GlobalMaxPool", "BatchNormalization", "Resize", "RotaryEmbedding"}
-    | {"QuantizeLinear", "DequantizeLinear"}
+    | {"DequantizeLinear"}
 )
 
 # The parser takes these, and the builder then fails (TensorRT-RTX 1.6).

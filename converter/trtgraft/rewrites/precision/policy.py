@@ -26,6 +26,7 @@ def choose(view: View, patterns: Sequence[str], on_cpu: Collection[str], half_io
         ((node, "TensorRT-RTX gets a Scan wrong in half precision") for node in scanned),
         sensitive.running_totals(view),
         sensitive.rewrite_internals(view),
+        sensitive.own_scales(view),
         sensitive.statistics(view),
         overflow.wholly_masked_rows(view),
         overflow.out_of_range(view, masks),

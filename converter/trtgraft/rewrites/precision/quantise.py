@@ -39,9 +39,9 @@ _HALF_SCALES_OPSET, _FP8_IR_VERSION = 19, 9
 
 
 def raise_opset_for_half_scales(program: Program, settings: Settings) -> Program | None:
-    """Raises the opset to 19, the first in which a model's own Q/DQ pairs take FP16."""
+    """Raises the opset to 19, the first in which a DequantizeLinear gives FP16."""
     if opset_of(program.model) < _HALF_SCALES_OPSET:
-        with suppress(ConversionError):  # The pairs then stay in FP32, as the report says.
+        with suppress(ConversionError):  # Such nodes then stay in FP32, as the report says.
             raised = upgraded(program.model, program.source.folder, _HALF_SCALES_OPSET)
             return replace(program, model=raised)
     return None
@@ -53,18 +53,18 @@ def input_scale(peak: float, precision: str) -> float:
 
 
 def quantise_layers(program: Program, settings: Settings) -> Program | None:
-    """Quantises to INT8 or FP8 the input and the weights of each layer that has a scale."""
+    """Quantises to INT8 or FP8 the layers that the recipe names."""
     precision, plan = settings.recipe.precision, settings.recipe.quantisation
-    if precision not in _CODE_TYPES or not (plan and plan.scales):
+    if precision not in _CODE_TYPES or not plan or plan.scales is None or not plan.layers:
         return None
-    scales = dict(plan.scales)
+    scales, chosen = dict(plan.scales), set(plan.layers)
 
     def change(surgery: Surgery) -> Program:
         if surgery.opset < _HALF_SCALES_OPSET:
             raise OpsetTooOldError(_HALF_SCALES_OPSET)
         able = (each for each in layers_of(surgery) if not each.obstacle(precision, program.target))
-        layers = {each.node.name: each for each in able if each.node.name in scales}
-        if layers.keys() != scales.keys() or not all(map(_is_sound, scales.values())):
+        layers = {each.node.name: each for each in able if each.node.name in chosen}
+        if layers.keys() != chosen or not all(map(_is_sound, scales.values())):
             raise InputError(
                 "The manifest's scales do not fit this graph. They were edited, or the model's "
                 "nodes, the options, or the release of trtgraft or TensorRT differ.",
@@ -73,7 +73,7 @@ def quantise_layers(program: Program, settings: Settings) -> Program | None:
         writer, nodes = _Writer(surgery, precision), []
         for node in surgery.graph.nodes:
             if node.name in layers:
-                nodes += writer.quantise(layers[node.name], scales[node.name])
+                nodes += writer.quantise(layers[node.name], scales.get(node.name))
             nodes.append(node)
         surgery.graph.nodes = nodes
         model = surgery.export()
@@ -103,21 +103,28 @@ class _Writer:
         self._inputs: dict[tuple[str, float], Tensor] = {}
         self._weights: dict[tuple[str, int | None], Tensor] = {}
 
-    def quantise(self, layer: Layer, scale: float) -> list[Node]:
-        """Rewire the layer, which keeps its name, and return the nodes that go before it."""
+    def quantise(self, layer: Layer, scale: float | None) -> list[Node]:
+        """Rewire the layer, which keeps its name, and return the nodes that go before it.
+
+        With no scale, its input stays as it is.
+        """
         b = Builder(self._surgery, layer.node, ())
         x, w = layer.node.inputs[:2]
         # INT8 needs a scale for each channel. FP8 does not, and its kernels take only one.
         axis = layer.output_axis if self._precision == "int8" else None
-        if (x.name, scale) not in self._inputs:
-            step, zero = b.constant(scale, np.float16), b.constant(0, self._dtype)
-            codes = self._emit(b, "QuantizeLinear", [x, step.tensor, zero.tensor], self._dtype)
-            operands = [codes, step.tensor, zero.tensor]
-            self._inputs[x.name, scale] = self._emit(b, "DequantizeLinear", operands, np.float16)
+        if scale is not None:
+            layer.node.inputs[0] = self._through_codes(b, x, scale)
         if (key := (past_identities(w).name, axis)) not in self._weights:
             self._weights[key] = self._dequantised_weights(b, w, axis)
-        layer.node.inputs[0], layer.node.inputs[1] = self._inputs[x.name, scale], self._weights[key]
+        layer.node.inputs[1] = self._weights[key]
         return b.nodes
+
+    def _through_codes(self, b: Builder, x: Tensor, scale: float) -> Tensor:
+        if (key := (x.name, scale)) not in self._inputs:
+            grid = [b.constant(scale, np.float16).tensor, b.constant(0, self._dtype).tensor]
+            codes = self._emit(b, "QuantizeLinear", [x, *grid], self._dtype)
+            self._inputs[key] = self._emit(b, "DequantizeLinear", [codes, *grid], np.float16)
+        return self._inputs[key]
 
     def _dequantised_weights(self, b: Builder, w: Tensor, axis: int | None) -> Tensor:
         surgery, values = self._surgery, self._values_of(w)

@@ -35,6 +35,17 @@ def rewrite_internals(view: View) -> Reasons:
             yield node, f"it is a step of the rewritten {view.origin(node)}"
 
 
+def own_scales(view: View) -> Reasons:
+    """Find the nodes of a quantised model whose scales must not be rounded."""
+    for node in view.nodes:
+        if op_of(node) == "QuantizeLinear":
+            yield node, "a rounded scale would give other codes"
+        elif op_of(node) == "DequantizeLinear":
+            scales = view.surgery.values_of(node.inputs[1])
+            if scales is not None and (abs(scales) < view.format.smallest_subnormal).any():
+                yield node, f"its values are too small for {view.half}"
+
+
 def long_sums(view: View) -> Reasons:
     for node in (node for node in view.nodes if op_of(node) in SUMS):
         whole, reduced = (_largest_size(view, t) for t in (node.inputs[0], node.outputs[0]))
