@@ -98,10 +98,11 @@ class _Retrial:
                     continue  # No decision went another way, so the first verdict stands.
                 judge = partial(validator.comparer.compare, again, precision=self.precision)
                 operands = {n: value for n, value in shown[case]().items() if n not in left_out}
-                strays = (n for n in operands if not _all_pass(judge(operands, {n: own[n]})))
-                if stray := next(strays, None):
+                judged = (result for n in operands for result in judge(operands, {n: own[n]}))
+                if stray := next((each for each in judged if each.verdict != PASSED), None):
+                    announce(f"excusing no flip at {stray.output!r}: {_shortfall(stray)}")
                     # A rewrite may have given the name another meaning. To feed less is sound.
-                    pending[case] = left_out | {stray}
+                    pending[case] = left_out | {stray.output}
                     continue
                 # All outputs must match this one run. Some from it and some from another would
                 # prove nothing.
@@ -125,6 +126,12 @@ class _Retrial:
 
 def _all_pass(results: Sequence[Comparison]) -> bool:
     return all(result.verdict == PASSED for result in results)
+
+
+def _shortfall(result: Comparison) -> str:
+    if result.max_error is None or result.limit is None:
+        return result.note
+    return f"its error is {result.max_error:.1e}, and its limit {result.limit:.1e}"
 
 
 def _listed(nodes: Sequence[onnx.NodeProto]) -> str:

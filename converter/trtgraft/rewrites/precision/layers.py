@@ -7,10 +7,9 @@ import numpy as np
 from trtgraft.core.target import NO_INT8_CONVOLUTIONS, Target
 from trtgraft.graph.formulas.constants import is_constant
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, past, walk
+from trtgraft.rewrites.lowering.numeric.quantised.linear import FP8_CHANNELS, POOLS
 
 _LAYERS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
-_POOLS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
-_FP8_WIDTH = 16  # An FP8 kernel needs a multiple of this many channels, in and out.
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,11 @@ class Layer:
         if precision == "int8":
             fails = op == "Conv" and target.has_fault(NO_INT8_CONVOLUTIONS)
             return f"{target} cannot build INT8 convolutions" if fails else None
-        if any(size % _FP8_WIDTH for size in self.shape[:2]):
-            return f"FP8 needs a multiple of {_FP8_WIDTH} channels, in and out"
+        if any(size % FP8_CHANNELS for size in self.shape[:2]):
+            return f"FP8 needs a multiple of {FP8_CHANNELS} channels, in and out"
         if op == "Conv" and (len(self.shape) != 4 or self.node.attrs.get("group", 1) > 1):
             return "FP8 needs a convolution of two dimensions and one group"
-        if op == "Conv" and any(op_of(reader) in _POOLS for reader in self.node.outputs[0].outputs):
+        if op == "Conv" and any(op_of(reader) in POOLS for reader in self.node.outputs[0].outputs):
             return "TensorRT gets an FP8 convolution wrong if a pool reads it"
         return None
 

@@ -37,8 +37,8 @@ WEIGHT_TYPES = (*ACTIVATION_TYPES, np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.
 PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_POOLS = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
-_FP8_CHANNELS = 16  # An FP8 convolution needs a multiple of this many, in and out.
+POOLS = {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"}
+FP8_CHANNELS = 16  # An FP8 convolution needs a multiple of this many, in and out.
 
 
 def _type_of_codes(b: Builder) -> Any:
@@ -153,13 +153,13 @@ def lacks_fp8_kernel(b: Builder) -> bool:
     readers = list(b.node.outputs[0].outputs)
     for conv in (node for node in readers if op_of(node) in _CONVOLUTIONS):
         channels = (b.surgery.fact(conv.inputs[1]).shape or (None,))[:2]
-        if any(count is None or count % _FP8_CHANNELS for count in channels):
+        if any(count is None or count % FP8_CHANNELS for count in channels):
             return True
-        if any(op_of(node) in _POOLS for node in conv.outputs[0].outputs):
+        if any(op_of(node) in POOLS for node in conv.outputs[0].outputs):
             return True  # This one loads, but its result is not scaled.
-    source = producer(past(b.node.inputs[0], "QuantizeLinear"), *_POOLS)
+    source = producer(past(b.node.inputs[0], "QuantizeLinear"), *POOLS)
     ops = set(map(op_of, readers))
-    return bool(ops & _POOLS or (source and ops.isdisjoint({*_CONVOLUTIONS, "MatMul", "Gemm"})))
+    return bool(ops & POOLS or (source and ops.isdisjoint({*_CONVOLUTIONS, "MatMul", "Gemm"})))
 
 
 def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Value, Value]:
