@@ -12,7 +12,8 @@ from trtgraft.core.session import Session
 WORDS, POSITIONS = 11, 40
 _CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 five = {5},
     int64[1] a0 = {0}, int64[1] a1 = {1}, int64[2] a12 = {1, 2}, int64[4] heads = {0, 0, 1, 16},
-    int64[3] flat = {0, 0, 16}, float none = {0}, float least = {-1e9}, int32 one32 = {1}"""
+    int64[3] flat = {0, 0, 16}, float none = {0}, float least = {-1e9}, int32 one32 = {1},
+    int64[1] far_end = {99}"""
 _SIZES = """ids_shape = Shape(input_ids)  S = Gather(ids_shape, one)  S1 = Unsqueeze(S, a0)
     past_shape = Shape(old_k)  P = Gather(past_shape, two)  P1 = Unsqueeze(P, a0)
     T = Add(P, S)  T1 = Unsqueeze(T, a0)"""
@@ -34,6 +35,8 @@ _CAUSAL = {
         full = Expand(least, square)  corner = Trilu<upper = 1>(full, one)
         before = Expand(none, wide)  causal = Concat<axis = 1>(before, corner)""",
     "table": "rows = Slice(triangle, P1, T1, a0)  causal = Slice(rows, a0, T1, a1)",
+    "from the end": f"""{_AGES}  back = Neg(T1)  slope = Slice(ramp, back, far_end)
+        causal = Where(is_past, slope, least)""",
     "trilu": """oblong = Concat<axis = 0>(S1, T1)  full = Expand(least, oblong)
         diagonal = Add(P, one)  causal = Trilu<upper = 1>(full, diagonal)""",
     "nothing": "causal = Identity(none)",
@@ -82,7 +85,8 @@ def decoder(places="range", causal="compare", attention="spelled", masked=True, 
     shapes = {"embedding": (WORDS, 16), "table": (POSITIONS, 16), "head": (16, WORDS)}
     model = with_weights(text, **shapes, **dict.fromkeys(("wq", "wk", "wv"), (16, 16)))
     triangle = np.triu(np.full((POSITIONS, POSITIONS), -1e9, np.float32), 1)
-    for name, values in {"triangle": triangle, "gain": np.float32(2)}.items():
+    ramp = np.linspace(-4, 0, 12, dtype=np.float32)
+    for name, values in {"triangle": triangle, "ramp": ramp, "gain": np.float32(2)}.items():
         model.graph.initializer.append(from_array(np.asarray(values), name))
     return model
 
@@ -93,7 +97,7 @@ def session_of(proof):
         return proof.engine.session()
     workload, state = proof.workload, proof.workload.state
     carrier = HostCarrier(state, cpu_runner(proof.result.program))
-    return Session(state, workload.model.inputs, workload.model.outputs, workload.profile, carrier)
+    return Session(state, workload.model.inputs, workload.model.outputs, workload.profiles, carrier)
 
 
 def in_one_run(model, ids, mask=None):

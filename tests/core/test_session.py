@@ -4,7 +4,11 @@ from onnx.numpy_helper import to_array
 
 from tests.decoders import WORDS, decoder, in_one_run, session_of
 from tests.support import prove, workload_for
-from trtgraft.core.errors import InputError
+from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.interface import TensorSpec
+from trtgraft.core.prompt_pieces import piece_ends
+from trtgraft.core.shapes import ShapeRange
+from trtgraft.core.state import State, StatePair
 
 IDS = np.random.default_rng(1).integers(0, WORDS, (2, 10))
 MODEL = decoder(places="input")
@@ -17,15 +21,20 @@ SUMMER = """(float[n,2] x, float[n,2] h) => (float[n,2] y, float[n,2] next) {
 MERGED = """(int64[b,s] input_ids, float[b,e,2] encoder_states, float[b,1,p,2] past_self,
     float[b,1,c,2] past_cross, bool[1] cached)
     => (float[b,1,t,2] y, float[b,1,t,2] present_self, float[b,1,c2,2] present_cross)
-    <float[3,2] table = {1, 2, 3, 4, 5, 6}, int64[1] one = {1}, int64[1] two = {2}> {
+    <float[3,2] table = {1, 2, 3, 4, 5, 6}, int64[1] one = {1}, int64[1] two = {2},
+    int64[2] corners = {0, 1}> {
     rows = Gather(table, input_ids)  new = Unsqueeze(rows, one)
-    cross, present_self, present_cross = If(cached) <
-        then_branch = later () => (float[b,1,c,2] a, float[b,1,t,2] k, float[0,1,1,2] none) {
-            a = Identity(past_cross)  k = Concat<axis = 2>(past_self, new)
+    square = Gather(table, corners)  query = Mul(square, square)
+    attended, cross, present_self, present_cross = If(cached) <
+        then_branch = later () => (
+            float[b,1,t,2] m, float[b,1,c,2] a, float[b,1,t,2] k, float[0,1,1,2] none) {
+            a = Identity(past_cross)  k = Concat<axis = 2>(past_self, new)  m = MatMul(k, query)
             none = Constant<value = float[0,1,1,2] {}>() },
-        else_branch = first () => (float[b,1,e,2] a2, float[b,1,s,2] k2, float[b,1,e,2] c2) {
+        else_branch = first () => (
+            float[b,1,s,2] m2, float[b,1,e,2] a2, float[b,1,s,2] k2, float[b,1,e,2] c2) {
+            m2 = MatMul(new, query)
             a2 = Unsqueeze(encoder_states, one)  k2 = Identity(new)  c2 = Identity(a2) }>
-    total = ReduceSum(cross, two)  shares = Softmax(present_self)  y = Add(shares, total) }"""
+    total = ReduceSum(cross, two)  shares = Softmax(attended)  y = Add(shares, total) }"""
 
 
 @pytest.fixture(scope="module")
@@ -89,10 +98,11 @@ def test_a_refused_step_loses_no_state(start):
 
 def test_a_copy_of_the_state_starts_another_session(start):
     first, second = start(), start()
-    first.run({"input_ids": IDS[:, :3]})
+    mask = np.array([[1, 1, 1, 1, 1, 1], [0, 1, 1, 1, 1, 1]])
+    first.run({"input_ids": IDS[:, :3], "attention_mask": mask[:, :3]})
     assert first.state()["old_k"].shape == (2, 1, 3, 16)
-    logits = second.run({"input_ids": IDS[:, 3:5], **first.state()})["logits"]
-    assert_close(logits, in_one_run(MODEL, IDS)[:, 3:5])
+    logits = second.run({"input_ids": IDS[:, 3:6], **first.state()})["logits"]
+    assert_close(logits, in_one_run(MODEL, IDS[:, :6], mask)[:, 3:])
 
 
 @pytest.mark.gpu
@@ -147,3 +157,42 @@ def test_generated_caches_are_the_models_own(tmp_path):
     first_keys = 2 * (embedding + table[0]) @ wk
     assert np.abs(first_keys - feeds["old_k"][0, 0, 0]).max(1).min() < 1e-5
     assert feeds["position_ids"][0].tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("changes", "counts", "ends"),
+    [
+        ({}, [(1, 4)], [0, 4, 7]),
+        ({"switch": "cached"}, [(1, 4)], [0, 4, 5, 6, 7]),
+        ({"mask": None}, [(1, 4)], [0, 4, 5, 6, 7]),
+        ({}, [(5, 5), (1, 1)], [0, 5, 6, 7]),
+        ({}, [(5, 5)], None),
+    ],
+)
+def test_every_piece_of_a_prompt_is_one_that_the_engine_gets_right(changes, counts, ends):
+    state = State(**{"pairs": (StatePair("k", "all", 2),), "tokens": "t", "mask": "m"} | changes)
+    profiles = [{"t": ShapeRange((1, low), (1, low), (1, high))} for low, high in counts]
+    given = (state, TensorSpec("t", "int64", ("b", "s")), profiles, (1, 7), 0)
+    if ends:
+        assert piece_ends(*given) == ends
+    else:
+        with pytest.raises(InputError, match="no run has 2"):
+            piece_ends(*given)
+
+
+def test_a_cache_whose_first_axis_is_its_length_starts_empty(tmp_path):
+    text = """(float[b,s,2] x, float[p,b,2] past) => (float[b,s,t] y, float[t,b,2] present) {
+        new = Transpose<perm = [1, 0, 2]>(x)  present = Concat<axis = 0>(past, new)
+        keys = Transpose<perm = [1, 2, 0]>(present)  scores = MatMul(x, keys)
+        y = Softmax(scores) }"""
+    session = session_of(prove(text, tmp_path, dims="b=2,s=1,p=0:1:3"))
+    assert session.run({"x": np.ones((2, 1, 2))})["y"].tolist() == [[[1]], [[1]]]
+    with pytest.raises(ConversionError, match="not the batch"):
+        workload_for(text, tmp_path, kv_cache=4)
+
+
+def test_tokens_that_are_joined_before_attention_are_no_cache(tmp_path):
+    text = """(float[b,n,2] image, float[b,k,2] words) => (float[b,t,2] y, float[b,t,2] joined)
+        <float[2,2] w = {1, 2, 3, 4}> {
+        joined = Concat<axis = 1>(image, words)  mixed = MatMul(joined, w)  y = Softmax(mixed) }"""
+    assert workload_for(text, tmp_path, dims="b=1,n=3,k=2").state is None

@@ -12,6 +12,7 @@ from trtgraft.commands.decoding_speed import time_decoding
 from trtgraft.commands.inspect import listed_layers
 from trtgraft.commands.request import read_request
 from trtgraft.commands.run import open_engine
+from trtgraft.compiler.decoder import samples_for
 from trtgraft.compiler.device import WARM_UP_RUNS, latency_of
 from trtgraft.compiler.evaluate import Bench, evaluate
 from trtgraft.compiler.toolchain import start_for_running, toolchain_for
@@ -28,7 +29,6 @@ from trtgraft.core.shapes import ShapeRange, format_shape
 from trtgraft.core.speed import Layer
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.graph.ort import ORT_IR_VERSION, open_session
-from trtgraft.validate.inputs.samples import read_samples
 from trtgraft.validate.oracle import ORT
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     manifest = read_manifest(job.engine)
     model = _model_of(job, manifest, folder)
     engine = open_engine(job, manifest, folder, report, kernels="specialised")
-    samples, warnings = read_samples(job.options, engine.inputs, folder=folder)
+    samples, warnings = samples_for(engine.inputs, engine._state, job.options, folder)
     report.warn(*warnings)
     feeds = samples[0].feeds if samples else _filler(engine, job)
     _time_engine(engine, feeds, job.runs, report)

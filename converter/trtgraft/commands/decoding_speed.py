@@ -24,7 +24,8 @@ def time_decoding(engine: "Engine", state: State, feeds: Feeds, steps: int, repo
     given = {name: array for name, array in feeds.items() if name not in state.kept_by_session}
     tokens, least = given[state.tokens], engine.profile.get(state.tokens)
     step = tokens[:, : least.min[1]] if least else tokens
-    room = (state.capacity or 2**31) // step.shape[1]
+    cache, axis = next(iter(state.caches.items()))
+    room = (state.capacity or engine.profile[cache].max[axis] + 1) // step.shape[1]
     prompt = tokens[:, : max(room // 2, 1) * step.shape[1]]
     steps = min(steps, room - prompt.shape[1] // step.shape[1])
     session, rounds = engine.session(), list[tuple[float, float]]()

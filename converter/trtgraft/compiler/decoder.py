@@ -1,12 +1,15 @@
-"""Settle what --kv-cache converts: the model with buffers, its two profiles, and its samples."""
+"""Settle what --kv-cache converts: the model with buffers, its profiles, and its samples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.cache_layout import in_buffers
 from trtgraft.core.errors import InputError
+from trtgraft.core.interface import CACHE_LENGTH_INPUT, TensorSpec
 from trtgraft.core.options import Options
 from trtgraft.core.progress import announce
 from trtgraft.core.shapes import Shape
@@ -15,7 +18,9 @@ from trtgraft.graph.analysis.state import find_state
 from trtgraft.graph.io.load import Model
 from trtgraft.rewrites.state.buffers import with_buffers
 from trtgraft.validate.cases import Case
+from trtgraft.validate.inputs.samples import read_samples
 
+_SHAPE_FLAGS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _MOST_TOKENS = 128  # in one run, by default. A session feeds a longer prompt in pieces.
 
 
@@ -53,33 +58,59 @@ def _in_buffers(state: State, sample: Case) -> Feeds:
         raise InputError(f"{sample.name}: {full.cause}", "Raise --kv-cache, or drop it.") from None
 
 
-def with_two_profiles(
+def with_decoding_profiles(
     options: Options, state: State, original: Model, model: Model, samples: Sequence[Case]
 ) -> Options:
-    """Ask for one profile for prompts, and one for single tokens. The capacity sets the rest."""
+    """Ask for a profile for prompts and one for single tokens. The capacity sets the rest."""
     assert state.tokens and state.capacity
     if options.recorded_profiles:
         return options
-    names = {dim for spec in model.inputs for dim in spec.shape or ()}
-    gone = {dim for spec in original.inputs for dim in spec.shape or ()} - names
-    resized = {*state.caches, state.mask, state.positions}
+    shapes = {spec.name: spec.shape or () for spec in model.inputs}
+    batch, tokens = shapes[state.tokens][:2]
+    gone = {d for s in original.inputs for d in s.shape or ()} - {*chain(*shapes.values())}
+    implied = {
+        n for n, s in shapes.items() if all(d in (batch, tokens) or isinstance(d, int) for d in s)
+    }
+    flags = {flag: _without(getattr(options, flag), implied) for flag in _SHAPE_FLAGS}
+    dims = _ranges_of(options, state.tokens, (batch, tokens)) | _without(options.dims, gone)
+    if isinstance(batch, str) and not samples:
+        dims.setdefault(batch, (1, 1, 1))
+    profiles = [_without(each, gone) for each in options.profiles] or [{}]
+    if isinstance(tokens, str):
+        longest = max([_MOST_TOKENS, *(each.feeds[state.tokens].shape[1] for each in samples)])
+        asked = dims.pop(tokens, (1, longest, longest))
+        for each in profiles:
+            each[tokens] = (1, *(min(size, state.capacity) for size in each.get(tokens, asked)[1:]))
+        # An engine that runs in stages has only one profile.
+        if not (options.fallback or options.plugins or "plugin" in options.lower.values()):
+            profiles += [each | {tokens: (1, 1, 1)} for each in profiles]
+    return replace(options, **flags, dims=dims, profiles=tuple(profiles))  # type: ignore[arg-type]
 
-    def kept(given: dict[str, Shape], dropped: Callable[[str], bool]) -> dict[str, Shape]:
-        return {name: shape for name, shape in given.items() if not dropped(name)}
 
-    flags = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
-    shapes = {flag: kept(getattr(options, flag), resized.__contains__) for flag in flags}
-    dims = kept(options.dims, gone.__contains__)
-    profiles = [kept(each, gone.__contains__) for each in options.profiles] or [{}]
-    batch, tokens = next(s.shape or () for s in model.inputs if s.name == state.tokens)[:2]
-    is_flagged = any(state.tokens in given for given in shapes.values())
-    if isinstance(batch, str) and not (is_flagged or samples):
-        dims = {batch: (1, 1, 1), **dims}
-    if isinstance(tokens, str) and not options.profiles:
-        flagged = [shapes[f][state.tokens][1] for f in flags if state.tokens in shapes[f]]
-        seen = (sample.feeds[state.tokens].shape[1] for sample in samples)
-        asked = dims.get(tokens) or sorted(flagged) or [max([_MOST_TOKENS, *seen])]
-        usual, most = (min(size, state.capacity) for size in (asked[len(asked) // 2], asked[-1]))
-        dims |= {tokens: (1, usual, most)}
-        profiles = [{}, {tokens: (1, 1, 1)}]
-    return replace(options, **shapes, dims=dims, profiles=tuple(profiles))  # type: ignore[arg-type]
+def _without(given: Mapping[str, Shape], names: Collection[object]) -> dict[str, Shape]:
+    return {name: shape for name, shape in given.items() if name not in names}
+
+
+def _ranges_of(options: Options, name: str, dims: Sequence[int | str | None]) -> dict[str, Shape]:
+    """Read the ranges of an input's first dimensions from the flags that give whole shapes."""
+    fixed, low, usual, high = (getattr(options, flag).get(name) for flag in _SHAPE_FLAGS)
+    if not (usual := usual or fixed or high or low):
+        return {}
+    spans = zip(low or usual, usual, high or usual, strict=False)
+    return {dim: span for dim, span in zip(dims, spans, strict=False) if isinstance(dim, str)}
+
+
+def samples_for(
+    inputs: Sequence[TensorSpec], state: State | None, options: Options, folder: Path
+) -> tuple[Sequence[Case], Sequence[str]]:
+    """Read samples for an engine with these inputs, in the form in which its model takes them."""
+    if not (state and state.capacity):
+        return read_samples(options, inputs, folder=folder)
+    resized = {*state.caches, state.mask}
+    own = [
+        spec.of_any_size if spec.name in resized else spec
+        for spec in inputs
+        if spec.name != CACHE_LENGTH_INPUT
+    ]
+    samples, warnings = read_samples(options, own, folder=folder)
+    return buffered_samples(state, samples), warnings

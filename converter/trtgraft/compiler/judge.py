@@ -110,7 +110,8 @@ def _check(workload: Workload, level: str, run: Runner, limit: str, witness: Wit
 
     def play_on_cpu(script: Script) -> list[Feeds]:
         model, carrier = workload.model, HostCarrier(script.state, run)
-        return play(script, Session(script.state, model.inputs, model.outputs, {}, carrier))
+        interface = (model.inputs, model.outputs, workload.profiles)
+        return play(script, Session(script.state, *interface, carrier))
 
     return with_conversation(workload, judgement, level, play_on_cpu, limit)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtgraft.compiler.decoder import buffered_samples, with_state, with_two_profiles
+from trtgraft.compiler.decoder import buffered_samples, with_decoding_profiles, with_state
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.options import Options
@@ -196,7 +196,7 @@ def workload_of(
     model, state = with_state(given := with_constants(model, fixed), options)
     if state and state.capacity:
         samples = buffered_samples(state, samples)
-        options = with_two_profiles(options, state, given, model, samples)
+        options = with_decoding_profiles(options, state, given, model, samples)
     searches = (options.holds_out or options.precision == "auto") and not options.replay
     workload = Workload(
         model,

@@ -27,6 +27,10 @@ class TensorSpec:
         return self.static_shape is not None
 
     @property
+    def of_any_size(self) -> "TensorSpec":
+        return TensorSpec(self.name, self.dtype, self.shape and (None,) * len(self.shape))
+
+    @property
     def could_be_a_shape(self) -> bool:
         short = self.is_static and len(self.shape or ()) <= 1 and self.shape != (0,)
         return short and self.dtype in ("int32", "int64")

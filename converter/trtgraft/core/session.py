@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from trtgraft.core.arrays import Array, Feeds, check_names, check_shape
-from trtgraft.core.cache_layout import check_room, positions_of, widened
+from trtgraft.core.cache_layout import positions_of, widened
 from trtgraft.core.carrier import Carrier
 from trtgraft.core.errors import InputError
 from trtgraft.core.interface import CACHE_LENGTH_INPUT, TensorSpec
+from trtgraft.core.prompt_pieces import piece_ends
 from trtgraft.core.shapes import Profile, Shape, format_shape
 from trtgraft.core.state import State
 
@@ -23,10 +25,10 @@ class Session:
         state: State,
         inputs: Sequence[TensorSpec],
         outputs: Sequence[TensorSpec],
-        profile: Profile,
+        profiles: Sequence[Profile],
         carrier: Carrier,
     ) -> None:
-        self._state, self._profile, self._carrier = state, profile, carrier
+        self._state, self._profiles, self._carrier = state, profiles, carrier
         self._inputs = {spec.name: spec for spec in inputs}
         self._outputs = {spec.name: spec for spec in outputs}
         self._carried = [pair.input for pair in state.pairs]
@@ -47,13 +49,15 @@ class Session:
         return int(self._mask.shape[1])
 
     def state(self) -> Feeds:
-        """Return a copy of the state, as the model itself takes it. `run` accepts it back."""
+        """Return a copy of the state, with a decoder's mask. `run` accepts it back."""
         with self._lock:
             names = self._carried if self._is_started else ()
             held = {name: np.array(self._carrier.get(self._inputs[name])) for name in names}
             if self._state.capacity and held:
                 filled = np.arange(self.length)
                 held |= {n: held[n].take(filled, axis) for n, axis in self._caches.items()}
+            if (mask := self._state.mask) and held:
+                held[mask] = self._mask.astype(self._inputs[mask].dtype)
         return held
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,7 +84,7 @@ class Session:
         for name, tensor in feeds.items():
             spec = self._inputs[name]
             is_resized = name in (*self._caches, self._state.mask, self._state.tokens)
-            check_shape(tuple(tensor.shape), _of_any_size(spec) if is_resized else spec)
+            check_shape(tuple(tensor.shape), spec.of_any_size if is_resized else spec)
 
     def _decode(self, tokens: str, feeds: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         state, (batch, new) = self._state, feeds[tokens].shape[:2]
@@ -94,20 +98,19 @@ class Session:
                 f"The session holds a batch of {len(earlier)}, and {tokens!r} has {batch}.",
                 "Call reset() before a batch of another size.",
             )
-        mask = self._whole_mask(earlier, new, feeds.pop(state.mask or "", None))
-        length, most = earlier.shape[1], self._most_tokens(tokens) or new
-        self._check_room(length, new, most)
+        mask = self._whole_mask(earlier, new, feeds.pop(state.mask or "", None), starts)
+        length = earlier.shape[1]
+        ends = piece_ends(state, self._inputs[tokens], self._profiles, (batch, new), length)
         if starts:
             self._start(given, feeds)
         self._mask = mask[:, :length]
-        if new <= most:
+        if len(ends) == 2:
             return self._advance(feeds, mask)
         by_token = {
             n: self._carrier.on_host(n, x) for n, x in feeds.items() if self._is_by_token(n)
         }
         parts = []
-        for start in range(0, new, most):
-            cut = slice(start, start + most)
+        for cut in starmap(slice, pairwise(ends)):
             piece = {
                 n: x[..., cut] if n == state.positions else x[:, cut] for n, x in by_token.items()
             }
@@ -115,38 +118,22 @@ class Session:
             parts.append({n: self._carrier.on_host(n, y) for n, y in outputs.items()})
         return {name: self._joined(name, [part[name] for part in parts]) for name in parts[0]}
 
-    def _whole_mask(self, earlier: Array, new: int, given: Any) -> Array:
-        """A caller's mask may cover the new tokens alone, or the cached ones too."""
-        batch, length = earlier.shape
+    def _whole_mask(self, earlier: Array, new: int, given: Any, starts: bool) -> Array:
+        """A caller's mask covers all tokens, or the new ones, or those of a cache given with it."""
+        (batch, length), real = earlier.shape, np.ones((len(earlier), new), bool)
         if not new:
             raise InputError(f"Input {self._state.tokens!r} has no tokens.", "Give at least one.")
-        if given is None:
-            return np.concatenate([earlier, np.ones((batch, new), bool)], 1)
-        mask: Array = self._carrier.on_host(self._state.mask or "", given) != 0
-        if mask.shape not in ((batch, new), (batch, length + new)):
+        mask: Array = real if given is None else self._carrier.on_host("the mask", given) != 0
+        is_of_cache = starts and length and given is not None
+        part, role = (length, "cached") if is_of_cache else (new, "new")
+        if mask.shape == (batch, length + new):
+            return mask
+        if mask.shape != (batch, part):
             raise InputError(
                 f"Input {self._state.mask!r} is {format_shape(mask.shape)}.",
-                f"Give {batch}x{new} for the new tokens, or {batch}x{length + new} for all.",
+                f"Give {batch}x{part} for the {role} tokens, or {batch}x{length + new} for all.",
             )
-        return np.concatenate([earlier, mask], 1) if mask.shape[1] == new else mask
-
-    def _most_tokens(self, tokens: str) -> int | None:
-        span, declared = self._profile.get(tokens), (self._inputs[tokens].shape or ())[1]
-        return span.max[1] if span else declared if isinstance(declared, int) else None
-
-    def _check_room(self, length: int, new: int, most: int) -> None:
-        name, axis = next(iter(self._caches.items()))
-        if capacity := self._state.capacity:
-            check_room(capacity, length, new)
-        elif span := self._profile.get(name):
-            if length < span.min[axis]:
-                raise InputError(
-                    f"The engine takes a cache of at least {span.min[axis]} positions, and the "
-                    f"session has {length}.",
-                    "Convert with --kv-cache, or with a range for the cache that starts at 0.",
-                )
-            last_step = (new - 1) % most + 1
-            check_room(span.max[axis] + last_step, length, new)
+        return np.concatenate([mask, real] if is_of_cache else [earlier, mask], 1)
 
     def _is_by_token(self, name: str) -> bool:
         own, tokens = (self._inputs[n].shape or () for n in (name, self._state.tokens or ""))
@@ -201,17 +188,14 @@ class Session:
         sizes: dict[Any, int] = {}
         for name, tensor in feeds.items():
             sizes |= zip(self._inputs[name].shape or (), tensor.shape, strict=False)
-        span, dims = self._profile.get(spec.name), spec.shape or ()
+        span, dims = next((p.get(spec.name) for p in self._profiles), None), spec.shape or ()
         least = span.min if span else (0,) * len(dims)
         shape = [
             dim if isinstance(dim, int) else sizes.get(dim or "", low)
             for dim, low in zip(dims, least, strict=True)
         ]
-        if self._state.tokens and spec.name in self._caches:
+        if (tokens := self._state.tokens) and spec.name in self._caches:
             shape[self._caches[spec.name]] = self._state.capacity or 0
-            shape[0] = feeds[self._state.tokens].shape[0]
+            if self._state.has_batch_first(spec, self._inputs[tokens]):
+                shape[0] = feeds[tokens].shape[0]
         return tuple(shape)
-
-
-def _of_any_size(spec: TensorSpec) -> TensorSpec:
-    return TensorSpec(spec.name, spec.dtype, spec.shape and (None,) * len(spec.shape))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trtgraft.core.errors import InputError
-from trtgraft.core.interface import CACHE_LENGTH_INPUT
+from trtgraft.core.interface import CACHE_LENGTH_INPUT, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class State:
     def growing(self) -> "State":
         """The state of the model as it was given, with no buffers."""
         return replace(self, capacity=None)
+
+    def has_batch_first(self, cache: TensorSpec, tokens: TensorSpec) -> bool:
+        """Go by the dimension's name or, as not every exporter shares it, by the usual layout."""
+        shape, axis = cache.shape or (), self.caches[cache.name]
+        return axis > 0 and (shape[:1] == (tokens.shape or ())[:1] or (len(shape), axis) == (4, 2))
 
     def __str__(self) -> str:
         text = f"{self.pairs[0].output} feeds {self.pairs[0].input}"

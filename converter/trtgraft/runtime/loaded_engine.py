@@ -19,7 +19,6 @@ from trtgraft.core.errors import Error, InputError, MachineError
 from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.manifest import Manifest
 from trtgraft.core.overflow_flag import check_alarm
-from trtgraft.core.profile_sets import union
 from trtgraft.core.session import Session
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Kernels
@@ -159,7 +158,7 @@ class Engine:
                 "Convert again. If it is not a decoder's cache, name it: --state INPUT=OUTPUT.",
             )
         carrier = GpuCarrier(self, self._state)
-        return Session(self._state, self.inputs, self.outputs, union(self.profiles), carrier)
+        return Session(self._state, self.inputs, self.outputs, self.profiles, carrier)
 
     def _launch(
         self,

@@ -117,17 +117,19 @@ class Conversation:
 
     def _answered(self, script: Script) -> tuple[list[Case], list[Feeds]]:
         """Also keep each watched step's inputs, on which the reference's rounding is measured."""
-        state, cases, steps = script.state, list[Case](), script.steps()
+        state, cases = script.state, list[Case]()
+        cache, axis = next(iter(state.caches.items()))
 
         def run(feeds: Feeds) -> Feeds:
-            if (step := next(steps)) in script.watched:
+            length, new = feeds[cache].shape[axis], feeds[state.tokens or ""].shape[1]
+            if (step := (length, length + new)) in script.watched:
                 name = f"tokens {step[0] + 1} to {step[1]} of a conversation"
                 cases.append(Case(name, loader_of(in_buffers(state, feeds), model.folder), True))
             return self._run(feeds)
 
         model, growing = self._model, state.growing
         carrier = HostCarrier(growing, run)
-        return cases, play(script, Session(growing, model.inputs, model.outputs, {}, carrier))
+        return cases, play(script, Session(growing, model.inputs, model.outputs, (), carrier))
 
     def judge(
         self, level: str, played: Sequence[Feeds], comparer: Comparer, precision: str

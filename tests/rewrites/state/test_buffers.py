@@ -16,6 +16,7 @@ FORMS = {
     "a bias by distance": {"places": "input", "causal": "alibi"},
     "a triangle after zeros": {"causal": "concat"},
     "slices of tables": {"places": "slice", "causal": "table"},
+    "a bias from a table's end": {"causal": "from the end"},
     "a shifted diagonal": {"causal": "trilu"},
     "no padding mask": {"causal": "concat", "masked": False},
     "the Attention operator": {"attention": "operator"},
@@ -118,3 +119,17 @@ def test_the_manifest_describes_the_buffers_and_builds_them_again(tmp_path):
     assert first["state"]["capacity"] == 12 and first["state"]["mask"] == "attention_mask"
     assert first["state"]["pairs"][0] == {"input": "old_k", "output": "all_k", "axis": 2}
     assert all(first[key] == second[key] for key in ("graph_sha256", "profiles", "state"))
+
+
+@pytest.mark.parametrize(
+    ("options", "ranges"),
+    [
+        ({}, ["1x1 : 1x12 : 1x12", "1x1"]),
+        ({"shapes": "input_ids:2x8,attention_mask:2x9"}, ["2x1 : 2x8 : 2x8", "2x1"]),
+        ({"profiles": ["batch=1,new=4:8:64", "batch=2,new=1"]}, ["1x1 : 1x8 : 1x12", "2x1", "1x1"]),
+        ({"fallback": "onnxruntime"}, ["1x1 : 1x12 : 1x12"]),
+    ],
+)
+def test_every_profile_takes_one_token_and_no_more_than_fit(options, ranges, tmp_path):
+    profiles = workload_for(decoder(), tmp_path, kv_cache=12, **options).profiles
+    assert [str(profile["input_ids"]) for profile in profiles] == ranges

@@ -1,6 +1,7 @@
 """Find a model's state: the caches that it appends to, and the pairs that the user names."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import onnx
@@ -8,6 +9,7 @@ import onnx
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.interface import TensorSpec
 from trtgraft.core.state import State, StatePair
+from trtgraft.graph.analysis.flow import MOVERS
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.protos import all_nodes, subgraphs_of
 
@@ -18,6 +20,7 @@ _FUSED_CACHES = {
     ("com.microsoft", "MultiHeadAttention"): {1: (6, 2), 2: (7, 2)},
     ("com.microsoft", "GroupQueryAttention"): {1: (3, 2), 2: (4, 2)},
 }
+_ON_THE_WAY = MOVERS | {"Cast", "Mul", "Div"}
 
 
 def find_state(model: Model, named: Mapping[str, str]) -> State | None:
@@ -28,7 +31,7 @@ def find_state(model: Model, named: Mapping[str, str]) -> State | None:
     tracer = _Tracer(model.proto.graph)
     pairs = {
         name: StatePair(name, output, axis % len(shape))
-        for output in (outputs if tracer.attends else ())
+        for output in (outputs if tracer.has_attention else ())
         for name, axis in tracer.appended_to(output)
         if name in inputs and len(shape := inputs[name].shape or ()) > 2
         if not isinstance(shape[axis], int)
@@ -56,10 +59,12 @@ def _check_pair(
         raise InputError(f"--state: the model has no input {name!r}.", suggest(name, inputs))
     if output not in outputs:
         raise InputError(f"--state: the model has no output {output!r}.", suggest(output, outputs))
-    if inputs[name].dtype != outputs[output].dtype:
+    one, other = inputs[name], outputs[output]
+    ranks = {len(spec.shape) for spec in (one, other) if spec.shape is not None}
+    if one.dtype != other.dtype or len(ranks) > 1:
         raise InputError(
-            f"--state: {name!r} is {inputs[name].dtype}, unlike {output!r}.",
-            "Pair an input with an output of its own type.",
+            f"--state: {name!r} is {one.type_text}, and {output!r} is {other.type_text}.",
+            "Pair an input with an output of its own type and rank.",
         )
 
 
@@ -85,7 +90,12 @@ class _Tracer:
     def __init__(self, graph: onnx.GraphProto) -> None:
         nodes = list(all_nodes(graph))
         self._producers = {name: node for node in nodes for name in node.output}
-        self.attends = any(n.op_type == "Softmax" or "Attention" in n.op_type for n in nodes)
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in nodes:
+            for name in node.input:
+                self._readers[name].append(node)
+        self._weights = {tensor.name for tensor in graph.initializer}
+        self.has_attention = any(n.op_type == "Softmax" or "Attention" in n.op_type for n in nodes)
         self.conditions = {node.input[0] for node in graph.node if node.op_type == "If"}
 
     def appended_to(self, name: str) -> Iterator[tuple[str, int]]:
@@ -96,10 +106,21 @@ class _Tracer:
         if node.op_type == "If":
             for branch in subgraphs_of(node):
                 yield from self.appended_to(branch.output[index].name)
-        elif node.op_type == "Concat":
+        elif node.op_type == "Concat" and self._is_attended_to(name):
             yield self._source(node.input[0]), onnx.helper.get_node_attr_value(node, "axis")
         elif past := _FUSED_CACHES.get((node.domain, node.op_type), {}).get(index):
             yield from ((self._source(x), past[1]) for x in node.input[past[0] :][:1])
+
+    def _is_attended_to(self, name: str) -> bool:
+        """Keys and values meet another computed tensor in a product. Joined tokens meet weights."""
+        for node in self._readers[name]:
+            if node.op_type in ("MatMul", "Einsum") or "Attention" in node.op_type:
+                others = {self._source(x) for x in node.input[:3]} - {self._source(name)}
+                if others - self._weights:
+                    return True
+            elif node.op_type in _ON_THE_WAY and any(map(self._is_attended_to, node.output)):
+                return True
+        return False
 
     def _source(self, name: str) -> str:
         while (node := self._producers.get(name)) and len(node.input) == 1:

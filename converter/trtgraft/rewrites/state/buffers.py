@@ -35,11 +35,14 @@ _WAY_OUT = "Convert without --kv-cache: a session then keeps a cache that grows.
 
 def with_buffers(model: Model, state: State) -> Model:
     """Return the model with the interface that `state`, with its capacity, describes."""
-    assert state.capacity
+    assert state.capacity and state.tokens
     dimensions = Dimensions(state, {spec.name: spec for spec in model.inputs})
     try:
         if state.switch:
             raise CannotLowerError("it is a merged decoder, whose cache is inside a branch")
+        for name in state.caches:
+            if not state.has_batch_first(*(dimensions.inputs[n] for n in (name, state.tokens))):
+                raise CannotLowerError(f"the first axis of {name!r} is not the batch")
         proto = edit(model.proto, model.folder, _spelled_out)
         proto = edit(proto, model.folder, lambda surgery: _Writer(surgery, dimensions).write())
     except CannotLowerError as reason:

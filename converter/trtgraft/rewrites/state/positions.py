@@ -127,7 +127,10 @@ def _slice(b: Builder, growth: Growth, slack: Value) -> Value | None:
     start = starts.to(np.int64)
     start = b.Where(start < 0, start + b.size(x, axes[0]), start)
     places = b.arange(b.size(b.repeat(*b.inputs()), axes[0])) + start
-    return b.Gather(x, _less_slack(places, slope, slack), axis=axes[0])
+    last = b.size(x, axes[0]) - 1  # An unfilled position may lie outside the table.
+    return b.Gather(
+        x, b.at_most(b.at_least(_less_slack(places, slope, slack), 0), last), axis=axes[0]
+    )
 
 
 def _concat(b: Builder, growth: Growth, slack: Value) -> Value | None:

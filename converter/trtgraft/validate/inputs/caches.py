@@ -34,6 +34,9 @@ class CacheFiller:
     def __call__(self, feeds: Feeds, random: np.random.Generator) -> Feeds:
         state = self.state
         assert state.tokens
+        specs = {spec.name: spec for spec in self.model.inputs}
+        if not all(state.has_batch_first(specs[n], specs[state.tokens]) for n in state.caches):
+            return feeds
         name, axis = next(iter(state.caches.items()))
         (batch, new), length = feeds[state.tokens].shape[:2], feeds[name].shape[axis]
         feeds = dict(feeds)
@@ -66,7 +69,7 @@ class CacheFiller:
         batch, given = len(feeds[state.tokens]), {s.name for s in model.inputs}
         given -= state.kept_by_session - {p.input for p in state.pairs if p.axis is None}
         first = {n: feeds[n][:1] if feeds[n].shape[:1] == (batch,) else feeds[n] for n in given}
-        session = Session(state, model.inputs, model.outputs, {}, HostCarrier(state, self.run))
+        session = Session(state, model.inputs, model.outputs, (), HostCarrier(state, self.run))
         tokens, declared = (
             first.pop(state.tokens),
             next(s for s in model.inputs if s.name == state.tokens),
@@ -76,7 +79,8 @@ class CacheFiller:
             for _ in range(0, _DONATED_TOKENS, step):
                 session.run(first | {state.tokens: _like(tokens, step, random)})
                 first = {}
-            self._donor = session.state()
+            held = session.state()
+            self._donor = held if all(held[name].size for name in state.caches) else {}
         return self._donor
 
 
