@@ -106,7 +106,7 @@ def test_every_blocker_is_listed_and_names_stay_text(command, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--precision", "fp8"), "tf32, fp32"),
+        (("--precision", "fp4"), "tf32, fp32"),
         (("--lower", "CumSum=magic"), "auto, native, plugin"),
         (("--no-validate", "--require", "engine"), "Drop one"),
         (("--atol", "nan"), "finite"),
