@@ -8,6 +8,7 @@ RTX ?= $(if $(HOPPER),1.6,1.7)
 
 # The least that pyproject.toml allows.
 OLDEST := 'onnx==1.23.*' 'onnxruntime==1.30.*'
+ON_ONNX := tests/graph tests/rewrites tests/validate tests/test_cases.py
 
 .PHONY: demo check schema test gpu-test oldest-test lint
 
@@ -31,8 +32,8 @@ gpu-test:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
 oldest-test: .venv/oldest
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(MAKE) test \
-		PYTEST_FLAGS="tests/graph tests/rewrites tests/validate tests/test_cases.py"
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(MAKE) test PYTEST_FLAGS="$(ON_ONNX)"
+	$(MAKE) test PYTEST_FLAGS="-m builds $(addprefix --ignore=,$(ON_ONNX))"
 
 lint: .venv/runtime-$(RTX) .venv/tools
 	$(BIN)/ruff check .
