@@ -56,6 +56,12 @@ def test_a_fault_in_a_rare_branch_is_caught(condition, tmp_path):
     assert "failed" in verdict_for(text, ("Tanh", "Exp"), tmp_path, dims="n=8:20:200")
 
 
+def test_a_branch_for_a_negative_mean_is_checked_on_positive_values_too(tmp_path):
+    text = branching("", "m = ReduceMean<keepdims = 0>(x) c = Less(m, unused)", rare="Neg(x)")
+    sample = {"x": np.array([3, 2, -1, 4], np.float32)}
+    assert "failed" in verdict_for(text, ("Neg", "Abs"), tmp_path, inputs=sample)
+
+
 @pytest.mark.parametrize(
     "holder",
     [

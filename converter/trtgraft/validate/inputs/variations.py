@@ -110,6 +110,8 @@ def exploring(roles: Sequence[Role], constants: Sequence[float]) -> Iterator[Var
     floats = [role for role in free if is_float(role.dtype)]
     others = [role for role in roles if not (role.is_scalar or role in floats)]
     others = [role for role in others if not has_a_form(role.operands)]
+    if floats:  # Values of one sign leave many of a branch's ReLUs dead, and so unchecked.
+        yield Variation("floats negated", partial(_negated, [role.name for role in floats]))
     beside = [(c + side * (abs(c) + 1), c) for c in constants if c for side in (1, -1)]
     points = [(constant, constant) for constant in (*constants, 0)]
     for span in dict.fromkeys([*_FLOAT_RANGES, *((min(s), max(s)) for s in beside), *points]):
@@ -156,3 +158,7 @@ def _drawn(ranges: Mapping[Role, Range]) -> Variation:
 
 def _inverted(masks: Sequence[str], feeds: Feeds, random: np.random.Generator) -> Feeds:
     return feeds | {name: (feeds[name] == 0).astype(feeds[name].dtype) for name in masks}
+
+
+def _negated(names: Sequence[str], feeds: Feeds, random: np.random.Generator) -> Feeds:
+    return feeds | {name: np.asarray(-feeds[name]) for name in names}
