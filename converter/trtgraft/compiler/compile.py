@@ -88,9 +88,7 @@ def set_precision(
     if casts and recipe.choice is None:
         recipe = replace(recipe, choice=_choose(workload, lowered, recipe, warnings))
     while True:
-        program = manager.transform(
-            lowered, passes.PRECISION, Settings(recipe, lowered.target, workload.examples)
-        )
+        program = _in_precision(workload, lowered, recipe)
         is_cast, choice = passes.CAST_TO_HALF in program.passes, recipe.choice
         if not (is_cast and choice and not choice.only_repairs):
             break
@@ -106,6 +104,11 @@ def set_precision(
     return replace(program, warnings=(*program.warnings, *warnings)), recipe
 
 
+def _in_precision(workload: Workload, lowered: Program, recipe: Recipe) -> Program:
+    settings = Settings(recipe, lowered.target, workload.examples)
+    return manager.transform(lowered, passes.PRECISION, settings)
+
+
 def _quantised(
     workload: Workload, lowered: Program, program: Program, recipe: Recipe
 ) -> tuple[Program, Recipe]:
@@ -114,9 +117,7 @@ def _quantised(
     is_open = recipe.quantisation is None or recipe.quantisation.scales is None
     if is_open and passes.QUANTISE not in recipe.disabled:
         recipe = replace(recipe, quantisation=calibrated(workload, lowered, program, recipe))
-        program = manager.transform(
-            lowered, passes.PRECISION, Settings(recipe, lowered.target, workload.examples)
-        )
+        program = _in_precision(workload, lowered, recipe)
     if passes.QUANTISE in program.passes:
         warnings = [_NO_SAMPLES] * (workload.validates and not workload.samples)
         return replace(program, warnings=(*program.warnings, *warnings)), recipe

@@ -14,7 +14,6 @@ from trtgraft.core.output_limits import Limits, Tolerances, is_finite_number, pa
 from trtgraft.core.precision import PRECISIONS
 from trtgraft.core.shapes import Profile, Shape, parse_dims, parse_profiles, parse_shapes
 from trtgraft.core.spool import Source, Spooled, spool
-from trtgraft.core.state import parse_capacity, parse_pairs
 
 LEVELS = ("graph", "build", "engine")
 DEFAULT_TIMEOUT = 3600.0
@@ -203,9 +202,9 @@ def _parse(name: str, value: Any) -> Any:
     if name == "fix":
         return parse_fixed(value)
     if name == "kv_cache":
-        return parse_capacity(value)
+        return _capacity(value)
     if name == "state":
-        return parse_pairs(value)
+        return _pairs(value)
     if name == "bound":
         return _bounds(value)
     if name == "lower":
@@ -213,7 +212,7 @@ def _parse(name: str, value: Any) -> Any:
     if name == "outputs":
         return parse_limits(value)
     if name == "disable":
-        return tuple(sorted({n.strip() for item in _listed(value) for n in str(item).split(",")}))
+        return tuple(sorted(set(_entries(value))))
     if name == "keep_fp32":
         if not all(isinstance(pattern, str) and pattern for pattern in _listed(value)):
             raise InputError(f"{flag} takes patterns, such as '/decoder/*', not {value!r}.")
@@ -276,6 +275,25 @@ def _listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _entries(value: Any) -> list[str]:
+    return [entry.strip() for item in _listed(value) for entry in str(item).split(",")]
+
+
+def _pairs(given: Any) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        given = {name: output for name, _, output in (e.partition("=") for e in _entries(given))}
+    for name, output in given.items():
+        if not (name and output and isinstance(name, str) and isinstance(output, str)):
+            raise InputError(f"--state cannot read {name!r}.", "Write it as INPUT=OUTPUT.")
+    return dict(given)
+
+
+def _capacity(given: Any) -> int:
+    if not re.fullmatch(r"[0-9]{1,8}", str(given)) or int(given) < 2:
+        raise InputError(f"--kv-cache takes a number of positions, 2 or more, not {given!r}.")
+    return int(given)
+
+
 def _bounds(given: Any) -> dict[str, int]:
     if not isinstance(given, Mapping):
         # A name may hold commas, so one ends an entry only after its number.
@@ -294,8 +312,7 @@ def _bounds(given: Any) -> dict[str, int]:
 
 def _lowerings(given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping):
-        entries = (entry for item in _listed(given) for entry in str(item).split(","))
-        given = {op or "*": how for op, _, how in (e.strip().rpartition("=") for e in entries)}
+        given = {op or "*": how for op, _, how in (e.rpartition("=") for e in _entries(given))}
     for op in given.keys() - {"*", *_LOWERED_OPS}:
         raise InputError(f"--lower has no choice for {op!r}.", suggest(op, _LOWERED_OPS))
     return {op: _choice("--lower", how, _LOWERINGS) for op, how in given.items()}

@@ -1,11 +1,7 @@
 """A model's state: the outputs that become its inputs on the next step."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-from trtgraft.core.errors import InputError
 from trtgraft.core.interface import CACHE_LENGTH_INPUT, TensorSpec
 
 
@@ -54,21 +50,3 @@ class State:
         text = f"{self.pairs[0].output} feeds {self.pairs[0].input}"
         text += f", and {len(self.pairs) - 1} more pairs" * (len(self.pairs) > 1)
         return text + f", in buffers of {self.capacity} positions" * bool(self.capacity)
-
-
-def parse_pairs(given: Any) -> dict[str, str]:
-    """Read `--state`: the output for each input."""
-    if not isinstance(given, Mapping):
-        items = given if isinstance(given, list | tuple) else [given]
-        entries = (entry for item in items for entry in str(item).split(","))
-        given = {name: output for name, _, output in (e.strip().partition("=") for e in entries)}
-    for name, output in given.items():
-        if not (name and output and isinstance(name, str) and isinstance(output, str)):
-            raise InputError(f"--state cannot read {name!r}.", "Write it as INPUT=OUTPUT.")
-    return dict(given)
-
-
-def parse_capacity(given: Any) -> int:
-    if not re.fullmatch(r"[0-9]{1,8}", str(given)) or int(given) < 2:
-        raise InputError(f"--kv-cache takes a number of positions, 2 or more, not {given!r}.")
-    return int(given)

@@ -13,10 +13,10 @@ from trtgraft.rewrites.precision.half import caster_for
 from trtgraft.rewrites.precision.policy import keeping_more
 from trtgraft.tuning import bisection
 from trtgraft.tuning.bisection import SHORT_SUMS, STRICT, TF32, Candidate, Group
+from trtgraft.tuning.candidates import Candidates
 from trtgraft.tuning.fixed import SPLIT_NOTICE, with_split_sums
 from trtgraft.tuning.outcome import Outcome, speed_up
 from trtgraft.tuning.sensitivity import most_sensitive_first
-from trtgraft.tuning.trials import Trials
 
 _CLEARLY_SLOWER = 1.05  # Two loads of one plan differ by a few per cent.
 _NONE_HELD_OUT = "The result was judged only on inputs that the search saw. Add --inputs."
@@ -30,16 +30,16 @@ def search_precision(workload: Workload, recipe: Recipe, bench: Bench, times: bo
 class _Search:
     def __init__(self, workload: Workload, recipe: Recipe, bench: Bench) -> None:
         self._workload, self._device = workload, bench.device
-        self._trials = Trials(workload, recipe, bench)
+        self._candidates = Candidates(workload, recipe, bench)
         self._rejections: dict[Candidate, str] = {}  # Why it lost, though it passed in the search.
 
     def run(self, times: bool) -> Outcome:
-        trials = self._trials
-        self._half = half = trials.evaluate(Candidate("fp16"))
+        candidates = self._candidates
+        self._half = half = candidates.evaluate(Candidate("fp16"))
         if half.level is None or verdict_of(half.at("graph")) == FAILED:
             return Outcome(half)  # No precision mends a graph that is refused or wrong.
         first = Candidate("fp16", half.recipe.choice) if half.recipe.precision == "fp16" else None
-        trials.results[first or TF32] = half
+        candidates.results[first or TF32] = half
         for best in bisection.candidates(first, self._passes, self._ranked, self._moving):
             if best != STRICT and not self._passes(best, held_out=True):
                 self._rejections[best] = "passed, but not on the unseen inputs"
@@ -47,23 +47,25 @@ class _Search:
                 self._rejections[best] = "passed, but is slower than TF32"
             else:
                 break
-        if best == STRICT and with_split_sums(trials.result(STRICT)) and self._wins(SHORT_SUMS):
+        if best == STRICT and with_split_sums(candidates.result(STRICT)) and self._wins(SHORT_SUMS):
             best = SHORT_SUMS
         return self._outcome(best, times)
 
     def _outcome(self, best: Candidate, times: bool) -> Outcome:
         gain = self._speed_up(best) if self._device and times else None
-        result = self._trials.built(best).warned(*[SPLIT_NOTICE] * best.short_sums)
-        result = result.warned(*[_NONE_HELD_OUT] * (not self._trials.checks(best, held_out=True)))
-        return Outcome(result, tuple(map(self._trial, self._trials.results)), gain)
+        result = self._candidates.built(best).warned(*[SPLIT_NOTICE] * best.short_sums)
+        result = result.warned(
+            *[_NONE_HELD_OUT] * (not self._candidates.checks(best, held_out=True))
+        )
+        return Outcome(result, tuple(map(self._trial, self._candidates.results)), gain)
 
     def _trial(self, candidate: Candidate) -> Trial:
-        row = self._trials.row(candidate, self._passes(candidate))
+        row = self._candidates.row(candidate, self._passes(candidate))
         outcome = self._rejections.get(candidate, row.outcome)
         return replace(row, outcome=outcome + ", with short sums" * candidate.short_sums)
 
     def _passes(self, candidate: Candidate, held_out: bool = False) -> bool:
-        checks = self._trials.checks(candidate, held_out)
+        checks = self._candidates.checks(candidate, held_out)
         return verdict_of(checks) == PASSED or (held_out and not checks)
 
     def _wins(self, candidate: Candidate) -> bool:
@@ -75,14 +77,14 @@ class _Search:
         return (self._speed_up(candidate) or 1.0) * _CLEARLY_SLOWER < 1
 
     def _speed_up(self, candidate: Candidate) -> float | None:
-        trials = self._trials
+        candidates = self._candidates
         for each in (candidate, TF32):
-            with trials.apart(each) as bench:
-                trials.results[each] = timed(self._workload, trials.result(each), bench)
-        return speed_up(trials.results[candidate], trials.results[TF32])
+            with candidates.apart(each) as bench:
+                candidates.results[each] = timed(self._workload, candidates.result(each), bench)
+        return speed_up(candidates.results[candidate], candidates.results[TF32])
 
     def _ranked(self) -> list[Group]:
-        cases = self._trials.worst_first(Candidate("fp16", self._half.recipe.choice), _error_of)
+        cases = self._candidates.worst_first(Candidate("fp16", self._half.recipe.choice), _error_of)
         return most_sensitive_first(self._half, cases[0].feeds)
 
     def _moving(self, groups: Sequence[Group]) -> Candidate:

@@ -15,9 +15,9 @@ from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import FAILED, PASSED, Check, least_cosine, verdict_of
 from trtgraft.graph.protos import all_nodes
 from trtgraft.tuning.bisection import Candidate, Group, fewest_moved
+from trtgraft.tuning.candidates import Candidates
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.sensitivity import most_sensitive_steps_first
-from trtgraft.tuning.trials import Trials
 from trtgraft.validate.cases import feeds_of
 
 _CASES_TO_RANK_ON = 4
@@ -26,32 +26,32 @@ _RETURNED = "it is among the most sensitive, and the limit needs it in FP16"
 
 def search_quantised(workload: Workload, recipe: Recipe, bench: Bench) -> Outcome:
     """Search on the device, or with none on an emulation, of which only the winner is built."""
-    return _Search(Trials(workload, recipe, bench), recipe.precision).run()
+    return _Search(Candidates(workload, recipe, bench), recipe.precision).run()
 
 
 class _Search:
-    def __init__(self, trials: Trials, precision: str) -> None:
-        self._trials, self._precision = trials, precision
+    def __init__(self, candidates: Candidates, precision: str) -> None:
+        self._candidates, self._precision = candidates, precision
 
     def run(self) -> Outcome:
-        trials = self._trials
-        first = trials.evaluate(Candidate(self._precision))
+        candidates = self._candidates
+        first = candidates.evaluate(Candidate(self._precision))
         if first.level is None or verdict_of(first.at("graph")) == FAILED:
             return Outcome(first)  # No precision mends a graph that is refused or wrong.
         if first.failure and first.recipe.quantisation is None:
             return Outcome(first)  # Nothing could be calibrated.
         best = Candidate(self._precision, first.recipe.choice)
-        trials.results[best] = first
+        candidates.results[best] = first
         if not self._passes(best) and first.recipe.precision == self._precision:
             best = self._best_calibrated(best)
             best = best if self._passes(best) else self._with_layers_returned(best)
         # A completed recipe no longer tells what was asked for, so its build would not warn.
-        program = trials.result(best).program
-        built = trials.built(best).warned(*program.warnings if program else ())
-        return Outcome(built, tuple(map(self._trial, trials.results)))
+        program = candidates.result(best).program
+        built = candidates.built(best).warned(*program.warnings if program else ())
+        return Outcome(built, tuple(map(self._trial, candidates.results)))
 
     def _passes(self, candidate: Candidate) -> bool:
-        return verdict_of(self._trials.checks(candidate)) == PASSED
+        return verdict_of(self._candidates.checks(candidate)) == PASSED
 
     def _best_calibrated(self, best: Candidate) -> Candidate:
         """Clip ever more while that helps. It makes INT8's steps finer, but not those of FP8."""
@@ -65,10 +65,12 @@ class _Search:
         return best
 
     def _worst_noise(self, candidate: Candidate) -> float:
-        return max(map(_noise_of, self._trials.checks(candidate, held_out=False)), default=math.inf)
+        return max(
+            map(_noise_of, self._candidates.checks(candidate, held_out=False)), default=math.inf
+        )
 
     def _with_layers_returned(self, start: Candidate) -> Candidate:
-        whole = self._trials.result(start)
+        whole = self._candidates.result(start)
         steps = _Steps(whole)
 
         def returning(groups: Sequence[Group]) -> Candidate:
@@ -76,16 +78,16 @@ class _Search:
             moved = len(steps.scales) - len(plan.scales or ())
             return replace(start, quantisation=plan, moved=moved)
 
-        runs = feeds_of(self._trials.worst_first(start, _noise_of)[:_CASES_TO_RANK_ON])
+        runs = feeds_of(self._candidates.worst_first(start, _noise_of)[:_CASES_TO_RANK_ON])
         groups = most_sensitive_steps_first(whole, [*steps.layer_of], steps.only, runs)
         return next(iter(fewest_moved(groups, self._passes, returning)), returning(groups))
 
     def _trial(self, candidate: Candidate) -> Trial:
-        row = self._trials.row(candidate, self._passes(candidate))
-        recipe = self._trials.result(candidate).recipe
+        row = self._candidates.row(candidate, self._passes(candidate))
+        recipe = self._candidates.result(candidate).recipe
         if recipe.quantisation and recipe.quantisation.layers:
             row = replace(row, outcome=f"{row.outcome}, by {recipe.quantisation.calibrator}")
-        return replace(row, cosine=least_cosine(self._trials.checks(candidate)))
+        return replace(row, cosine=least_cosine(self._candidates.checks(candidate)))
 
 
 def _noise_of(check: Check) -> float:

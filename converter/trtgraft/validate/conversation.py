@@ -142,10 +142,10 @@ class Conversation:
             script.watched, self._cases, self._expected, played, strict=True
         ):
             want = load()
-            for name in want.keys() & got.keys() if mask is not None else ():
-                assert mask is not None
-                real = mask if name in axes else mask[:, slice(*step)]
-                got[name] = _where_real(real, axes.get(name, 1), got[name], want[name])
+            if mask is not None:
+                for name in want.keys() & got.keys():
+                    real = mask if name in axes else mask[:, slice(*step)]
+                    got[name] = _where_real(real, axes.get(name, 1), got[name], want[name])
             got, want = (_in_buffers(each, axes, state.capacity or 0) for each in (got, want))
             shapes = {name: array.shape for name, array in script.feeds(*step).items()}
             results = comparer.compare(case, got, want, precision)

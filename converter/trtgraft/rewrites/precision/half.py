@@ -21,12 +21,14 @@ _BFLOAT16_OPSET = 22
 
 def raise_opset_for_bfloat16(program: Program, settings: Settings) -> Program | None:
     """Raises the opset to 22, the first in which convolutions and pools take BF16."""
-    if opset_of(program.model) < _BFLOAT16_OPSET:
-        with suppress(
-            ConversionError
-        ):  # Fewer operators then have a half form, as the report says.
-            raised = upgraded(program.model, program.source.folder, _BFLOAT16_OPSET)
-            return replace(program, model=raised)
+    return at_opset(program, _BFLOAT16_OPSET)
+
+
+def at_opset(program: Program, opset: int) -> Program | None:
+    """Raise the opset if that is needed and possible. If not, fewer nodes have a half form."""
+    if opset_of(program.model) < opset:
+        with suppress(ConversionError):
+            return replace(program, model=upgraded(program.model, program.source.folder, opset))
     return None
 
 

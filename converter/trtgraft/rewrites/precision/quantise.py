@@ -7,7 +7,6 @@ from the weights, so a recipe holds only those of the inputs.
 """
 
 import hashlib
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,15 +18,14 @@ import onnx
 from onnx.helper import make_node
 
 from trtgraft.core.arrays import Array
-from trtgraft.core.errors import ConversionError, InputError
+from trtgraft.core.errors import InputError
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.builder import Builder
 from trtgraft.graph.io import weights
 from trtgraft.graph.opsets.retry import edit
-from trtgraft.graph.opsets.upgrade import upgraded
 from trtgraft.graph.opsets.versions import OpsetTooOldError
-from trtgraft.graph.protos import opset_of
 from trtgraft.graph.surgery import Node, Surgery, Tensor, past_identities, producer
+from trtgraft.rewrites.precision.half import at_opset
 from trtgraft.rewrites.precision.layers import Layer, layers_of
 from trtgraft.rewrites.program import Program, Settings
 
@@ -40,11 +38,7 @@ _HALF_SCALES_OPSET, _FP8_IR_VERSION = 19, 9
 
 def raise_opset_for_half_scales(program: Program, settings: Settings) -> Program | None:
     """Raises the opset to 19, the first in which a DequantizeLinear gives FP16."""
-    if opset_of(program.model) < _HALF_SCALES_OPSET:
-        with suppress(ConversionError):  # Such nodes then stay in FP32, as the report says.
-            raised = upgraded(program.model, program.source.folder, _HALF_SCALES_OPSET)
-            return replace(program, model=raised)
-    return None
+    return at_opset(program, _HALF_SCALES_OPSET)
 
 
 def input_scale(peak: float, precision: str) -> float:

@@ -101,8 +101,8 @@ class Planner:
             *(Values(spec.name, nonzero) for spec in model.outputs for nonzero in (False, True)),
             *(Padding(role.name) for role in self._roles if role.is_mask and self._can_pad(role)),
         ]
-        self._trials = Trials(goals, reference.run if reference else None, tracer, model.folder)
-        self._trials.make_plausible = reference.make_plausible if reference else None
+        run, mend = (reference.run, reference.make_plausible) if reference else (None, None)
+        self._trials = Trials(goals, run, tracer, model.folder, mend)
         wide = Space(model.inputs, whole or profile, [*extents.values()])
         shown = [(sample, wide.point(at)) for sample, at in extents.items() if not sample.held_out]
         resizer = Resizer(roles, wide, shown, space) if shown else None

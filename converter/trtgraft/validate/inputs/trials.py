@@ -64,11 +64,12 @@ class Trials:
         run: Callable[[Case], Feeds] | None,
         tracer: Tracer | None,
         folder: Path,
+        make_plausible: Plausible | None,
     ) -> None:
         self.kept: list[Trial] = []
         self.missing = list(goals)
         self.rejection: OracleError | None = None  # The latest one.
-        self.make_plausible: Plausible | None = None
+        self._make_plausible = make_plausible
         self._run, self._tracer, self._folder = run, tracer, folder
         self._made = 0
 
@@ -77,8 +78,8 @@ class Trials:
         return NOISE_SEED, self._made
 
     def case_of(self, name: str, feeds: Feeds, **flags: Any) -> Case:
-        if self.make_plausible:
-            feeds = self.make_plausible(feeds, np.random.default_rng(self._made))
+        if self._make_plausible:
+            feeds = self._make_plausible(feeds, np.random.default_rng(self._made))
         source = loader_of(feeds, self._folder)
         return Case(
             name, source, generated=True, noise=self.next_noise(), **{"essential": False, **flags}

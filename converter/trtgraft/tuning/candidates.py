@@ -23,7 +23,7 @@ _ONLY_ESTIMATED = (
 )
 
 
-class Trials:
+class Candidates:
     """Judges candidates on the device or, with none, on an emulation that needs no build."""
 
     def __init__(self, workload: Workload, recipe: Recipe, bench: Bench) -> None:
