@@ -1,10 +1,12 @@
 """Choose the loops that run on padded tensors. `loops.py` unrolls others whose shapes change."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from trtgraft.graph.analysis.flow import SIZED_BY_DATA, size_operands
+from trtgraft.graph.analysis.infer import Facts
+from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder
-from trtgraft.graph.surgery import op_of, walk
+from trtgraft.graph.surgery import Surgery, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.examples import estimates_of
 from trtgraft.rewrites.lowering.control.loops import Loop, gather_rows
@@ -41,18 +43,28 @@ def pad_loops(context: Context) -> None:
         if b.node.name not in chosen:
             return None, ""
         loop = Loop(b, estimates)
-        try:
-            results = padded_loop(b, loop.count, loop.appends, loop.changing_axes)
-        except NotPaddableError as problem:
-            b.discard()
-            return None, f"it cannot run on padded tensors, since {problem}"
-        return results, "runs on tensors of fixed capacity, with their lengths"
+        # A tensor with a limit is stored whole, so limits are implied only where one is needed.
+        for ranges in (None, _ranges_outside_bodies(surgery, estimates)):
+            try:
+                results = padded_loop(b, loop.count, loop.appends, loop.changing_axes, ranges)
+                return results, "runs on tensors of fixed capacity, with their lengths"
+            except NotPaddableError as problem:
+                b.discard()
+                why_not = f"it cannot run on padded tensors, since {problem}"
+        return None, why_not
 
     context.apply("loop", {"Loop"}, choose)
     if chosen:
         context.apply("loop", {"Resize"}, spell_out)
         surgery.prune()
         context.apply("loop", {"Loop"}, pad)
+
+
+def _ranges_outside_bodies(surgery: Surgery, estimates: Sequence[Facts]) -> ValueRanges:
+    """An estimate inside a body holds only for the first iteration, so it must limit nothing."""
+    graph = surgery.graph
+    outer = {t.name for t in (*graph.inputs, *(t for node in graph.nodes for t in node.outputs))}
+    return ValueRanges(surgery, [{n: each[n] for n in outer & each.keys()} for each in estimates])
 
 
 def _is_better_unrolled(loop: Loop, data: Collection[str]) -> bool:

@@ -142,3 +142,27 @@ def test_masks_are_pasted_into_an_image_of_any_size(level, tmp_path):
     sizes = {"n": (0, 9), "h": (4, 9), "w": (4, 9)}
     proof = holds(parse(text), tmp_path, level, sizes, feeds, trials=12, validate=False)
     assert "Loop" in proof.ops and not proof.result.program.bounds
+
+
+def test_a_heat_map_is_searched_at_the_size_of_its_clipped_box(level, tmp_path):
+    text = f"""(float[n,1,3,3] maps, float[n,2] boxes) => (float[k,4] y) {CONSTANTS} {{
+        shape = Shape(maps) n = Gather(shape, zero) most = Cast<to = 1>(twelve)
+        clipped = Clip(boxes, half, most) extents = Ceil(clipped)
+        y = Loop(n, yes, none) <body = b (int64 i, bool c, float[a,4] v) => (d, more) {{
+            d = Identity(c) box = Gather(extents, i) extent = Cast<to = 7>(box)
+            at = Unsqueeze(i, a0) small = Gather(maps, at) sizes = Concat<axis = 0>(a1, a1, extent)
+            big = Resize<mode = "cubic">(small, "", "", sizes) flat = Flatten(big)
+            peak = ReduceMax<axes = [1]>(flat) row = Mul(peak, gain)
+            more = Concat<axis = 0>(v, row) }}> }}"""
+
+    def feeds(d):
+        return {"boxes": d.floats(d.n, 2) * 9}
+
+    proof = holds(text, tmp_path, level, {"n": (1, 9)}, feeds, trials=12)
+    assert "Loop" in proof.ops and not proof.result.program.bounds
+
+
+def test_a_size_that_grows_through_floats_is_not_limited_by_its_first_value(tmp_path):
+    body = """z = Shape(v) f = Cast<to = 1>(z) sizes = Cast<to = 7>(f) ones = Expand(half, sizes)
+        s = ReduceSum(ones, a0) more = Concat<axis = 0>(v, s)"""
+    holds(over_rows(body), tmp_path, sizes=ROWS, trials=8)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import onnx
 
 from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import flatten, sizes_of
 from trtgraft.graph.formulas.control_flow import with_graphs
@@ -22,13 +23,18 @@ from trtgraft.rewrites.lowering.control.sequences import joined
 
 
 def padded_loop(
-    b: Builder, count: Value | None, appends: Mapping[int, Node], changing: Collection[Axis]
+    b: Builder,
+    count: Value | None,
+    appends: Mapping[int, Node],
+    changing: Collection[Axis],
+    ranges: ValueRanges | None,
 ) -> list[Value]:
     """Return the Loop's outputs. `appends` has the nodes that append to states, by number."""
     body, numbers = b.node.attrs["body"], range(len(b.node.inputs) - 2)
     scans = list(body.outputs[len(numbers) + 1 :])
     wanted = [*scans, *(node.inputs[1] for node in appends.values())]
-    states = States(b, count, [index for index in numbers if index not in appends], wanted)
+    carried = [index for index in numbers if index not in appends]
+    states = States(b, count, carried, wanted, ranges)
     states.settle(changing)
     for index in (index for index, node in appends.items() if node.op == "Concat"):
         states.outside.tensor(b.node.inputs[index + 2])

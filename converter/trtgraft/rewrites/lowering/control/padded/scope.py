@@ -8,6 +8,7 @@ from operator import or_
 import numpy as np
 
 from trtgraft.graph.analysis.facts import Dim, Entry, Fact
+from trtgraft.graph.analysis.value_ranges import Span, ValueRanges
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import element
 from trtgraft.graph.surgery import Node, Tensor, operand
@@ -15,13 +16,24 @@ from trtgraft.rewrites.lowering.control.padded.sizes import NotPaddableError, Si
 from trtgraft.rewrites.lowering.control.padded.tensors import Padded
 
 _MOST_ENTRIES = 16
+_LARGEST_IMPLIED = 2**13  # A wider range says too little to plan memory by.
 
 
 class Scope:
-    """Maps each of the old body's tensors to a plain value or a `Padded` one."""
+    """Maps each of the old body's tensors to a plain value or a `Padded` one.
 
-    def __init__(self, b: Builder, outer: list[Node], outside: "Scope | None" = None) -> None:
+    With `ranges`, a size that is computed from data is limited by what the graph implies of it.
+    """
+
+    def __init__(
+        self,
+        b: Builder,
+        outer: list[Node],
+        outside: "Scope | None" = None,
+        ranges: ValueRanges | None = None,
+    ) -> None:
         self.b = b
+        self._ranges: ValueRanges | None = outside._ranges if outside else ranges
         self.algebra: Sizes = Sizes(b, outer, outside.algebra if outside else None)
         self.values: dict[str, Value] = {}
         self.padded: dict[str, Padded] = {}
@@ -90,17 +102,23 @@ class Scope:
                 raise NotPaddableError("its sizes are not a short vector of integers")
             x, source = self.value(tensor), self.source(tensor)
             known = x.fact.entries or (None,) * math.prod(x.fact.static_shape or ())
+            ranges = self._ranges if Source.ITERATION in source else None
+            span = ranges.of(tensor) if ranges else Span()
             with self.algebra.placed(source):
                 line = self.b.reshape(x, [len(known)]).to(np.int64)
                 self._entries[tensor.name] = [
-                    self._entry(entry, element(self.b, line, index), source)
+                    self._entry(entry, element(self.b, line, index), source, span)
                     for index, entry in enumerate(known)
                 ]
         return self._entries[tensor.name]
 
-    def _entry(self, known: Entry, value: Value, source: Source) -> Size:
+    def _entry(self, known: Entry, value: Value, source: Source, span: Span) -> Size:
+        if isinstance(known, int):
+            return Size(known)
+        if not isinstance(known, str) and span.magnitude <= _LARGEST_IMPLIED:
+            return self.algebra.unknown(value, source, int(span.low), Size(int(span.high)))
         if not isinstance(known, str):
-            return Size(known) if isinstance(known, int) else self.algebra.unknown(value, source)
+            return self.algebra.unknown(value, source)
         # An entry with a symbol is the size of some tensor's axis.
         return self._dims.setdefault(known, self.algebra.unknown(value, source, least=0))
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.control_flow import LOOP_INPUTS, Body, subgraph
 from trtgraft.graph.surgery import Graph, Node, Tensor, walk, with_nested
@@ -39,11 +40,16 @@ class States:
     """A Loop's states as buffers and lengths. `wanted` are the body's other tensors to compute."""
 
     def __init__(
-        self, b: Builder, count: Value | None, kept: Collection[int], wanted: Sequence[Tensor]
+        self,
+        b: Builder,
+        count: Value | None,
+        kept: Collection[int],
+        wanted: Sequence[Tensor],
+        ranges: ValueRanges | None,
     ) -> None:
         self._b, self._outer = b, b.nodes
         self._body: Graph = b.node.attrs["body"]
-        self.outside = outside = Scope(b, b.nodes)
+        self.outside = outside = Scope(b, b.nodes, ranges=ranges)
         self.first = {index: outside.tensor(b.node.inputs[index + 2]) for index in kept}
         results = [self._body.outputs[0], *(self._body.outputs[index + 1] for index in kept)]
         self._nodes = _computing(self._body, [*results, *wanted])
