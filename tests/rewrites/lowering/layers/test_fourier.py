@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.rewrites.lowering.layers.forms import lowered, model_of, noise
+from tests.rewrites.trials import holds
 from tests.support import convert
 
 FORMS = """
@@ -31,6 +32,10 @@ def test_the_inverse_of_one_side_is_real(length, tmp_path):
     x = noise(3, 9, 2)
     expected = np.fft.irfft(x[..., 0] + 1j * x[..., 1], length)
     np.testing.assert_allclose(proof.run({"x": x})["y"][..., 0], expected, atol=1e-6)
+
+
+def test_a_last_axis_that_is_known_only_at_run_time(tmp_path):
+    holds(model_of("float[3,8,parts] x", "y = DFT(x)"), tmp_path, sizes={"parts": (1, 2)}, trials=6)
 
 
 def test_a_dynamic_length(level, tmp_path):

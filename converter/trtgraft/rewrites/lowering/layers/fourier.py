@@ -16,11 +16,12 @@ from trtgraft.rewrites.rule import Rule, always
 
 
 def _parts(b: Builder, x: Value) -> Complex:
-    if not x.fact.shape or x.fact.shape[-1] not in (1, 2):
+    if not x.fact.shape or (count := x.fact.shape[-1]) not in (1, 2, None):
         raise CannotLowerError("its last axis must be fixed at 1 (real) or 2 (complex); fix it")
-    return Complex(
-        *(b.Gather(widened(x), b.constant(i, "i8"), axis=-1) for i in range(x.fact.shape[-1]))
-    )
+    x = widened(x)
+    if count is None:  # If it turns out to be real, these zeros are its imaginary part.
+        x = b.Concat(x, b.Expand(b.constant(0, x.dtype), b.Shape(x)), axis=-1)
+    return Complex(*(b.Gather(x, b.constant(i, "i8"), axis=-1) for i in range(count or 2)))
 
 
 def _joined(b: Builder, z: Complex, outer: Value, bins: Value) -> Value:
