@@ -64,7 +64,7 @@ OTHERS = [
 ]
 
 
-def build(case: Case, folder: Path) -> tuple[Path, Path, trtgraft.Report]:
+def build(case: Case, folder: Path, lower: str = "auto") -> tuple[Path, Path, trtgraft.Report]:
     sizes = ["n" if case.dynamic and i == case.axis else size for i, size in enumerate(case.shape)]
     tensor = f"float[{','.join(map(str, sizes))}]"
     text = f"""<ir_version: 8, opset_import: ["" : 17]>
@@ -74,7 +74,7 @@ def build(case: Case, folder: Path) -> tuple[Path, Path, trtgraft.Report]:
     onnx.save(onnx.parser.parse_model(text), model)
     length = case.shape[case.axis]
     dims = {"n": (1, length, length)} if case.dynamic else {}
-    return model, *timing.build_ours(model, dims=dims, validate=False)
+    return model, *timing.build_ours(model, dims=dims, lower=lower, validate=False)
 
 
 def main() -> None:

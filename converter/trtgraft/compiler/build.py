@@ -23,7 +23,7 @@ from trtgraft.core.version import __version__
 from trtgraft.engine.blockers import in_the_models_terms, top_level_nodes
 from trtgraft.engine.build import Network
 from trtgraft.engine.layers import layers_in
-from trtgraft.engine.staging import StagedNetwork
+from trtgraft.engine.staging import StagedNetwork, needs_a_stage
 from trtgraft.graph.io.digest import graph_digest
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.graph.parts.stages import Piece
@@ -89,7 +89,7 @@ def _network(
     model, folder, imports = program.model, program.source.folder, program.target.imports_plugins
     network: Network | StagedNetwork
     with toolchain.started() as trt:
-        if not program.cpu_nodes and (imports or not plugin_nodes(model)):
+        if not program.cpu_nodes and not any(needs_a_stage(n, imports) for n in model.graph.node):
             network = Network(trt, model, folder)
         elif workload.profile is None:  # There are no ranges to cut it into stages by.
             network = Network(trt, inline_functions(model), folder)

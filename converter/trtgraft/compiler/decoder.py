@@ -82,7 +82,7 @@ def with_decoding_profiles(
         for each in profiles:
             each[tokens] = (1, *(min(size, state.capacity) for size in each.get(tokens, asked)[1:]))
         # An engine that runs in stages has only one profile.
-        if not (options.fallback or options.plugins or "plugin" in options.lower.values()):
+        if not (options.fallback or options.plugins):
             profiles += [each | {tokens: (1, 1, 1)} for each in profiles]
     return replace(options, **flags, dims=dims, profiles=tuple(profiles))  # type: ignore[arg-type]
 

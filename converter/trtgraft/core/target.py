@@ -10,6 +10,9 @@ STANDARD = "tensorrt"
 # That is "adaptive". The other two keep to one kind, so that a check or a timing knows which ran.
 Kernels = Literal["adaptive", "first", "specialised"]
 
+# Where the parser imports no plugins, one enters an engine as a RoiAlign, which has three inputs.
+GRAFT_INPUTS = 3
+
 MERGES_CUMSUMS = "merges-cumsums"
 RESIZE_AFTER_LOOP = "resize-after-loop"
 ELU_BETWEEN_LOOPS = "elu-between-loops"
@@ -19,6 +22,7 @@ STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
 NO_4_BIT_PRODUCTS = "no-4-bit-products"
+NO_WORKSPACE_IN_LOOPS = "no-workspace-in-loops"
 
 # A probe of one node cannot find these. Each is (fault, flavour, first release, first fixed).
 _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], ...] = (
@@ -33,6 +37,7 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     (DROPS_REJOINED_PIECES, RTX, (1, 6), None),  # no kernel writes the Concat's result
     (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
     (NO_4_BIT_PRODUCTS, RTX, (1, 6), (1, 7)),  # on an H200 the load fails: no valid engine configs
+    (NO_WORKSPACE_IN_LOOPS, RTX, (1, 6), None),  # for a plugin: wksp with TYPE unspecified
 )
 
 

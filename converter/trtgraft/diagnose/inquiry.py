@@ -15,6 +15,7 @@ from trtgraft.diagnose.evidence import Examiner
 from trtgraft.diagnose.locate import Location, locate
 from trtgraft.diagnose.pieces import Pieces
 from trtgraft.diagnose.shrink import shrink
+from trtgraft.engine.staging import needs_a_stage
 from trtgraft.graph.io.load import inline_functions
 from trtgraft.graph.parts.stages import Piece
 from trtgraft.graph.parts.wiring import Wiring
@@ -56,7 +57,7 @@ def shrink_unbuildable(
     """Return the graph's pieces, the nodes that fail as it does, and whether none can be spared."""
     assert result.program
     model, folder = result.program.model, workload.model.folder
-    if model.functions and not result.program.target.imports_plugins:
+    if any(needs_a_stage(node, result.program.target.imports_plugins) for node in model.graph.node):
         model = inline_functions(model)  # A piece is one engine, so it can have no stages.
     announce("measuring every tensor")
     runs = feeds_of([workload.plan.usual, *workload.cases])

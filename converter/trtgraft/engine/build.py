@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.blockers import parser_refusal, refused_nodes
+from trtgraft.engine.grafting import Graft, disguised, grafting
 from trtgraft.engine.parser import new_parser, reason_of
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
 from trtgraft.graph.protos import all_nodes, spec_of
 from trtgraft.trt.builder_config import configure
+from trtgraft.trt.extensions import parser_imports_plugins
 from trtgraft.trt.flavour import TensorRT, create_builder, parse_file, polygraphy_for
 from trtgraft.trt.kernel_caches import timing_cache
 
@@ -32,11 +34,16 @@ class Network:
         announce("parsing the model with TensorRT")
         self._builder = create_builder(trt)
         path = folder / "parsed.onnx"  # beside the weights
-        path.write_bytes(without_references(model).SerializeToString())
+        shown, grafts = without_references(model), dict[str, Graft]()
+        plugins = tuple(node.name for node in plugin_nodes(model))
+        if plugins and not parser_imports_plugins(trt):
+            shown, grafts = disguised(shown, folder)
+        path.write_bytes(shown.SerializeToString())
         self._graph = model.graph
         self._trt = trt
         self._network, self._parser = new_parser(trt, self._builder)
-        parsed = parse_file(trt, self._parser, path)
+        with grafting(trt, self._network, grafts) if grafts else nullcontext():
+            parsed = parse_file(trt, self._parser, path)
         errors = map(self._parser.get_error, range(self._parser.num_errors))
         self.blockers = list({error.node_name(): _blocker(error) for error in errors}.values())
         reason = trt.take_errors()
@@ -47,7 +54,6 @@ class Network:
             self.blockers = [b for b in self.blockers if b.op] + odd
         if not parsed and not self.blockers:
             self.blockers = [parser_refusal("", "", reason, "")]
-        plugins = tuple(node.name for node in plugin_nodes(model))
         if parsed and len(plugins) > self._plugin_layers(plugins):
             why = f"TensorRT's parser made only some of {len(plugins)} plugins"
             self.blockers.append(parser_refusal("", "", why, "use `--lower native`"))

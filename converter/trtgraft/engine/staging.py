@@ -1,4 +1,4 @@
-"""Build a staged engine, around plugins that the parser cannot import and nodes that it refuses."""
+"""Build a staged engine, around plugins that no engine can hold and nodes that are refused."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,19 +13,21 @@ from trtgraft.core.errors import ConversionError
 from trtgraft.core.progress import announce, listening
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.build import Network
+from trtgraft.engine.grafting import can_graft, with_shapes_as_dimensions
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.analysis.inner_shapes import Observe, measure
-from trtgraft.graph.builder import Builder, Replacement
-from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.parts.stages import Piece, cut
 from trtgraft.graph.plugin_nodes import plugin_of, without_references
 from trtgraft.graph.protos import reads_of, spec_of
-from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Surgery
 from trtgraft.trt.archive import Archive, PluginCall, StoredStage, write_archive
 from trtgraft.trt.cpu_node import cpu_model
 from trtgraft.trt.flavour import TensorRT
+
+
+def needs_a_stage(node: onnx.NodeProto, imports_plugins: bool) -> bool:
+    """Say whether the node is a plugin that no engine can hold."""
+    return not (imports_plugins or plugin_of(node) is None or can_graft(node))
 
 
 class StagedNetwork:
@@ -48,12 +50,12 @@ class StagedNetwork:
         self._graph, self._folder = model.graph, folder
         self._model = without_references(model)
         if not imports_plugins:
-            self._model = edit(self._model, folder, _pass_shapes_as_shapes)
+            self._model = with_shapes_as_dimensions(self._model, folder)
 
         self._usual: Facts = {}  # of what passes between stages
 
         def is_separate(node: onnx.NodeProto) -> bool:
-            return node.name in on_cpu or not (imports_plugins or plugin_of(node) is None)
+            return node.name in on_cpu or needs_a_stage(node, imports_plugins)
 
         def spans(names: list[str]) -> list[Facts]:
             between = [n for node in model.graph.node if node.name in on_cpu for n in node.input]
@@ -117,22 +119,3 @@ class StagedNetwork:
                 stages.append(cpu_model(stage, self._model, self._types, self._folder))
         inputs, outputs = (list(map(spec_of, i)) for i in (self._graph.input, self._graph.output))
         write_archive(Archive(inputs, outputs, profile, stages), plan)
-
-
-def _pass_shapes_as_shapes(surgery: Surgery) -> onnx.ModelProto:
-    """An engine would leave a shape's values in GPU memory, and fetching them would stall the
-    stream. As the dimensions of an empty tensor, they are known before anything runs."""
-
-    def reroute(b: Builder) -> Replacement:
-        proto = surgery.proto_of(b.node)
-        plugin = plugin_of(proto)
-        if plugin is None or not plugin.shape_inputs:
-            return None
-        inputs = [
-            b.ConstantOfShape(b.vector([0, b.input(i)])) if i in plugin.shape_inputs else b.input(i)
-            for i in range(len(b.node.inputs))
-        ]
-        return b.repeat(*inputs)
-
-    replace_nodes(surgery, reroute)
-    return surgery.export()

@@ -7,6 +7,7 @@ from functools import cached_property
 from trtgraft.core.interface import InterfaceChange
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Shape
+from trtgraft.core.target import GRAFT_INPUTS, NO_WORKSPACE_IN_LOOPS
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import shape_ingredients, shape_inputs_of
 from trtgraft.graph.analysis.infer import infer
@@ -157,13 +158,18 @@ class Context:
     def lowering(self, op: str) -> str:
         return self.settings.recipe.lower.get(op, self.settings.recipe.lower.get("*", "auto"))
 
-    def wants_plugin(self, b: Builder, only_a_plugin_works: bool = False) -> bool:
+    def wants_plugin(
+        self, b: Builder, only_a_plugin_works: bool = False, has_workspace: bool = False
+    ) -> bool:
         """Is a plugin asked for, and possible? Records the reason where it is not possible."""
         asked = self.lowering(b.node.op)
         if asked == "native" or (asked == "auto" and not only_a_plugin_works):
             return False
-        if b.enclosing and not self.settings.target.imports_plugins:
-            why = "this TensorRT runs plugins only between engines, not inside a loop or a branch"
+        target, in_loop = self.settings.target, any(node.op != "If" for node in b.enclosing)
+        if in_loop and has_workspace and target.has_fault(NO_WORKSPACE_IN_LOOPS):
+            why = "in a loop, this TensorRT cannot give one a workspace"
+        elif b.enclosing and not target.imports_plugins and len(b.node.inputs) > GRAFT_INPUTS:
+            why = f"in a loop or a branch, this TensorRT allows one only {GRAFT_INPUTS} inputs"
         elif b.node.outputs[0].name in self._shape_ingredients:
             why = "a shape is computed from it"
         else:

@@ -60,8 +60,10 @@ class Engine:
         )
         require_gpu("Running an engine")
         load_extensions(trt, plugins)
-        if manifest and manifest.plugins:
-            _register_plugins(trt, manifest)
+        if manifest:
+            _check_plugins(trt, manifest)
+        if manifest is None or manifest.plugins:
+            trtgraft_plugins.register(trt.api)
         self._executor = executor = Executor(trt, plan, kernels, manifest)
         self._memory = executor.memory
         self._bounds = manifest.bounds if manifest else ()
@@ -224,8 +226,8 @@ def _finish(executor: Executor) -> None:
         executor.finish()
 
 
-def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
-    """Register the engine's plugins. A manifest is never trusted to name code to import."""
+def _check_plugins(trt: TensorRT, manifest: Manifest) -> None:
+    """Require the engine's plugins. A manifest is never trusted to name code to import."""
     loaded = {creator.name for creator in trt.api.get_plugin_registry().all_creators}
     if missing := [
         op for op in manifest.plugins if not (trtgraft_plugins.find(op) or op in loaded)
@@ -235,8 +237,6 @@ def _register_plugins(trt: TensorRT, manifest: Manifest) -> None:
             "Pass what it was converted with as --plugins, or as `plugins`: "
             f"{', '.join(manifest.recipe.plugins)}",
         )
-    if manifest.target.imports_plugins:
-        trtgraft_plugins.register(trt.api)
 
 
 def _conform(tensor: Any, spec: TensorSpec) -> Any:

@@ -24,6 +24,7 @@ _DTYPES: dict[str, DType] = {
     "FLOAT": np.dtype("float32"),
 }
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_GRAFTED_FIELD = "grafted.inputs"  # No field of a dataclass can have this name.
 
 
 def make_creator(trt: Any, spec: type[Plugin]) -> Any:
@@ -36,9 +37,20 @@ def make_creator(trt: Any, spec: type[Plugin]) -> Any:
             self.field_names = trt.PluginFieldCollection(self._fields)
 
         def create_plugin(self, name: str, collection: Any, phase: Any) -> Any:
-            return _adapter_class(trt)(spec.from_attributes(_unpack(trt, collection)))
+            values = _unpack(trt, collection)
+            count = int(values.pop(_GRAFTED_FIELD)) if _GRAFTED_FIELD in values else None
+            return make_adapter(trt, spec.from_attributes(values), count)
 
     return Creator()
+
+
+def make_adapter(trt: Any, plugin: Plugin, grafted_inputs: int | None = None) -> Any:
+    """Wrap a plugin as an IPluginV3.
+
+    A plugin that is grafted onto another operator's layer owns only the first `grafted_inputs` of
+    that layer's inputs. Its shape inputs are among them, as empty tensors of [0, *values].
+    """
+    return _adapter_class(trt)(plugin, grafted_inputs)
 
 
 @cache
@@ -48,30 +60,39 @@ def _adapter_class(trt: Any) -> Any:
     capabilities = trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
 
     class Adapter(trt.IPluginV3, *capabilities):  # type: ignore[misc]
-        def __init__(self, plugin: Plugin) -> None:
+        def __init__(self, plugin: Plugin, grafted_inputs: int | None) -> None:
             for base in (trt.IPluginV3, *capabilities):
                 base.__init__(self)
-            self.plugin = plugin
+            self.plugin, self._grafted_inputs = plugin, grafted_inputs
             self.plugin_name, self.plugin_version = plugin.op_type, plugin.version
             self.plugin_namespace, self.num_outputs = plugin.namespace, plugin.output_count
             self.metadata_string = self.timing_cache_id = repr(plugin)
+            graft = {} if grafted_inputs is None else {_GRAFTED_FIELD: str(grafted_inputs)}
             # TensorRT reads these through bare pointers, after the call that returns them.
-            self._fields = _pack(trt, plugin.serialize())
+            self._fields = _pack(trt, plugin.serialize() | graft)
             self._collection = trt.PluginFieldCollection(self._fields)
+            self._places = [i for i in range(grafted_inputs or 0) if i not in plugin.shape_inputs]
+
+        def _own(self, inputs: Any) -> Any:
+            """Pick the inputs that the plugin reads on the device."""
+            return inputs if self._grafted_inputs is None else [inputs[i] for i in self._places]
 
         def get_capability_interface(self, capability: Any) -> Any:
             return self
 
         def clone(self) -> Any:
-            return Adapter(self.plugin)
+            return Adapter(self.plugin, self._grafted_inputs)
 
         def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
-            dtypes = self.plugin.output_dtypes([_dtype(each) for each in input_types])
+            dtypes = self.plugin.output_dtypes([_dtype(each) for each in self._own(input_types)])
             return [getattr(trt.DataType, _TYPE_NAMES[dtype]) for dtype in dtypes]
 
         def get_output_shapes(self, inputs: Any, shape_inputs: Any, builder: Any) -> list[Any]:
             algebra = Algebra(trt, builder)
-            shapes, values = (list(map(algebra.shape, each)) for each in (inputs, shape_inputs))
+            shapes = [algebra.shape(each) for each in self._own(inputs)]
+            values = [algebra.shape(each) for each in shape_inputs]
+            if self._grafted_inputs is not None:
+                values = [algebra.shape(inputs[place])[1:] for place in self.plugin.shape_inputs]
             return [algebra.dims(shape) for shape in self.plugin.output_shapes(shapes, values)]
 
         def supports_format_combination(self, place: int, tensors: Any, input_count: int) -> bool:
@@ -79,11 +100,12 @@ def _adapter_class(trt: Any) -> Any:
             return bool(tensors[place].desc.format == trt.TensorFormat.LINEAR)
 
         def configure_plugin(self, inputs: Any, outputs: Any) -> None:
-            self.plugin.output_dtypes([_dtype(each.desc.type) for each in inputs])
+            self.plugin.output_dtypes([_dtype(each.desc.type) for each in self._own(inputs)])
 
         def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
-            shapes = [_shape(each.max) for each in inputs]
-            return self.plugin.workspace_size(shapes, [_dtype(each.desc.type) for each in inputs])
+            own = self._own(inputs)
+            shapes = [_shape(each.max) for each in own]
+            return self.plugin.workspace_size(shapes, [_dtype(each.desc.type) for each in own])
 
         def get_fields_to_serialize(self) -> Any:
             return self._collection
@@ -95,7 +117,7 @@ def _adapter_class(trt: Any) -> Any:
             """There is only the default one, but TensorRT requires the method."""
 
         def on_shape_change(self, inputs: Any, outputs: Any) -> None:
-            self.plugin.prepare([_dtype(each.type) for each in inputs])
+            self.plugin.prepare([_dtype(each.type) for each in self._own(inputs)])
 
         def enqueue(
             self,
@@ -107,7 +129,7 @@ def _adapter_class(trt: Any) -> Any:
             stream: int,
         ) -> None:
             self.plugin.enqueue(
-                _tensors(input_descriptions, inputs),
+                _tensors(self._own(input_descriptions), self._own(inputs)),
                 _tensors(output_descriptions, outputs),
                 workspace,
                 stream,

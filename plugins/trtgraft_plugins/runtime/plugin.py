@@ -12,7 +12,7 @@ from trtgraft_plugins.runtime.tensor import Array, DType, Shape, Tensor
 
 FORMAT_FIELD = "format_version"
 FORMAT_VERSION = 1
-_SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
+SHAPE_INDICES = "tensorrt_plugin_shape_input_indices"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,14 +80,14 @@ class Plugin(ABC):
     def attributes(self) -> dict[str, str | list[int]]:
         """Return the attributes of an ONNX node that TensorRT parses into this plugin."""
         identity = {"plugin_version": self.version, "plugin_namespace": self.namespace}
-        shape_inputs = {_SHAPE_INPUTS: list(self.shape_inputs)} if self.shape_inputs else {}
+        shape_inputs = {SHAPE_INDICES: list(self.shape_inputs)} if self.shape_inputs else {}
         return {**self.serialize(), **identity, **shape_inputs}
 
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Any]) -> Self:
         """Make a plugin from `attributes()` or `serialize()`, or from plain numbers and lists."""
         given, kinds = dict(attributes), fields.types_of(cls)
-        given.pop(_SHAPE_INPUTS, None)
+        given.pop(SHAPE_INDICES, None)
         for name, ours in (
             (FORMAT_FIELD, str(FORMAT_VERSION)),
             ("plugin_version", cls.version),

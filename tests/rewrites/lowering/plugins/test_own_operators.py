@@ -8,13 +8,11 @@ import pytest
 import trtgraft
 from tests.docs.pages import ROOT, examples_of
 from tests.support import cli, parse, save
-from trtgraft.core.target import RTX
-from trtgraft.trt.extensions import parser_imports_plugins
-from trtgraft.trt.flavour import import_tensorrt
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17, "my" : 1]> g '
 SQUARED = HEADER + "(float[8,8] x) => (float[8,8] y) { p = MatMul(x, x)  y = my.SquaredRelu(p) }"
 TWICE = HEADER + "(float[8] x) => (float[16] y) { y = my.Twice%s(x) }"
+BY_RULE = 'TRTGRAFT_REWRITES = {"my.Twice": lambda node: Twice(2.0)}'
 [RULES] = (e.text for e in examples_of(ROOT / "docs/plugins.md") if "SQUARED_RELU" in e.text)
 
 
@@ -59,7 +57,7 @@ def test_an_unknown_operator_points_to_plugins(tmp_path):
 
 
 def test_a_cuda_plugin_serves_an_operator(level, tmp_path):
-    module = twice_module(tmp_path) + 'TRTGRAFT_REWRITES = {"my.Twice": lambda node: Twice(2.0)}'
+    module = twice_module(tmp_path) + BY_RULE
     done = converted(tmp_path, TWICE % "", module, "--require", level)
     assert done.returncode == 0 and "with the plugins Twice" in done.stdout, done.stderr
 
@@ -73,16 +71,19 @@ def test_a_cuda_plugin_serves_an_operator(level, tmp_path):
     ids=["prose", "mangled"],
 )
 def test_a_broken_kernel_stops_the_conversion(kernel, message, tmp_path):
-    module = twice_module(tmp_path, kernel) + 'TRTGRAFT_REWRITES = {"my.Twice": lambda n: Twice()}'
+    module = twice_module(tmp_path, kernel) + BY_RULE
     done = converted(tmp_path, TWICE % "", module)
     assert done.returncode == 2 and message in done.stderr
 
 
-@pytest.mark.builds
-def test_a_plugin_that_the_parser_finds_by_name_is_listed(tmp_path):
-    if not parser_imports_plugins(import_tensorrt(RTX)):
-        pytest.skip("this TensorRT's parser imports no plugins")
+def test_a_slip_in_a_shape_rule_shows_its_line(tmp_path):
+    module = twice_module(tmp_path).replace("2 * last", "2 * lats")
+    done = converted(tmp_path, TWICE % "", module + BY_RULE)
+    assert done.returncode == 2 and "rules.py:" in done.stderr and "2 * lats" in done.stderr
+
+
+def test_a_plugin_that_is_found_by_name_is_listed(level, tmp_path):
     model = TWICE % '<plugin_namespace = "example">'
-    done = converted(tmp_path, model, twice_module(tmp_path), "--no-validate")
-    assert "an engine with the plugins Twice" in done.stdout, done.stderr
+    done = converted(tmp_path, model, twice_module(tmp_path), "--require", level)
+    assert done.returncode == 0 and "an engine with the plugins Twice" in done.stdout, done.stderr
     assert json.loads((tmp_path / "model.engine.json").read_text())["plugins"] == ["Twice"]

@@ -11,7 +11,7 @@ from tests import noise_oracle
 from tests.rewrites.lowering.cumsum.test_scans import four_scans
 from tests.rewrites.lowering.layers.test_fills import VALUES
 from tests.support import cli, lowered, parse, prove, save
-from trtgraft.trt.archive import PluginCall, read_archive
+from tests.test_cases import load_case
 
 DEMO_DIMS = {"batch": "1:2:3", "frames": "1:100:20000"}
 
@@ -24,12 +24,8 @@ def test_the_demo_with_every_plugin(level, tmp_path):
     proof = prove(demo_model(), tmp_path, level, lower="plugin", dims=DEMO_DIMS)
     assert {action for _, action in actions(proof)} == {"plugin"}
     assert proof.manifest.plugins == ("TrtgraftCumulative", "TrtgraftFill", "TrtgraftLeakyRelu")
-    staged = not proof.report.target.imports_plugins
-    assert proof.manifest.staged == zipfile.is_zipfile(proof.plan) == staged
-    if staged:
-        assert sum(isinstance(s, PluginCall) for s in read_archive(proof.plan).stages) == 7
-    else:
-        assert all(name.encode() in proof.plan.read_bytes() for name in proof.manifest.plugins)
+    assert not proof.manifest.staged and not zipfile.is_zipfile(proof.plan)
+    assert all(name.encode() in proof.plan.read_bytes() for name in proof.manifest.plugins)
 
 
 def test_one_operator_at_a_time(level, tmp_path):
@@ -98,7 +94,18 @@ def test_a_fill_that_makes_a_shape_stays_native(level, tmp_path):
     assert "no plugin, since a shape is computed from it" in [d.why for d in decisions]
 
 
-def test_in_a_branch_a_plugin_needs_the_parser(level, tmp_path):
+def test_a_fill_whose_size_comes_from_data_is_bounded(level, tmp_path):
+    model, inputs = load_case("constantofshape_data_dependent")
+    proof = prove(model, tmp_path, level, lower="plugin", inputs=inputs)
+    assert proof.manifest.plugins == ("TrtgraftFill",)
+
+
+def test_noise_of_eight_axes_stays_native(level, tmp_path):
+    text = "(float[n,1,2,1,2,1,2,1] x) => (y) { y = RandomUniformLike(x) }"
+    assert not prove(text, tmp_path, level, lower="plugin", dims="n=1:2:3").manifest.plugins
+
+
+def test_a_plugin_in_a_branch(level, tmp_path):
     text = """(float[4] x, bool flag) => (float[4] y) {
         h = LeakyRelu(x)
         y = If(flag) <
@@ -106,7 +113,7 @@ def test_in_a_branch_a_plugin_needs_the_parser(level, tmp_path):
             else_branch = b () => (float[4] out) { out = Neg(x) }> }"""
     data = [{"x": [-1, 2, -3, 4], "flag": flag} for flag in (True, False)]
     proof = prove(text, tmp_path, level, lower="plugin", inputs=data)
-    assert proof.ops.count("TrtgraftLeakyRelu") == 1 + proof.report.target.imports_plugins
+    assert proof.ops.count("TrtgraftLeakyRelu") == 2
 
 
 def test_auto_takes_a_plugin_only_where_nothing_else_works(level, tmp_path):

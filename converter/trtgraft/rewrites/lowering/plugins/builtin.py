@@ -14,17 +14,22 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.cumsum.scans import on_each_axis
 from trtgraft.rewrites.lowering.layers.fills import fill_value
-from trtgraft.rewrites.lowering.plugins.call import call_plugin, dims_of, kernel_type, widened
+from trtgraft.rewrites.lowering.plugins.call import (
+    MOST_FILLED_AXES,
+    call_plugin,
+    dims_of,
+    kernel_type,
+    widened,
+)
 from trtgraft_plugins import Cumulative, Fill, LeakyRelu
-
-_MAX_RANK = 8
 
 
 def lower_to_plugins(context: Context) -> None:
     """Lowers nodes to plugins, where `--lower` asks or nothing else works."""
 
     def lower(b: Builder) -> Outcome:
-        if not context.wants_plugin(b, only_a_plugin_works=b.node.op == "CumProd"):
+        is_scan = _LOWERINGS[b.node.op] is _cumulative
+        if not context.wants_plugin(b, b.node.op == "CumProd", has_workspace=is_scan):
             return None, ""
         result = None if b.input(0).dtype is None else _LOWERINGS[b.node.op](b)
         if result is None:
@@ -62,7 +67,7 @@ def _cumulative(b: Builder) -> Value | None:
 
 def _constant_of_shape(b: Builder) -> Value | None:
     shape, value = b.input(0), fill_value(b)
-    if shape.fact.static_shape is None or not 0 < shape.fact.static_shape[0] < _MAX_RANK:
+    if shape.fact.static_shape is None or not 0 < shape.fact.static_shape[0] <= MOST_FILLED_AXES:
         return None
     dtype = kernel_type(value.dtype)
     held = value.astype(dtype)

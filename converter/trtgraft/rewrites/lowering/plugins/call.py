@@ -14,6 +14,9 @@ from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN, plugin_outputs
 from trtgraft.graph.surgery import tensor_proto
 from trtgraft_plugins import Plugin
 
+# A shape may reach a plugin as the dimensions [0, *shape], and TensorRT allows eight.
+MOST_FILLED_AXES = 7
+
 # A formula for the plugin's result. It may use only a builder and the plugin's inputs.
 Reference = Callable[..., Value]
 
@@ -32,7 +35,7 @@ def call_plugin(b: Builder, plugin: Plugin, inputs: Sequence[Value], reference: 
     )
     surgery.functions.append(_function(proto, body, parameters, result))
     fact = plugin_outputs(plugin, [x.fact for x in inputs])[0]
-    shape = result.fact.shape if fact.shape is None else fact.shape
+    shape = fact.shape if result.fact.shape is None or fact.static_shape else result.fact.shape
     output = surgery.new_variable(surgery.names.fresh(f"{name}_output"), Fact(fact.dtype, shape))
     b.nodes.append(surgery.new_node(proto, [x.tensor for x in inputs], [output]))
     return b.value(output)

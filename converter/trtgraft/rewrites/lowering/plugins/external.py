@@ -13,14 +13,14 @@ from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.ort import is_unknown_operator
-from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN
+from trtgraft.graph.plugin_nodes import PLUGIN_DOMAIN, plugin_named_by
 from trtgraft.graph.protos import STANDARD_DOMAINS, all_nodes, with_attributes_bound
 from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.plugins.call import call_plugin
 from trtgraft.rewrites.lowering.plugins.claims import Claim, check_claims
-from trtgraft_plugins import Plugin, PluginError, find
+from trtgraft_plugins import FieldError, Plugin, PluginError, find
 
 Rewrites = Mapping[str, Callable[..., Any]]
 
@@ -29,7 +29,7 @@ _ANY_ARCHITECTURE = 90  # It has the features of older GPUs, and most of those o
 
 def apply_external_rewrites(context: Context) -> None:
     """Applies the rewrites that `--plugins` modules supply."""
-    rewrites = context.settings.external
+    rewrites = {**_matched_by_name(context), **context.settings.external}
     claims: list[Claim] = []
 
     def lower(b: Builder) -> Outcome:
@@ -38,7 +38,10 @@ def apply_external_rewrites(context: Context) -> None:
             results = _inline(b, answer, inputs)
             context.inlined.update(new.name for new in b.nodes)
             return results, "by a --plugins module"
-        if answer is None or not context.wants_plugin(b, only_a_plugin_works=True):
+        if answer is None:
+            return None, ""
+        has_workspace = type(answer).workspace_size is not Plugin.workspace_size
+        if not context.wants_plugin(b, only_a_plugin_works=True, has_workspace=has_workspace):
             return None, ""
         _compile_kernels(answer, inputs)
         reference: Callable[..., Value] = Builder.repeat
@@ -69,6 +72,16 @@ def apply_external_rewrites(context: Context) -> None:
     before = context.surgery.export()
     context.apply("external", rewrites, lower)
     check_claims(context, before, claims)
+
+
+def _matched_by_name(context: Context) -> Rewrites:
+    """Do what a parser that imports plugins would: give a node the plugin of its name."""
+    named = (n for n in walk(context.surgery.graph) if find(n.op) and n.domain != PLUGIN_DOMAIN)
+    if context.settings.target.imports_plugins:
+        return {}
+    return {
+        op_of(n): plugin_named_by for n in named if is_unknown_operator(context.surgery.proto_of(n))
+    }
 
 
 def _compile_kernels(plugin: Plugin, inputs: list[Value]) -> None:
@@ -123,6 +136,10 @@ def _ask(
     node.CopyFrom(b.surgery.proto_of(b.node))
     try:
         answer = rewrites[op_of(b.node)](node)
+    except FieldError as problem:
+        raise InputError(
+            f"{op_of(b.node)} {node.name!r} does not suit its plugin: {problem}"
+        ) from None
     except Exception as problem:  # the user's code
         raise InputError(f"{label} failed on {node.name!r}: {with_users_line(problem)}.") from None
     if isinstance(answer, Plugin) and len(node.output) == answer.output_count == 1:

@@ -16,7 +16,7 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.protos import RANDOM_OPS
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
-from trtgraft.rewrites.lowering.plugins.call import call_plugin, dims_of
+from trtgraft.rewrites.lowering.plugins.call import MOST_FILLED_AXES, call_plugin, dims_of
 from trtgraft.rewrites.lowering.random.distributions import SeededNoise, draw, draws
 from trtgraft.rewrites.lowering.random.squares import Squares, noise_state
 from trtgraft_plugins import Fill
@@ -35,7 +35,8 @@ def lower_random(context: Context) -> None:
         stream = context.streams[b.node.name]
         if context.settings.recipe.random == "stock":
             return draw(b, _FillLayer(b, stream, context.streams)), "fill layer, as asked"
-        if context.wants_plugin(b):
+        rank = len(b.surgery.fact(b.node.outputs[0]).shape or ())
+        if rank <= MOST_FILLED_AXES and context.wants_plugin(b):
             return draw(b, _FillPlugin(b, stream)), "seeded generator, as a plugin"
         if b.node.op.startswith("Random") and (shapes := context.shapes_of(b.node.outputs[0])):
             count = math.prod(shapes[len(shapes) // 2])

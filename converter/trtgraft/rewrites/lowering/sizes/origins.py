@@ -8,6 +8,7 @@ from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, SHAPE_OPERANDS
 from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, op_of, operand, walk, with_nested
 from trtgraft.rewrites.lowering.control.loops import scan_outputs
+from trtgraft_plugins.runtime.plugin import SHAPE_INDICES
 
 _SIZE_ARITHMETIC = MOVERS | ARITHMETIC | {"Abs", "Clip", "Equal", "Greater", "Less", "Not", "Where"}
 _SIZE_OPERANDS = {**SHAPE_OPERANDS, "TopK": (1,)}
@@ -16,6 +17,7 @@ _LONGEST_SHAPE = 16
 
 def _size_operands(node: Node) -> Iterator[Tensor]:
     sized = (0,) if op_of(node) == "Loop" and scan_outputs(node) else ()
+    sized = node.attrs.get(SHAPE_INDICES, sized)  # A plugin lists its own.
     for index in _SIZE_OPERANDS.get(op_of(node), sized):
         if index < len(node.inputs) and node.inputs[index].name:
             yield node.inputs[index]
