@@ -67,7 +67,7 @@ def test_layers_are_quantised_and_the_plan_shrinks(precision, codes, level, tmp_
     proof = prove(model, tmp_path, level, precision=precision, inputs=samples((16, 512)))
     types = proof.report.types
     assert types.quantisation.layers == ("first", "second", "third")
-    assert types.weights[codes] >= 3 * 512 * 512 and "float32" not in types.nodes
+    assert types.weights[codes] >= 3 * 512 * 512 and types.nodes == {codes: 3, "float16": 1}
     assert proof.ops.count("QuantizeLinear") == 3 and "Transpose" not in proof.ops
     assert 0.99 < types.held_out_cosine < 0.99999 and proof.manifest.precision == precision
     assert proof.plan.stat().st_size < 2 * 3 * 512 * 512  # which the weights alone take in FP16
@@ -179,7 +179,11 @@ def test_a_quantised_model_has_its_remainder_in_fp16(precision, level, tmp_path)
     options = {"precision": precision, "reference": save(original, tmp_path)}
     report = prove(quantised, tmp_path, level, **options).report
     assert report.precision == "fp16" and report.types.weights["float16"] >= 64 * 64
-    assert {kept.op for kept in report.types.kept} == {"QuantizeLinear"}
+    assert {kept.op for kept in report.types.kept} == {
+        "QuantizeLinear",
+        "DequantizeLinear",
+        "MatMul",
+    }
     ruined = with_weights(text.replace("0.03", "3"), u=(64, 64), v=(64, 64))
     assert convert(ruined, tmp_path, **options).report.exit_status == 1
 

@@ -44,15 +44,17 @@ def products_to_compensate(workload: Workload, failed: Evaluation) -> Iterator[t
     error_of = partial(_error, program, case=case, exact=cpu_runner(program)(case.feeds))
     size = math.ceil(len(products) / _GROUPS) or 1
     groups = [products[start : start + size] for start in range(0, len(products), size)]
-    groups.sort(key=error_of, reverse=True)
+    errors = {tuple(group): error_of(group) for group in groups}
+    ranked = sorted(errors, key=errors.__getitem__, reverse=True)
 
     def is_enough(count: int) -> bool:
-        return error_of([node for group in groups[count:] for node in group]) <= limit * _MARGIN
+        # One run of the rest together says less, since their errors may cancel by chance.
+        return math.hypot(*(errors[group] for group in ranked[count:])) <= limit * _MARGIN
 
     fewest = bisect_left(range(len(groups)), True, lo=1, key=is_enough)
     done = {node for repair in failed.recipe.repairs for node in repair.nodes}
     for count in sorted({fewest, (fewest + len(groups) + 1) // 2, len(groups)}):
-        if not done.issuperset(chosen := tuple(node for group in groups[:count] for node in group)):
+        if not done.issuperset(chosen := tuple(node for group in ranked[:count] for node in group)):
             yield chosen
 
 
@@ -60,7 +62,9 @@ def _worst_case(workload: Workload, failed: Evaluation) -> tuple[Case, float, fl
     """Return the case, with its error and its limit as shares of the signal. A flip counts as 1."""
     failures = [(c.case, o) for c in failed.at("engine") for o in c.outputs if o.verdict == FAILED]
     name, worst = max(failures, key=lambda failure: failure[1].relative_error or 1.0)
-    limit = worst.limit / worst.signal if worst.limit and worst.signal else DEFAULT_RTOL["tf32"]
+    # The result's own limit may be widened for the rounding that a repair is to remove.
+    tolerance = workload.validator.comparer.tolerance(worst.output, "tf32")
+    limit = tolerance.limit(worst.signal) / worst.signal if worst.signal else DEFAULT_RTOL["tf32"]
     # A step of a conversation is not one of the cases.
     case = next((case for case in workload.cases if case.name == name), workload.plan.usual)
     return case, min((worst.max_error or math.inf) / (worst.signal or 1.0), 1.0), limit

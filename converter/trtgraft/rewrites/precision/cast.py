@@ -23,7 +23,7 @@ from trtgraft.graph.builder import Builder
 from trtgraft.graph.io import weights
 from trtgraft.graph.protos import all_nodes, all_tensors, numpy_type, onnx_type
 from trtgraft.graph.surgery import Graph, Node, Surgery, Tensor, walk
-from trtgraft.rewrites.precision.operators import POSITION_OPERANDS, SIZES
+from trtgraft.rewrites.precision.operators import POSITION_OPERANDS, PRODUCTS, SIZES
 from trtgraft.rewrites.precision.view import View
 
 
@@ -164,12 +164,20 @@ class _Writer:
 
 
 def count_types(model: onnx.ModelProto) -> tuple[dict[str, int], dict[str, int]]:
-    """Count, for each type, the nodes other than Casts that use it, and the constant values."""
+    """Count by type the nodes that do more than convert, and the constant values."""
     facts, nodes, values = infer(model), Counter[str](), Counter[str]()
+    pair = ("QuantizeLinear", "DequantizeLinear")
+    codes = {
+        node.output[0]: facts.get(node.input[0], Fact()).dtype
+        for node in all_nodes(model.graph)
+        if node.op_type == "DequantizeLinear"
+    }
     for node in all_nodes(model.graph):
         dtypes = (facts.get(name, Fact()).dtype for name in (*node.output, *node.input))
         floats = [dtype for dtype in dtypes if dtype is not None and is_float(dtype)]
-        if floats and node.op_type not in (*SIZES, "Cast", "Constant"):
+        if node.op_type in PRODUCTS and all(map(codes.get, node.input[:2])):
+            nodes[str(codes[node.input[0]])] += 1
+        elif floats and node.op_type not in (*SIZES, "Cast", "Constant", *pair):
             nodes[floats[0].name] += 1
     for tensor in all_tensors(model.graph):
         dtype = numpy_type(tensor.data_type)

@@ -2,8 +2,9 @@
 
     MatMul(x, w)  ->  MatMul(Dequantize(Quantize(x, s), s), Dequantize(codes of w, scales of w))
 
-Codes are symmetric. The result of a layer, and its bias, stay in FP16. The weights' scales follow
-from the weights, so a recipe holds only those of the inputs.
+Codes are symmetric. The weights' scales follow from the weights, so a recipe holds only those of
+the inputs. Such a layer is written in FP32, between Casts, since with FP16 scales TensorRT-RTX 1.6
+gives infinities. A layer whose input is not quantised stays in FP16.
 """
 
 import hashlib
@@ -33,6 +34,7 @@ _CODE_TYPES = {"int8": np.dtype(np.int8), "fp8": np.dtype(ml_dtypes.float8_e4m3f
 _LARGEST_CODE = {"int8": 127.0, "fp8": 448.0}
 # FP8's steps are relative, so it loses nothing by leaving room for inputs that go further.
 _INPUT_HEADROOM = {"int8": 1.0, "fp8": 2.0}
+_FLOAT16 = onnx.TensorProto.FLOAT16
 _HALF_SCALES_OPSET, _FP8_IR_VERSION = 19, 9
 
 
@@ -66,9 +68,8 @@ def quantise_layers(program: Program, settings: Settings) -> Program | None:
             )
         writer, nodes = _Writer(surgery, precision), []
         for node in surgery.graph.nodes:
-            if node.name in layers:
-                nodes += writer.quantise(layers[node.name], scales.get(node.name))
-            nodes.append(node)
+            layer = layers.get(node.name)
+            nodes += writer.quantise(layer, scales.get(node.name)) if layer else [node]
         surgery.graph.nodes = nodes
         model = surgery.export()
         model.ir_version = max(model.ir_version, _FP8_IR_VERSION)
@@ -95,45 +96,56 @@ class _Writer:
     def __init__(self, surgery: Surgery, precision: str) -> None:
         self._surgery, self._precision, self._dtype = surgery, precision, _CODE_TYPES[precision]
         self._inputs: dict[tuple[str, float], Tensor] = {}
-        self._weights: dict[tuple[str, int | None], Tensor] = {}
+        self._weights: dict[tuple[str, int | None, object], Tensor] = {}
 
     def quantise(self, layer: Layer, scale: float | None) -> list[Node]:
-        """Rewire the layer, which keeps its name, and return the nodes that go before it.
+        """Rewire the layer, which keeps its name, and return it among its new neighbours.
 
         With no scale, its input stays as it is.
         """
-        b = Builder(self._surgery, layer.node, ())
-        x, w = layer.node.inputs[:2]
+        node, b = layer.node, Builder(self._surgery, layer.node, ())
+        x, w, *bias = (tensor for tensor in node.inputs if tensor.name)
         # INT8 needs a scale for each channel. FP8 does not, and its kernels take only one.
         axis = layer.output_axis if self._precision == "int8" else None
-        if scale is not None:
-            layer.node.inputs[0] = self._through_codes(b, x, scale)
-        if (key := (past_identities(w).name, axis)) not in self._weights:
-            self._weights[key] = self._dequantised_weights(b, w, axis)
-        layer.node.inputs[1] = self._weights[key]
-        return b.nodes
+        dtype = np.float16 if scale is None else np.float32
+        if (key := (past_identities(w).name, axis, dtype)) not in self._weights:
+            self._weights[key] = self._dequantised_weights(b, w, axis, dtype)
+        node.inputs[1] = self._weights[key]
+        if scale is None:
+            return [*b.nodes, node]
+        node.inputs[0] = self._through_codes(b, x, scale)
+        for each in bias:
+            node.inputs[2] = self._widened(b, each)
+        narrow, surgery = node.outputs[0], self._surgery
+        fact = Fact(np.dtype(np.float32), surgery.fact(narrow).shape)
+        node.outputs = [surgery.new_variable(surgery.names.fresh(f"{narrow.name}/float32"), fact)]
+        cast = make_node("Cast", [], [], surgery.names.fresh(f"{node.name}/Cast"), to=_FLOAT16)
+        return [*b.nodes, node, surgery.new_node(cast, [*node.outputs], [narrow])]
+
+    def _widened(self, b: Builder, x: Tensor) -> Tensor:
+        return self._emit(b, "Cast", [x], np.float32, to=onnx.TensorProto.FLOAT)
 
     def _through_codes(self, b: Builder, x: Tensor, scale: float) -> Tensor:
         if (key := (x.name, scale)) not in self._inputs:
-            grid = [b.constant(scale, np.float16).tensor, b.constant(0, self._dtype).tensor]
-            codes = self._emit(b, "QuantizeLinear", [x, *grid], self._dtype)
-            self._inputs[key] = self._emit(b, "DequantizeLinear", [codes, *grid], np.float16)
+            grid = [b.constant(scale, np.float32).tensor, b.constant(0, self._dtype).tensor]
+            codes = self._emit(b, "QuantizeLinear", [self._widened(b, x), *grid], self._dtype)
+            self._inputs[key] = self._emit(b, "DequantizeLinear", [codes, *grid], np.float32)
         return self._inputs[key]
 
-    def _dequantised_weights(self, b: Builder, w: Tensor, axis: int | None) -> Tensor:
+    def _dequantised_weights(self, b: Builder, w: Tensor, axis: int | None, dtype: Any) -> Tensor:
         surgery, values = self._surgery, self._values_of(w)
         others = tuple(each for each in range(values.ndim) if each != axis)
         scales = _scales(np.abs(values).max(others, keepdims=True), self._precision)
         largest = _LARGEST_CODE[self._precision]
         steps = np.clip(values / scales, -largest, largest)
         codes = (np.rint(steps) if self._precision == "int8" else steps).astype(self._dtype)
-        scales = scales.reshape(() if axis is None else -1)
+        scales = scales.reshape(() if axis is None else -1).astype(dtype)
         parts = {"codes": codes, "scales": scales, "zeros": np.zeros(scales.shape, self._dtype)}
         operands = [
             surgery.new_constant(surgery.names.fresh(f"{w.name}/{name}"), self._stored(array))
             for name, array in parts.items()
         ]
-        return self._emit(b, "DequantizeLinear", operands, np.float16, axis=axis)
+        return self._emit(b, "DequantizeLinear", operands, dtype, axis=axis)
 
     def _values_of(self, w: Tensor) -> Array:
         if transpose := producer(w, "Transpose"):

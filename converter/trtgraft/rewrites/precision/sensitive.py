@@ -7,7 +7,7 @@ from trtgraft.core.arrays import is_float
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import ARITHMETIC, MOVERS, shape_ingredients
 from trtgraft.graph.pattern import either, match, maybe, op
-from trtgraft.graph.surgery import Node, Tensor, op_of, past
+from trtgraft.graph.surgery import Node, Tensor, op_of, past, producer
 from trtgraft.rewrites.precision.operators import (
     COMPARISONS,
     LOWERED_LOOSELY,
@@ -40,10 +40,17 @@ def own_scales(view: View) -> Reasons:
     for node in view.nodes:
         if op_of(node) == "QuantizeLinear":
             yield node, "a rounded scale would give other codes"
+        elif op_of(node) in PRODUCTS and all(pair := _dequantisers(node)):
+            why = "TensorRT-RTX gets a product of two quantised tensors wrong with half scales"
+            yield from ((each, why) for each in (node, *pair))
         elif op_of(node) == "DequantizeLinear":
             scales = view.surgery.values_of(node.inputs[1])
             if scales is not None and (abs(scales) < view.format.smallest_subnormal).any():
                 yield node, f"its values are too small for {view.half}"
+
+
+def _dequantisers(product: Node) -> list[Node | None]:
+    return [producer(past(x, *MOVERS), "DequantizeLinear") for x in product.inputs[:2]]
 
 
 def long_sums(view: View) -> Reasons:
