@@ -11,7 +11,6 @@ from trtgraft.graph.protos import spec_of
 
 FOLDER = Path(__file__).parent / "cases"
 NEED_FLOAT64 = ["cumsum_double_phase", "double_large_constant"]
-NEVER_END = ["table_decoder_loop"]
 OTHERS = sorted({path.stem for path in FOLDER.glob("*.onnxtxt")} - {*NEED_FLOAT64})
 
 
@@ -47,8 +46,6 @@ def test_every_set_of_hints_has_its_model():
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_case_converts_to_one_plain_engine(name, level, tmp_path):
-    if level == "engine" and name in NEVER_END:
-        pytest.xfail("TensorRT-RTX 1.6 never ends this loop: see docs/repair.md")
     model, inputs = load_case(name)
     proof = prove(model, tmp_path, level, inputs=inputs)
     assert not proof.manifest.staged and not proof.manifest.plugins

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.validate.judging import results, validator_for, verdicts
+from tests.validate.judging import loaded, results, validator_for, verdicts
 from trtgraft.validate import noise
+from trtgraft.validate.jitter import Jitter
 
 HEAD = """(float[n,32] x, float[32,12] w) => (float[n,12] y)
     <float k = {640}, float prior = {-3}, int64[2] parts = {4, 8}> {
@@ -78,6 +79,13 @@ def test_honest_rounding_passes_near_zero(tmp_path, precision, op, rows, columns
         return {"y": stored(FUNCTIONS[op](product(feeds, precision)), precision)}
 
     assert verdicts(validator, run, precision) == {"passed"}
+
+
+def test_the_noise_of_a_value_near_zero_differs_from_run_to_run(tmp_path):
+    model = loaded("(float[1] x) => (float[1] y) { y = Tanh(x) }", tmp_path)
+    feeds = {"x": np.array([2.0**-17], np.float32)}  # This is on the grid of every rounding.
+    jitter = Jitter(model.proto, model.folder, feeds)
+    assert len({jitter.run(feeds, "tf32", seed, 2.0**-4)["y"][0] for seed in range(6)}) == 6
 
 
 def test_a_lone_logit_near_zero_takes_its_scale_from_other_cases(tmp_path):

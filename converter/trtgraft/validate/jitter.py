@@ -169,17 +169,18 @@ class _Editor:
 
         def shortened(value: str) -> str:
             """Round by Veltkamp's split."""
-            dithered = emit("Mul", value, self.inputs[dtype, "dither"])
-            split = emit("Mul", dithered, self.inputs[dtype, role])
-            short = emit("Sub", split, emit("Sub", split, dithered))
-            return emit("Div", short, self.inputs[dtype, "dither"])
+            split = emit("Mul", value, self.inputs[dtype, role])
+            return emit("Sub", split, emit("Sub", split, value))
 
-        if kind:  # The sign is kept, since a Log or a Sqrt may follow.
-            offset = self.inputs[dtype, kind]
-            size = emit("Sub", shortened(emit("Add", emit("Abs", x), offset)), offset)
-            moved = emit("Mul", emit("Abs", size), emit("Sign", x))
+        dithered = emit("Mul", x, dither := self.inputs[dtype, "dither"])
+        if kind:
+            # The offset is added after the dither, or its own rounding would fall alike each time.
+            offset = emit("Mul", self.inputs[dtype, kind], dither)
+            size = emit("Sub", shortened(emit("Add", emit("Abs", dithered), offset)), offset)
+            # The sign is kept, since a Log or a Sqrt may follow.
+            moved = emit("Div", emit("Mul", emit("Abs", size), emit("Sign", x)), dither)
         else:
-            moved = shortened(x)
+            moved = emit("Div", shortened(dithered), dither)
         has_fraction = emit("Greater", x, emit("Floor", x))
         return [*nodes, helper.make_node("Where", [has_fraction, moved, x], [result])]
 
