@@ -4,15 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtgraft.commands.convert import convert, seconds_left
-from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import InputError
 from trtgraft.core.job import Job
 from trtgraft.core.options import Options
+from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.recipe import Recipe
-from trtgraft.core.report import PASSED, Report
+from trtgraft.core.report import Report
 from trtgraft.trt.gpu import require_gpu
-from trtgraft.tuning.fastest import search_fastest
+from trtgraft.tuning.fastest import search_fastest, unchecked_start
 from trtgraft.tuning.first_engine import first_engine
 from trtgraft.tuning.outcome import Outcome
 
@@ -41,18 +42,21 @@ def tune(job: Job, folder: Path, report: Report) -> None:
 
 
 def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) -> Outcome:
-    is_open, outcome = recipe.precision == "auto", None
-    if is_open:  # Every candidate gets one budget. FP16 usually meets it, which saves a search.
+    def fastest(first: Evaluation) -> Outcome:
+        seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
+        return search_fastest(workload, first, bench, is_open, seconds)
+
+    hoped = recipe
+    if is_open := recipe.precision == "auto":
+        # Every candidate gets one budget. FP16 usually meets it, which saves a search.
         recipe = replace(recipe, judged_as="fp16")
-        outcome = Outcome(evaluate(workload, replace(recipe, precision="fp16"), bench))
-    if not (outcome and _has_passed(outcome)):
-        outcome = first_engine(workload, recipe, bench, is_open, False, seconds_left(options))
-    if not _has_passed(outcome):
+        hoped = replace(recipe, precision="fp16")
+    first = None if hoped.precision in CALIBRATED else unchecked_start(workload, hoped, bench)
+    if is_open and not first and (checked := evaluate(workload, hoped, bench)).has_passed:
+        first = checked  # Only the full check follows an engine through its decisions.
+    if first and (outcome := fastest(first)).best.has_passed:
         return outcome
-    seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
-    fastest = search_fastest(workload, outcome.best, bench, is_open, seconds)
-    return replace(fastest, trials=outcome.trials)
-
-
-def _has_passed(outcome: Outcome) -> bool:
-    return not outcome.best.failure and outcome.best.verdict == PASSED
+    outcome = first_engine(workload, recipe, bench, is_open, False, seconds_left(options))
+    if not outcome.best.has_passed:
+        return outcome
+    return replace(fastest(outcome.best), trials=outcome.trials)

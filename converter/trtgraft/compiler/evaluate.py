@@ -21,7 +21,7 @@ from trtgraft.core.errors import ConversionError, Error, MachineError
 from trtgraft.core.precision import judged_as
 from trtgraft.core.process import Process
 from trtgraft.core.recipe import Recipe
-from trtgraft.core.report import FAILED, Check, Decision, Latency, verdict_of
+from trtgraft.core.report import FAILED, PASSED, Check, Decision, Latency, verdict_of
 from trtgraft.core.target import RTX, Kernels
 from trtgraft.engine.parser import NO_SUCH_OPERATOR
 from trtgraft.graph.io.digest import graph_digest
@@ -79,6 +79,10 @@ class Evaluation:
         if self.level == "engine":
             return verdict_of(self.at("engine"))
         return verdict_of([*self.at("graph"), *self.at("emulation")])
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.failure and self.verdict == PASSED
 
     def warned(self, *warnings: str) -> "Evaluation":
         return replace(self, warnings=(*self.warnings, *warnings))

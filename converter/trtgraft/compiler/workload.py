@@ -85,6 +85,15 @@ class Workload:
         )
         return distinct([*(self.profiles or [{}]), *(fixed_at(whole, each) for each in served)])
 
+    def with_fixed(self, shapes: Sequence[Extents]) -> "Workload":
+        """Add fixed profiles, each with cases of its own. The reference repeats no run."""
+        if not shapes:
+            return self
+        wider, shared = replace(self, profiles=self.profiles_with(shapes)), {"loaded_reference"}
+        shared |= {"runnable_reference", "runnable", "_unbuffered_oracle", "conversation"}
+        vars(wider).update({name: vars(self)[name] for name in shared & vars(self).keys()})
+        return wider
+
     @cached_property
     def loaded_reference(self) -> Reference:
         """The reference, ready to run. It keeps its outputs, so that no case is run twice."""

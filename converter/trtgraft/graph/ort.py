@@ -1,6 +1,7 @@
 """Open ONNX Runtime sessions, and run single nodes so that folded constants match the reference."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -27,6 +28,9 @@ def session_options(optimise: bool = False) -> Any:
     options.log_severity_level = 4
     # Waiting threads would otherwise take the cores from the builder, and from other jobs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # By itself it starts a thread for each core of the machine, even those that we may not use.
+    if sys.platform == "linux" and (cores := len(os.sched_getaffinity(0))) != os.cpu_count():
+        options.intra_op_num_threads = cores
     # Planning the reuse of buffers takes quadratic time in release 1.30. The arena reuses them too.
     options.enable_mem_reuse = False
     levels = ort.GraphOptimizationLevel

@@ -1,4 +1,4 @@
-"""`tune`: from an engine that passes, try one change at a time, and keep those that are faster.
+"""`tune`: from a first engine, try one change at a time, and keep those that are faster.
 
 Candidates are only built and timed. The winner is then validated in full, held-out inputs included.
 If it fails, the one that it replaced takes its turn.
@@ -6,14 +6,15 @@ If it fails, the one that it replaced takes its turn.
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate, loaded
+from trtgraft.compiler.judge import reference_warnings
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.arrays import is_float
 from trtgraft.core.errors import Error, first_line
-from trtgraft.core.precision import CALIBRATED, HALF_TYPES
+from trtgraft.core.precision import CALIBRATED, HALF_TYPES, judged_as
 from trtgraft.core.process import Worker
 from trtgraft.core.profile import extents_of
 from trtgraft.core.progress import announce
@@ -52,7 +53,10 @@ class _Entry:
 def search_fastest(
     workload: Workload, first: Evaluation, bench: Bench, may_use_tf32: bool, seconds: float
 ) -> Outcome:
-    """`first` has passed. No new candidate starts after `seconds`, unless that is 0."""
+    """`first` has passed, or else is unchecked, and then the result may not have passed either.
+
+    No new candidate starts after `seconds`, unless that is 0.
+    """
     folder, flavour = workload.model.folder, bench.toolchain.target.flavour
     environment = required_environment(flavour, first.recipe.precision)
     with closing(Budget(folder, _MOST_BUILDS, seconds, environment)) as budget:
@@ -61,6 +65,24 @@ def search_fastest(
     with closing(Worker(folder, environment)) as worker:
         best = search.validated_winner(replace(bench, process=worker))
     return Outcome(best.result, contenders=tuple(e.row(e is best) for e in search.entries))
+
+
+def unchecked_start(workload: Workload, recipe: Recipe, bench: Bench) -> Evaluation | None:
+    """Build an engine to search from, if it is right on the inputs that are timed.
+
+    Most first engines are replaced, so checking them in full would double the time for nothing.
+    """
+    if not reference_warnings(workload)[0]:
+        return None
+    built = evaluate(workload, recipe, replace(bench, validates=False, times=False))
+    cases, validator = timed_cases(workload), workload.validator
+    if built.failure or not all(map(validator.can_judge, cases)):
+        return None
+    with suppress(Error):  # The full check says what is wrong.
+        run, limit = loaded(built.artifact, bench), judged_as(built.recipe.limit)
+        results = (r for case in cases for r in validator.judge(case, run(case.feeds), limit))
+        return built if all(result.verdict == PASSED for result in results) else None
+    return None
 
 
 def timed_cases(workload: Workload) -> dict[Case, float]:
@@ -90,7 +112,9 @@ class _Search:
     def __init__(self, workload: Workload, first: Evaluation, bench: Bench) -> None:
         self._workload, self._bench, self._cases = workload, bench, timed_cases(workload)
         self._shapes = tuple(extents_of(c.feeds, workload.profile or {}) for c in self._cases)
-        self._leaders = [_Entry(first.recipe.precision, first, "passed")]
+        self._leaders = [
+            _Entry(first.recipe.precision, first, "passed" if first.checks else "the start")
+        ]
         self.entries = [*self._leaders]
 
     def run(self, may_use_tf32: bool, has_time: Callable[[], bool]) -> None:
@@ -113,24 +137,20 @@ class _Search:
                 entry.outcome = "slower" if leader.times.beats(entry.times) else "within the noise"
 
     def validated_winner(self, bench: Bench) -> _Entry:
-        workload = self._workload
-        # Each fixed profile needs inputs of its own, and held-out ones among them.
-        wider = replace(workload, profiles=workload.profiles_with(self._shapes))
-        for entry in self._leaders[:0:-1]:
+        workloads = {False: self._workload, True: self._workload.with_fixed(self._shapes)}
+        for entry in reversed(self._leaders):
+            if (built := entry.result).checks:
+                break
             announce(f"validating the fastest candidate: {entry.change}")
-            built = entry.result
-            checked = evaluate(
-                wider if built.recipe.fixed_shapes else workload,
-                built.recipe,
-                bench,
-                built.artifact,
-            )
-            if not checked.failure and checked.verdict == PASSED:
-                entry.result = replace(checked, lowered=built.lowered, program=built.program)
-                entry.outcome = "faster, and passed"
-                return entry
-            entry.outcome = f"faster, but {first_line(checked.failure or 'it did not pass')}"
-        return self._leaders[0]
+            workload = workloads[bool(built.recipe.fixed_shapes)]
+            checked = evaluate(workload, built.recipe, bench, built.artifact)
+            checked = replace(checked, lowered=built.lowered, program=built.program)
+            entry.result = checked.warned(*built.warnings)
+            if checked.has_passed:
+                entry.outcome += ", and passed"
+                break
+            entry.outcome += f", but {first_line(checked.failure or 'it did not pass')}"
+        return entry
 
     def _stock(self) -> Recipe:
         own = self._leaders[0].result.recipe
@@ -170,8 +190,7 @@ class _Search:
         """Choose the layers by emulation, which costs no build. With none, the result is FP16."""
         bench = replace(self._bench, device=None, builds=False, validates=True)
         best = search_quantised(self._workload, recipe, bench).best
-        has_passed = not best.failure and best.verdict == PASSED
-        return best.recipe if has_passed else replace(recipe, precision="fp16")
+        return best.recipe if best.has_passed else replace(recipe, precision="fp16")
 
     def _tried(self, change: str, recipe: Recipe) -> _Entry:
         announce(f"trying {change}")

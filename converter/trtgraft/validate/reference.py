@@ -1,10 +1,13 @@
 """The right outputs for each case: the user's own, or those of the reference model on the CPU."""
 
+import hashlib
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from trtgraft.core.arrays import Feeds
 from trtgraft.core.errors import InputError, suggest
@@ -39,6 +42,7 @@ class Reference:
         self.problem: OracleError | None = None
         self._outputs = [spec.name for spec in subject.outputs]
         self._runs: dict[Case, Spooled] = {}
+        self._by_inputs: dict[bytes, Spooled] = {}
         self._is_other = model.file_digest != subject.file_digest
         self._has_unknown = any(map(is_unknown_operator, all_nodes(subject.proto.graph)))
         try:
@@ -70,9 +74,22 @@ class Reference:
         """Return the model's own outputs, or raise OracleError."""
         if case in self._runs:
             return self._runs[case]()
+        # Another plan makes new cases, but mostly of the same inputs.
+        if (digest := self._digest(case.feeds)) in self._by_inputs:
+            self._runs[case] = self._by_inputs[digest]
+            return self._runs[case]()
         outputs = self.oracle.run(case.feeds)
-        self._runs[case] = Spooled(outputs, self.folder)
+        self._runs[case] = self._by_inputs[digest] = Spooled(outputs, self.folder)
         return outputs
+
+    def _digest(self, feeds: Feeds) -> bytes:
+        digest = hashlib.sha256()
+        for array in (np.asarray(feeds[info.name]) for info in self.graph.graph.input):
+            digest.update(repr((array.dtype, array.shape)).encode())
+            digest.update(
+                repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+            )
+        return digest.digest()
 
     def answer(self, case: Case) -> Answer:
         """Settle what the case is compared with, or raise OracleError if nothing gives outputs.
