@@ -1,29 +1,27 @@
-"""`trtgraft.load(...).run` beside a bare TensorRT loop: python -m benchmarks.overhead
+"""`trtgraft.load(...).run` beside a bare CUDA graph: python -m benchmarks.overhead
 
 Needs torch, for tensors on the GPU. `run` returns finished outputs, so its peer waits for each
-run too; the loop that only queues runs is shown as well.
+launch too. With `stream=`, both sides only queue their runs.
 """
 
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from cuda.bindings import driver
 
 import trtgraft
 from benchmarks import timing
 from models.demo import demo_model
-from trtgraft.core.target import RTX
-from trtgraft.trt.flavour import import_tensorrt
+from trtgraft.compiler.race import gpu_turn
 
-RUNS = 200
-ROUNDS = 41  # short and many, since the speed of a core drifts
+RUNS = 100
+ROUNDS = 21  # short and many, since the speed of a core drifts
 
 
 def stack(layer: str, shape: list[int], weights: list[int], depth: int) -> onnx.ModelProto:
@@ -45,62 +43,47 @@ CASES = {
         stack("Conv<pads = [1, 1, 1, 1]>", [1, 32, 56, 56], [32, 32, 3, 3], 8),
         {},
     ),
+    "32 convolutions, 32x56x56": (
+        stack("Conv<pads = [1, 1, 1, 1]>", [1, 32, 56, 56], [32, 32, 3, 3], 32),
+        {},
+    ),
     "The demo model, 2 x 48,000": (demo_model(), {"batch": "2", "frames": "48000"}),
 }
 
 
-def bare(plan: Path, tensors: dict[str, Any]) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    """Functions that queue a run and wait for it, with every address set beforehand."""
-    trt, stream = import_tensorrt(RTX), torch.cuda.Stream()
-    runtime = trt.api.Runtime(trt.logger)
-    engine = runtime.deserialize_cuda_engine(plan.read_bytes())
-    context = engine.create_execution_context()
-    for name in engine:
-        if engine.get_tensor_mode(name) == trt.api.TensorIOMode.INPUT:
-            context.set_input_shape(name, tuple(tensors[name].shape))
-        context.set_tensor_address(name, tensors[name].data_ptr())
-    context_lives_on = (runtime, engine, stream, tensors)
-    number, handle = stream.cuda_stream, driver.CUstream(stream.cuda_stream)
-    if not context.execute_async_v3(number):
-        raise SystemExit(f"{plan} does not run")
-    return (
-        lambda _=context_lives_on: context.execute_async_v3(number),
-        lambda: driver.cuStreamSynchronize(handle),
-    )
-
-
-def loops(plan: Path) -> list[Callable[[], None]]:
-    engine = trtgraft.load(plan)
+def loops(plan: Path, graphs: ExitStack) -> list[Callable[[], None]]:
+    engine, stream = trtgraft.load(plan), torch.cuda.Stream()
     shapes = {s.name: s.static_shape or engine.profile[s.name].opt for s in engine.inputs}
     feeds = {name: torch.rand(shape, device="cuda") for name, shape in shapes.items()}
-    outputs = {name: torch.from_dlpack(y).clone() for name, y in engine.run(feeds).items()}
-    noise = {"trtgraft_rng": torch.zeros(2, dtype=torch.int64, device="cuda")}
+    out = {name: torch.from_dlpack(y).clone() for name, y in engine.run(feeds).items()}
     torch.cuda.synchronize()
-    enqueue, wait = bare(plan, feeds | outputs | noise)
+    timing.warm_up(bare := timing.start(plan), feeds)
+    launch, wait = graphs.enter_context(bare.stopwatch(as_graph=True)).work, bare.memory.wait
+
+    def waiting() -> None:
+        for _ in range(RUNS):
+            launch()
+            wait()
 
     def ours() -> None:
         for _ in range(RUNS):
             engine.run(feeds)
 
-    def holding() -> None:
-        for _ in range(RUNS):
-            outputs = engine.run(feeds)
-        del outputs
-
-    def waiting() -> None:
-        for _ in range(RUNS):
-            enqueue()
-            wait()
-
     def queueing() -> None:
         for _ in range(RUNS):
-            enqueue()
+            launch()
         wait()
 
-    return [ours, holding, waiting, queueing]
+    def on_stream() -> None:
+        for _ in range(RUNS):
+            engine.run(feeds, out=out, stream=stream)
+        stream.synchronize()
+
+    return [waiting, ours, queueing, on_stream]
 
 
 def microseconds(loop: Callable[[], None]) -> float:
+    loop()  # The first runs after another loop's bind their tensors again.
     started = time.perf_counter()
     loop()
     return (time.perf_counter() - started) / RUNS * 1e6
@@ -108,28 +91,23 @@ def microseconds(loop: Callable[[], None]) -> float:
 
 def main() -> None:
     timing.print_machine()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as graphs:
         groups = []
         for index, (model, dims) in enumerate(CASES.values()):
             onnx.save(model, path := Path(folder) / f"{index}.onnx")
-            groups.append(loops(timing.build_ours(path, dims=dims, validate=False)[0]))
-    report(groups)
+            groups.append(loops(timing.build_ours(path, dims=dims, validate=False)[0], graphs))
+        report(groups)
 
 
 def report(groups: list[list[Callable[[], None]]]) -> None:
-    columns = [
-        "Model",
-        "Bare, µs",
-        "`run` / bare",
-        "Holding the last outputs",
-        "Bare with no waits, µs",
-    ]
+    columns = ["Model", "Bare graph, µs", "`run` / bare", "Queued, µs", "With `stream=` / queued"]
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     for name, group in zip(CASES, groups, strict=True):
-        rounds = [[microseconds(loop) for loop in group] for _ in range(ROUNDS)]
-        ours, holding, waiting, queueing = map(statistics.median, zip(*rounds, strict=True))
-        figures = f"{waiting:.1f} | {ours / waiting:.2f} | {holding / waiting:.2f} | {queueing:.1f}"
-        print(f"| {name} | {figures} |")
+        with gpu_turn():
+            rounds = [[microseconds(loop) for loop in group] for _ in range(ROUNDS)]
+        waiting, ours, queueing, on_stream = map(statistics.median, zip(*rounds, strict=True))
+        figures = f"{waiting:.1f} | {ours / waiting:.2f} | {queueing:.1f}"
+        print(f"| {name} | {figures} | {on_stream / queueing:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The search of `tune`. Without a GPU, engines are really built, but their times are given."""
 
 import json
-from dataclasses import dataclass
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -11,11 +13,14 @@ from tests.rewrites.optimise.test_attention import GROUPED
 from tests.rewrites.precision.halves import EmulatedDevice
 from tests.support import bench_for, cli, parse, request_for, save, workload_for
 from trtgraft.compiler.evaluate import evaluate
+from trtgraft.compiler.race import gpu_turn
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.report import Report
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.report.html import to_html
-from trtgraft.tuning.fastest import search_fastest, timed_cases
+from trtgraft.rewrites.passes import FOR_SPEED
+from trtgraft.tuning.fastest import search_fastest, timed_cases, unchecked_start
+from trtgraft.tuning.switches import with_pass_switched
 from trtgraft.validate.emulate import emulated
 from trtgraft.validate.oracle import Oracle
 
@@ -28,6 +33,7 @@ class TimedDevice(EmulatedDevice):
     """Fixed shapes halve the time, and grouped heads save a fifth. One pass may ruin an engine."""
 
     ruinous: str = ""
+    tf32_ms: float = 2.0
 
     def load(self, artifact, toolchain, kernels):
         parsed = artifact.plan.with_suffix(".onnx")
@@ -41,15 +47,17 @@ class TimedDevice(EmulatedDevice):
     def race(self, artifacts, toolchain, shares):
         def ms(manifest):
             saving = 0.8 if "group_query_heads" in manifest.recipe.enabled else 1
-            return saving / len(manifest.profiles) * (1 if manifest.precision == "fp16" else 2)
+            is_half = manifest.precision == "fp16"
+            return saving / len(manifest.profiles) * (1 if is_half else self.tf32_ms)
 
         return [LoadTimes((ms(each.manifest), 1.02 * ms(each.manifest))) for each in artifacts]
 
 
-def searched(folder, device, seconds=0):
+def searched(folder, device, seconds=0, start=evaluate, enabled=()):
     workload, recipe, _ = request_for(GROUPED, folder, dims=DIMS, precision="fp16")
     bench = bench_for(workload, recipe, "build", device=device)
-    outcome = search_fastest(workload, evaluate(workload, recipe, bench), bench, True, seconds)
+    first = start(workload, replace(recipe, enabled=enabled), bench)
+    outcome = search_fastest(workload, first, bench, True, seconds)
     return outcome.best, {each.change: each for each in outcome.contenders}
 
 
@@ -61,7 +69,6 @@ def test_only_changes_that_win_are_kept(tmp_path):
     assert {change: row.outcome for change, row in rows.items()} == {
         "stock TensorRT": "for comparison",
         "fp16": "passed",
-        "tf32": "slower",
         "fixed shapes": "faster",
         "group_query_heads": "faster, and passed",
         "fuse_attention": "within the noise",
@@ -81,6 +88,63 @@ def test_a_search_with_no_time_keeps_the_engine_that_passed(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(), seconds=1e-3)
     assert best.verdict == "passed" and rows["fp16"].chosen
     assert "out of time" in rows["fixed shapes"].outcome
+
+
+@pytest.mark.builds
+def test_tf32_is_tried_where_stock_is_not_far_behind(tmp_path):
+    best, rows = searched(tmp_path, TimedDevice(tf32_ms=0.9))
+    assert rows["tf32"].outcome == "faster" and best.recipe.precision == "tf32"
+
+
+@pytest.mark.builds
+@pytest.mark.parametrize("seconds", [0, 1e-3], ids=["replaced", "kept"])
+def test_the_winner_of_an_unchecked_start_is_checked_in_full(seconds, tmp_path):
+    best, rows = searched(tmp_path, TimedDevice(), seconds, unchecked_start)
+    assert best.has_passed and len(best.at("engine")) > 3
+    assert rows["fp16"].outcome == ("the start, and passed" if seconds else "the start")
+
+
+@pytest.mark.builds
+def test_no_search_starts_from_an_engine_that_is_wrong_where_it_is_timed(tmp_path):
+    workload, recipe, _ = request_for(GROUPED, tmp_path, dims=DIMS, precision="fp16")
+    bench = bench_for(workload, recipe, "build", device=TimedDevice(ruinous="scale_queries"))
+    assert unchecked_start(workload, replace(recipe, enabled=("scale_queries",)), bench) is None
+
+
+@pytest.mark.builds
+def test_a_pass_that_was_on_is_tried_off(tmp_path):
+    _, rows = searched(tmp_path, TimedDevice(), enabled=("group_query_heads",))
+    assert rows["no group_query_heads"].outcome == "slower"
+
+
+@pytest.mark.parametrize(("kept", "inherits"), [("Where", False), ("Expand", False), ((), True)])
+def test_types_are_inherited_unless_a_pass_replaces_an_fp32_node(kept, inherits, tmp_path):
+    options = {"dims": DIMS, "precision": "fp16", "keep_fp32": kept, "half_io": True}
+    workload, recipe, _ = request_for(GROUPED.replace("-1e30", "-9"), tmp_path, **options)
+    leader = evaluate(workload, recipe, bench := bench_for(workload, recipe))
+    [step] = (each for each in FOR_SPEED if each.name == "group_query_heads")
+    switched = with_pass_switched(workload, leader, step, bench)
+    assert (switched.choice is not None) == inherits
+    assert evaluate(workload, switched, bench).has_passed
+
+
+def test_a_fixed_profile_runs_the_reference_on_no_input_twice(tmp_path, monkeypatch):
+    workload = workload_for(DOUBLE, tmp_path, dims="n=1:4:9", precision="auto")
+    oracle, seen = workload.loaded_reference.oracle, []
+    run = oracle.run
+    monkeypatch.setattr(
+        oracle, "run", lambda feeds: seen.append(feeds["x"].tobytes()) or run(feeds)
+    )
+    own, wider = workload.cases, workload.with_fixed([{"x": (4,)}]).cases
+    assert len(wider) > len(seen) >= len(own) and len(seen) == len({*seen})
+
+
+def test_one_process_times_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTGRAFT_KERNEL_CACHE", str(tmp_path))
+    with closing(sqlite3.connect(tmp_path / "timing.lock", 0)) as other:
+        with gpu_turn(), pytest.raises(sqlite3.OperationalError, match="locked"):
+            other.execute("BEGIN EXCLUSIVE")
+        other.execute("BEGIN EXCLUSIVE")
 
 
 def test_a_gain_within_the_noise_of_either_engine_is_none():

@@ -54,6 +54,13 @@ class Device:
         ) as stopwatch:
             return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
 
+    def quickest(
+        self, artifact: Artifact, toolchain: Toolchain, shares: Mapping[Case, float]
+    ) -> float:
+        """Return one load's milliseconds. It compiles only kernels that a check needs anyway."""
+        load_engine(artifact, toolchain, "first")
+        return mean_times([load_engine(artifact, toolchain, "specialised")], shares)[0]
+
     def race(
         self, artifacts: Sequence[Artifact], toolchain: Toolchain, shares: Mapping[Case, float]
     ) -> list[LoadTimes]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
 
 _ROUNDS, _RUNS_PER_ROUND, _WARM_UP_RUNS = 5, 7, 3
+_SLOW_MS = 30
 _LONGEST_WAIT = 30  # In seconds. A process that is stopped in its turn must not stop the rest.
 
 
@@ -48,9 +49,10 @@ def mean_times(engines: Sequence["Engine"], shares: Mapping[Case, float]) -> lis
                     watches.append(stack.enter_context(engine._stopwatch(feeds, as_graph=True)))
                 except CaptureError:
                     watches.append(stack.enter_context(engine._stopwatch(feeds)))
-                watches[-1].times(_WARM_UP_RUNS)
+            is_slow = max(min(each.times(_WARM_UP_RUNS)) for each in watches) > _SLOW_MS
+            runs = 1 if is_slow else _RUNS_PER_ROUND
             with gpu_turn():
-                rounds = [[each.times(_RUNS_PER_ROUND) for each in watches] for _ in range(_ROUNDS)]
+                rounds = [[each.times(runs) for each in watches] for _ in range(_ROUNDS)]
         for index, times in enumerate(zip(*rounds, strict=True)):
             totals[index] += share * min(chain(*times))
     return totals

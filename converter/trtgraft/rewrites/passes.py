@@ -36,6 +36,7 @@ from trtgraft.rewrites.lowering.workarounds import (
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
 from trtgraft.rewrites.optimise import attention, fused_attention
+from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
@@ -72,13 +73,18 @@ def _lower_indexing(context: Context) -> None:
         apply_rules(context, NODE_RULES)
 
 
+_SHRINK_MASKS = Pass("shrink_masks", "lower", shrink_masks, optional=True)
 _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
     Pass("group_query_heads", "lower", attention.group_query_heads, optional=True),
     Pass("pack_projections", "lower", attention.pack_projections, optional=True),
     Pass("scale_queries", "lower", attention.scale_queries, optional=True),
 )
 _FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
-FOR_SPEED: Sequence[Pass[Lowering] | Pass[Transform]] = (*_RESPELL_FOR_SPEED, _FUSE_ATTENTION)
+FOR_SPEED: Sequence[Pass[Lowering] | Pass[Transform]] = (
+    _SHRINK_MASKS,
+    *_RESPELL_FOR_SPEED,
+    _FUSE_ATTENTION,
+)
 
 NORMALISE: Sequence[Pass[Transform]] = (
     Pass(RAISE_OPSET, "normalise", half.raise_opset_for_bfloat16, optional=True),
@@ -100,6 +106,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("drop_zero_adds", "lower", builder_faults.drop_zero_adds),
     Pass("widen_half_cumsums", "lower", scans.widen_half_cumsums),
     Pass("lower_to_plugins", "lower", builtin.lower_to_plugins),
+    _SHRINK_MASKS,  # It reads the Range nodes that `lower_fills` replaces.
     Pass("lower_fills", "lower", fills.lower_fills),
     # This comes before any node is copied, since a copy has no noise stream.
     Pass("lower_random", "lower", draws.lower_random),

@@ -27,12 +27,14 @@ from trtgraft.rewrites.precision.own_types import is_quantised
 from trtgraft.trt.flavour import required_environment
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.quantised import search_quantised
+from trtgraft.tuning.switches import with_pass_switched
 from trtgraft.validate.cases import Case
 from trtgraft.validate.channels import Channels
 from trtgraft.validate.compare import distance, signal_of
 
 _MOST_SIZES = 4
 _MOST_BUILDS = 20
+_FAR_AHEAD = 1.5  # If FP16 gains this much on stock TensorRT, our own TF32 is not worth a build.
 
 
 @dataclass
@@ -102,12 +104,6 @@ def _may_quantise(workload: Workload) -> bool:
     return is_allowed and not is_quantised(workload.model.proto)
 
 
-def _reopened(recipe: Recipe) -> Recipe:
-    """Leave open what fits only one lowered graph. Layers that went back to FP16 stay there."""
-    plan = recipe.quantisation and replace(recipe.quantisation, scales=None)
-    return replace(recipe, choice=None, quantisation=plan)
-
-
 class _Search:
     def __init__(self, workload: Workload, first: Evaluation, bench: Bench) -> None:
         self._workload, self._bench, self._cases = workload, bench, timed_cases(workload)
@@ -169,17 +165,15 @@ class _Search:
             return self._leaders[-1].result.recipe
 
         if may_use_tf32 and leading().precision in HALF_TYPES:
-            yield "tf32", replace(leading(), precision="tf32", choice=None, repairs=())
+            stock, half = self.entries[0].times, self._leaders[-1].times
+            if not (stock and half and stock.median > _FAR_AHEAD * half.median):
+                yield "tf32", replace(leading(), precision="tf32", choice=None, repairs=())
         workload = self._workload
         if workload.profiles_with(self._shapes) != workload.profiles_with(()):
             yield "fixed shapes", replace(leading(), fixed_shapes=self._shapes)
-        for step in (each for each in FOR_SPEED if each.name not in leading().enabled):
-            recipe = replace(leading(), enabled=(*leading().enabled, step.name))
-            recipe = _reopened(recipe) if step.phase == "lower" else recipe
-            cheap = replace(recipe, precision="tf32") if step.phase == "lower" else recipe
-            program = evaluate(workload, cheap, replace(self._bench, builds=False)).program
-            if program and step.name in program.passes:
-                yield step.name, recipe
+        for step in FOR_SPEED:
+            if recipe := with_pass_switched(workload, self._leaders[-1].result, step, self._bench):
+                yield "no " * (step.name not in recipe.enabled) + step.name, recipe
         # These come last, so that one that fails its validation takes no other gain with it.
         floats = leading()
         for precision in CALIBRATED if may_use_tf32 and _may_quantise(workload) else ():

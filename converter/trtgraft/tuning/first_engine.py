@@ -9,6 +9,7 @@ from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.recipe import Recipe
 from trtgraft.tuning.auto import search_precision
 from trtgraft.tuning.fixed import search_strict
+from trtgraft.tuning.fixed_profile import with_fixed_profile
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.quantised import search_quantised
 from trtgraft.tuning.repair import needs_repair, repair
@@ -22,14 +23,19 @@ def first_engine(
     compares_speed: bool,
     seconds_left: Callable[[], float],
 ) -> Outcome:
+    def as_named(bench: Bench) -> Outcome:
+        if recipe.precision == "fp32":
+            return search_strict(workload, recipe, bench)
+        return Outcome(evaluate(workload, recipe, bench))
+
     if recipe.precision == "auto":
         outcome = search_precision(workload, recipe, bench, compares_speed)
     elif recipe.precision in CALIBRATED and bench.validates:
         outcome = search_quantised(workload, recipe, bench)
-    elif recipe.precision == "fp32":
-        outcome = search_strict(workload, recipe, bench)
+    elif compares_speed:
+        outcome = with_fixed_profile(workload, bench, as_named, seconds_left)
     else:
-        outcome = Outcome(evaluate(workload, recipe, bench))
+        outcome = as_named(bench)
     if needs_repair(outcome.best) and bench.validates:
         mended = repair(workload, outcome.best, bench, may_compensate, seconds_left())
         return replace(outcome, best=mended)

@@ -114,3 +114,44 @@ def test_other_forms_stay_as_they_are(name, text, tmp_path):
 def test_a_softmax_that_is_kept_in_fp32_is_not_fused(tmp_path):
     text, options = GROUPED.replace("-1e30", "-inf"), {"precision": "fp16", "keep_fp32": "Softmax"}
     assert not evaluated(text, tmp_path, "fuse_attention", **options)[0]
+
+
+SPREAD = """size = Shape<start = 2, end = 3>(q)  n = Squeeze(size)
+    first = Constant<value_int = 0>()  step = Constant<value_int = 1>()
+    rows = Range(first, n, step)
+    axes = Constant<value_ints = [0, 1, 3]>()  column = Unsqueeze(rows, axes)
+    floor = Constant<value_int = {floor}>()  every = GreaterOrEqual(column, floor)  both = {both}
+    unit = Constant<value_ints = [1]>()  square = Concat<axis = 0>(unit, unit, size, size)
+    wide = Expand(both, square)  bias = Where(wide, zero, hidden)"""
+
+
+def spread(both, floor=0):
+    return SELF.replace(BIAS, SPREAD.format(both=both, floor=floor))
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+def test_a_mask_that_repeats_for_each_query_becomes_one_row(precision, level, tmp_path):
+    text = spread("And(every, keep)").replace("-1e30", "-inf")
+    applied, ops = evaluated(text, tmp_path, "shrink_masks", level, precision=precision)
+    assert applied and not {"Expand", "Range", "And"} & {*ops} and ops.count("Add") == 4
+
+
+def test_a_mask_that_hides_nothing_is_dropped(level, tmp_path):
+    applied, ops = evaluated(spread("Identity(every)"), tmp_path, "shrink_masks", level)
+    assert applied and ops.count("Add") == 3  # These add the projections' biases.
+
+
+def test_a_mask_keeps_an_axis_along_which_it_differs(tmp_path):
+    applied, ops = evaluated(spread("And(every, keep)", floor=1), tmp_path, "shrink_masks")
+    assert applied and "And" in ops and "GreaterOrEqual" in ops
+
+
+def test_a_mask_that_widens_the_scores_stays(tmp_path):
+    text = """(float[1,t] x, bool[1,t] keep, float[s,t] like) => (float[s,t] y)
+        <float zero = {0}, float hidden = {-9}> { size = Shape(like)  wide = Expand(keep, size)
+        bias = Where(wide, zero, hidden)  scores = Add(x, bias)  y = Softmax(scores) }"""
+    assert not evaluated(
+        text.replace("[1,t] x", "[b,1,t] x").replace("[s,t] y", "[b,s,t] y"),
+        tmp_path,
+        "shrink_masks",
+    )[0]
