@@ -9,7 +9,9 @@ from trtgraft.graph.protos import all_graphs, all_nodes, all_tensors
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
 
-def blanket_cast(original: onnx.ModelProto, saturate: bool = False) -> onnx.ModelProto:
+def blanket_cast(
+    original: onnx.ModelProto, saturate: bool = False, half_io: bool = False
+) -> onnx.ModelProto:
     """`saturate` rounds huge constants to the largest half, as some converters do."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
@@ -19,6 +21,10 @@ def blanket_cast(original: onnx.ModelProto, saturate: bool = False) -> onnx.Mode
             values = np.clip(numpy_helper.to_array(tensor), -limit, limit).astype(np.float16)
         tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
     ends = {i.name for i in (*graph.input, *graph.output) if i.type.tensor_type.elem_type == FLOAT}
+    if half_io:
+        for info in (info for info in (*graph.input, *graph.output) if info.name in ends):
+            info.type.tensor_type.elem_type = HALF
+        ends = set()
     for node in all_nodes(graph):
         for names in (node.input, node.output):
             names[:] = [f"{name}/half" if name in ends else name for name in names]

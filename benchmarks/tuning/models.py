@@ -50,8 +50,8 @@ class Subject:
         typed = (x.to(dtype) if x.is_floating_point() else x for x in self.feeds.values())
         return module, [x.to(device) for x in typed]
 
-    def export(self, path: Path, device: str, dtype: torch.dtype) -> Path:
-        module, tensors = replace(self, feeds=self.feeds | self.traced).on(device, dtype)
+    def export(self, path: Path, device: str) -> Path:
+        module, tensors = replace(self, feeds=self.feeds | self.traced).on(device, torch.float32)
         how = {"dynamo": False, "opset_version": 20, "dynamic_axes": self.axes}
         with torch.no_grad():
             torch.onnx.export(module, (tensors,), str(path), input_names=[*self.feeds], **how)

@@ -17,10 +17,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 
 import trtgraft
 from benchmarks import timing
+from benchmarks.blanket import blanket_cast
 from benchmarks.tuning.models import Subject, subject
 from trtgraft.compiler.race import gpu_turn
 from trtgraft.core.cache_layout import in_buffers
@@ -136,10 +138,11 @@ def main(folder: Path, seconds: float) -> None:
     warnings.simplefilter("ignore")  # The exporter warns of each branch that it traces.
     torch.backends.cudnn.benchmark = True
     deadline, model, row = time.time() + seconds, subject(folder.name), Row(folder)
-    path = model.export(folder / "model.onnx", "cuda", torch.float32)
+    path = model.export(folder / "model.onnx", "cuda")
 
     def stock() -> Clock:
-        half = model.export(folder / "half.onnx", "cuda", torch.float16)
+        half = folder / "half.onnx"
+        onnx.save(blanket_cast(onnx.load(path), saturate=True, half_io=True), half)
         return engine_clock(timing.build_stock(half, model.profile), model, graphs)
 
     def ours() -> Clock:
