@@ -30,6 +30,7 @@ from trtgraft.core.errors import first_line
 from trtgraft.core.files import replacing
 from trtgraft.core.manifest import read_manifest
 from trtgraft.core.progress import listening
+from trtgraft.tuning.fastest import changes_in
 
 Clock = Callable[[int], list[float]]  # Gives the milliseconds of that many runs.
 
@@ -91,7 +92,8 @@ def tuned(model: Subject, path: Path, deadline: float) -> dict[str, Any]:
         )
     if not report.passed:
         raise RuntimeError(report.summary)
-    kept = [each.change for each in report.contenders if each.outcome.startswith("faster")]
+    recipe = read_manifest(path.with_suffix(".engine")).recipe
+    kept = [recipe.precision, *changes_in(recipe)]
     return {"tune_seconds": spent.total(), "steps": dict(spent.most_common()), "changes": kept}
 
 

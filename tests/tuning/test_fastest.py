@@ -20,11 +20,12 @@ from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.report.html import to_html
 from trtgraft.rewrites.passes import FOR_SPEED
 from trtgraft.tuning.fastest import search_fastest, timed_cases, unchecked_start
-from trtgraft.tuning.switches import with_pass_switched
+from trtgraft.tuning.switches import with_passes_switched
 from trtgraft.validate.emulate import emulated
 from trtgraft.validate.oracle import Oracle
 
 DIMS = "b=1:2:2,s=1:2:2,t=4:8:8"
+USUAL = "fixed shapes, group_query_heads"
 DOUBLE = "(float[n] x) => (float[n] y) { y = Add(x, x) }"
 
 
@@ -33,6 +34,8 @@ class TimedDevice(EmulatedDevice):
     """Fixed shapes halve the time, and grouped heads save a fifth. One pass may ruin an engine."""
 
     ruinous: str = ""
+    spared_batch: int = 0
+    saving: float = 0.8
     tf32_ms: float = 2.0
 
     def load(self, artifact, toolchain, kernels):
@@ -41,22 +44,27 @@ class TimedDevice(EmulatedDevice):
             parsed.write_bytes(self.parsed(artifact).SerializeToString())
         model = type(self.parsed(artifact)).FromString(parsed.read_bytes())
         run = Oracle(emulated(model)[0], parsed.parent).run
-        gain = np.float32(2 if self.ruinous in artifact.manifest.recipe.enabled else 1)
-        return lambda feeds: {name: y * gain for name, y in run(feeds).items()}
+        is_ruined = self.ruinous in artifact.manifest.recipe.enabled
+
+        def answer(feeds):
+            gain = np.float32(2 if is_ruined and len(feeds["q"]) != self.spared_batch else 1)
+            return {name: y * gain for name, y in run(feeds).items()}
+
+        return answer
 
     def race(self, artifacts, toolchain, shares):
         def ms(manifest):
-            saving = 0.8 if "group_query_heads" in manifest.recipe.enabled else 1
+            saving = self.saving if "group_query_heads" in manifest.recipe.enabled else 1
             is_half = manifest.precision == "fp16"
             return saving / len(manifest.profiles) * (1 if is_half else self.tf32_ms)
 
         return [LoadTimes((ms(each.manifest), 1.02 * ms(each.manifest))) for each in artifacts]
 
 
-def searched(folder, device, seconds=0, start=evaluate, enabled=()):
+def searched(folder, device, seconds=0, start=evaluate):
     workload, recipe, _ = request_for(GROUPED, folder, dims=DIMS, precision="fp16")
     bench = bench_for(workload, recipe, "build", device=device)
-    first = start(workload, replace(recipe, enabled=enabled), bench)
+    first = start(workload, recipe, bench)
     outcome = search_fastest(workload, first, bench, True, seconds)
     return outcome.best, {each.change: each for each in outcome.contenders}
 
@@ -69,31 +77,45 @@ def test_only_changes_that_win_are_kept(tmp_path):
     assert {change: row.outcome for change, row in rows.items()} == {
         "stock TensorRT": "for comparison",
         "fp16": "passed",
-        "fixed shapes": "faster",
-        "group_query_heads": "faster, and passed",
+        USUAL: "faster, and passed",
         "fuse_attention": "within the noise",
+        "no group_query_heads": "slower",
+        "no fixed shapes": "slower",
     }
 
 
 @pytest.mark.builds
-def test_a_winner_that_is_wrong_gives_way_to_the_one_before(tmp_path):
+def test_a_change_that_gains_nothing_is_dropped_again(tmp_path):
+    best, rows = searched(tmp_path, TimedDevice(saving=1))
+    assert best.has_passed and best.recipe.fixed_shapes and not best.recipe.enabled
+    assert rows[USUAL].outcome == "faster" and rows["no group_query_heads"].chosen
+
+
+@pytest.mark.builds
+def test_a_change_that_is_wrong_takes_no_other_with_it(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(ruinous="group_query_heads"))
     assert best.verdict == "passed" and not best.recipe.enabled and rows["fixed shapes"].chosen
-    assert "did not pass" in rows["group_query_heads"].outcome
-    assert rows["group_query_heads"].error > 0.9
+    assert "wrong" in rows[USUAL].outcome and rows[USUAL].error > 0.9
+
+
+@pytest.mark.builds
+def test_a_winner_that_is_wrong_at_another_size_gives_way_to_the_one_before(tmp_path):
+    best, rows = searched(tmp_path, TimedDevice(ruinous="group_query_heads", spared_batch=2))
+    assert best.verdict == "passed" and not best.recipe.enabled
+    assert rows[USUAL].outcome == "faster, but it did not pass"
 
 
 @pytest.mark.builds
 def test_a_search_with_no_time_keeps_the_engine_that_passed(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(), seconds=1e-3)
     assert best.verdict == "passed" and rows["fp16"].chosen
-    assert "out of time" in rows["fixed shapes"].outcome
+    assert "out of time" in rows["further changes"].outcome
 
 
 @pytest.mark.builds
 def test_tf32_is_tried_where_stock_is_not_far_behind(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(tf32_ms=0.9))
-    assert rows["tf32"].outcome == "faster" and best.recipe.precision == "tf32"
+    assert rows["tf32"].chosen and best.recipe.precision == "tf32"
 
 
 @pytest.mark.builds
@@ -111,19 +133,13 @@ def test_no_search_starts_from_an_engine_that_is_wrong_where_it_is_timed(tmp_pat
     assert unchecked_start(workload, replace(recipe, enabled=("scale_queries",)), bench) is None
 
 
-@pytest.mark.builds
-def test_a_pass_that_was_on_is_tried_off(tmp_path):
-    _, rows = searched(tmp_path, TimedDevice(), enabled=("group_query_heads",))
-    assert rows["no group_query_heads"].outcome == "slower"
-
-
 @pytest.mark.parametrize(("kept", "inherits"), [("Where", False), ("Expand", False), ((), True)])
 def test_types_are_inherited_unless_a_pass_replaces_an_fp32_node(kept, inherits, tmp_path):
     options = {"dims": DIMS, "precision": "fp16", "keep_fp32": kept, "half_io": True}
     workload, recipe, _ = request_for(GROUPED.replace("-1e30", "-9"), tmp_path, **options)
     leader = evaluate(workload, recipe, bench := bench_for(workload, recipe))
     [step] = (each for each in FOR_SPEED if each.name == "group_query_heads")
-    switched = with_pass_switched(workload, leader, step, bench)
+    switched = with_passes_switched(workload, leader, [step], bench)
     assert (switched.choice is not None) == inherits
     assert evaluate(workload, switched, bench).has_passed
 

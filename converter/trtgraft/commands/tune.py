@@ -17,7 +17,8 @@ from trtgraft.tuning.fastest import search_fastest, unchecked_start
 from trtgraft.tuning.first_engine import first_engine
 from trtgraft.tuning.outcome import Outcome
 
-_SHARE_OF_TIMEOUT = 0.6  # The rest is for validating the winner.
+_SHARE_OF_TIMEOUT = 0.75  # The rest is for validating the winner.
+_RESERVE = 0.35  # That can take as long as the search, so later candidates leave it this much more.
 
 
 def tune(job: Job, folder: Path, report: Report) -> None:
@@ -44,7 +45,7 @@ def tune(job: Job, folder: Path, report: Report) -> None:
 def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) -> Outcome:
     def fastest(first: Evaluation) -> Outcome:
         seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
-        return search_fastest(workload, first, bench, is_open, seconds)
+        return search_fastest(workload, first, bench, is_open, seconds, options.timeout * _RESERVE)
 
     hoped = recipe
     if is_open := recipe.precision == "auto":

@@ -1,6 +1,7 @@
 """Every pass, in the order in which they run."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from trtgraft.core.errors import InputError, suggest
 from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
@@ -35,7 +36,7 @@ from trtgraft.rewrites.lowering.workarounds import (
     twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
-from trtgraft.rewrites.optimise import attention, fused_attention
+from trtgraft.rewrites.optimise import attention, convolutions, fused_attention, gelu
 from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
@@ -78,12 +79,17 @@ _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
     Pass("group_query_heads", "lower", attention.group_query_heads, optional=True),
     Pass("pack_projections", "lower", attention.pack_projections, optional=True),
     Pass("scale_queries", "lower", attention.scale_queries, optional=True),
+    Pass("fold_channel_scales", "lower", convolutions.fold_channel_scales, optional=True),
+    Pass("stack_pixels", "lower", convolutions.stack_pixels, optional=True),
+    Pass("interleave_upsampling", "lower", convolutions.interleave_upsampling, optional=True),
 )
 _FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
-FOR_SPEED: Sequence[Pass[Lowering] | Pass[Transform]] = (
+_GELU_BY_TANH = Pass("gelu_by_tanh", "precision", gelu.gelu_by_tanh, optional=True)
+FOR_SPEED: Sequence[Pass[Any]] = (
+    _FUSE_ATTENTION,
     _SHRINK_MASKS,
     *_RESPELL_FOR_SPEED,
-    _FUSE_ATTENTION,
+    _GELU_BY_TANH,
 )
 
 NORMALISE: Sequence[Pass[Transform]] = (
@@ -135,12 +141,20 @@ REFINE: Sequence[Pass[Transform]] = (
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
     _FUSE_ATTENTION,
+    _GELU_BY_TANH,
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )
 PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)
+
+
+def usually_faster(recipe: Recipe) -> list[Pass[Any]]:
+    """List the passes for speed that seldom lose, and that the recipe lacks."""
+    is_fused = _FUSE_ATTENTION.name in recipe.enabled  # The operator shares heads by itself.
+    left_out = {*recipe.enabled, _FUSE_ATTENTION.name, *["group_query_heads"] * is_fused}
+    return [step for step in FOR_SPEED if step.name not in left_out]
 
 
 def sparing_the_cache(precision: str) -> tuple[str, ...]:

@@ -1,18 +1,22 @@
-"""`tune`: from a first engine, try one change at a time, and keep those that are faster.
+"""`tune`: from a first engine, try changes, and keep those that are faster.
 
-Candidates are only built and timed. The winner is then validated in full, held-out inputs included.
-If it fails, the one that it replaced takes its turn.
+The changes that usually help are tried together first, so that a short search has most of the gain.
+Then each is tried the other way. Candidates are checked only on the inputs that are timed. The
+winner is validated in full, and if it fails, the one that it replaced takes its turn.
 """
 
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate, loaded
 from trtgraft.compiler.judge import reference_warnings
 from trtgraft.compiler.workload import Workload
-from trtgraft.core.arrays import is_float
+from trtgraft.core.arrays import Feeds, is_float
 from trtgraft.core.errors import Error, first_line
 from trtgraft.core.precision import CALIBRATED, HALF_TYPES, judged_as
 from trtgraft.core.process import Worker
@@ -22,18 +26,20 @@ from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import PASSED
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.diagnose.budget import Budget
-from trtgraft.rewrites.passes import FOR_SPEED, PASSES
+from trtgraft.rewrites.manager import Pass
+from trtgraft.rewrites.passes import FOR_SPEED, PASSES, usually_faster
 from trtgraft.rewrites.precision.own_types import is_quantised
 from trtgraft.trt.flavour import required_environment
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.quantised import search_quantised
-from trtgraft.tuning.switches import with_pass_switched
+from trtgraft.tuning.switches import with_passes_switched
 from trtgraft.validate.cases import Case
 from trtgraft.validate.channels import Channels
 from trtgraft.validate.compare import distance, signal_of
 
 _MOST_SIZES = 4
 _MOST_BUILDS = 20
+_STOCK, _FIXED_SHAPES, _OUT_OF_TIME = "stock TensorRT", "fixed shapes", "not tried: out of time"
 _FAR_AHEAD = 1.5  # If FP16 gains this much on stock TensorRT, our own TF32 is not worth a build.
 
 
@@ -53,17 +59,23 @@ class _Entry:
 
 
 def search_fastest(
-    workload: Workload, first: Evaluation, bench: Bench, may_use_tf32: bool, seconds: float
+    workload: Workload,
+    first: Evaluation,
+    bench: Bench,
+    may_use_tf32: bool,
+    seconds: float,
+    reserve: float = 0,
 ) -> Outcome:
     """`first` has passed, or else is unchecked, and then the result may not have passed either.
 
-    No new candidate starts after `seconds`, unless that is 0.
+    The search ends within `seconds`, unless that is 0, and only its first candidate may use the
+    last `reserve` of them. Validating the winner takes more.
     """
     folder, flavour = workload.model.folder, bench.toolchain.target.flavour
     environment = required_environment(flavour, first.recipe.precision)
     with closing(Budget(folder, _MOST_BUILDS, seconds, environment)) as budget:
-        search = _Search(workload, first, replace(bench, process=budget, validates=False))
-        search.run(may_use_tf32, budget.remains)
+        search = _Search(workload, first, bench, budget, reserve)
+        search.run(may_use_tf32)
     with closing(Worker(folder, environment)) as worker:
         best = search.validated_winner(replace(bench, process=worker))
     return Outcome(best.result, contenders=tuple(e.row(e is best) for e in search.entries))
@@ -81,10 +93,24 @@ def unchecked_start(workload: Workload, recipe: Recipe, bench: Bench) -> Evaluat
     if built.failure or not all(map(validator.can_judge, cases)):
         return None
     with suppress(Error):  # The full check says what is wrong.
-        run, limit = loaded(built.artifact, bench), judged_as(built.recipe.limit)
-        results = (r for case in cases for r in validator.judge(case, run(case.feeds), limit))
-        return built if all(result.verdict == PASSED for result in results) else None
+        run = loaded(built.artifact, bench)
+        if all(_is_right(workload, built, case, run(case.feeds)) for case in cases):
+            return built
     return None
+
+
+def _is_right(workload: Workload, result: Evaluation, case: Case, outputs: Feeds) -> bool:
+    comparisons = workload.validator.judge(case, outputs, judged_as(result.recipe.limit))
+    return all(each.verdict == PASSED for each in comparisons)
+
+
+def changes_in(recipe: Recipe) -> list[str]:
+    """Name what a recipe does for speed."""
+    return [_FIXED_SHAPES] * bool(recipe.fixed_shapes) + [*recipe.enabled]
+
+
+def _is_same(one: Recipe, other: Recipe) -> bool:
+    return one.precision == other.precision and {*changes_in(one)} == {*changes_in(other)}
 
 
 def timed_cases(workload: Workload) -> dict[Case, float]:
@@ -105,32 +131,93 @@ def _may_quantise(workload: Workload) -> bool:
 
 
 class _Search:
-    def __init__(self, workload: Workload, first: Evaluation, bench: Bench) -> None:
-        self._workload, self._bench, self._cases = workload, bench, timed_cases(workload)
+    def __init__(
+        self, workload: Workload, first: Evaluation, bench: Bench, budget: Budget, reserve: float
+    ) -> None:
+        self._workload, self._budget, self._cases = workload, budget, timed_cases(workload)
+        self._bench = replace(bench, process=budget, validates=False, times=False)
+        # Only the full check follows an engine through its decisions.
+        self._screens = not any(check.through_decisions for check in first.checks)
+        self._built: list[_Entry] = []
+        self._reserve = reserve
+        self._longest = 0.0  # The seconds that one candidate has taken.
         self._shapes = tuple(extents_of(c.feeds, workload.profile or {}) for c in self._cases)
         self._leaders = [
             _Entry(first.recipe.precision, first, "passed" if first.checks else "the start")
         ]
         self.entries = [*self._leaders]
 
-    def run(self, may_use_tf32: bool, has_time: Callable[[], bool]) -> None:
-        stock = self._tried("stock TensorRT", self._stock())
-        stock.outcome = stock.outcome or "for comparison"
-        self.entries.reverse()
-        for change, recipe in self._changes(may_use_tf32):
-            if not has_time():
-                self.entries.append(_Entry(change, Evaluation(recipe), "not tried: out of time"))
-                continue
-            if change in CALIBRATED and (recipe := self._quantised(recipe)).precision != change:
-                outcome = "not tried: no layer can be quantised within the limits"
-                self.entries.append(_Entry(change, Evaluation(recipe), outcome))
-                continue
-            entry, leader = self._tried(change, recipe), self._leaders[-1]
-            if entry.times and leader.times and entry.times.beats(leader.times):
-                entry.outcome = "faster"
-                self._leaders.append(entry)
-            elif entry.times and leader.times:
-                entry.outcome = "slower" if leader.times.beats(entry.times) else "within the noise"
+    def run(self, may_use_tf32: bool) -> None:
+        workload, shapes = self._workload, self._shapes
+        shapes *= workload.profiles_with(shapes) != workload.profiles_with(())
+        off = usually_faster(self._leading)
+        self._change(lambda: replace(self._switched(off), fixed_shapes=shapes))
+        self.entries.insert(0, stock := self._stock())
+        half = self._leaders[0].times
+        is_far_ahead = stock.times and half and stock.times.median > _FAR_AHEAD * half.median
+        if may_use_tf32 and self._leading.precision in HALF_TYPES and not is_far_ahead:
+            self._change(partial(self._in_precision, "tf32", self._leading))
+        for step in FOR_SPEED:
+            self._change(partial(self._switched, [step]))
+        other = () if self._leading.fixed_shapes else shapes
+        self._change(lambda: replace(self._leading, fixed_shapes=other))
+        # These come last, so that one that fails its validation takes no other gain with it.
+        floats = self._leading
+        for precision in CALIBRATED if may_use_tf32 and _may_quantise(workload) else ():
+            self._change(partial(self._in_precision, precision, floats), precision)
+
+    @property
+    def _leading(self) -> Recipe:
+        return self._leaders[-1].result.recipe
+
+    def _switched(self, steps: Sequence[Pass[Any]]) -> Recipe:
+        return with_passes_switched(self._workload, self._leaders[-1].result, steps, self._bench)
+
+    def _in_precision(self, precision: str, recipe: Recipe) -> Recipe:
+        """Layers to quantise are chosen by emulation. With none, the result is FP16."""
+        late = {step.name for step in FOR_SPEED if step.phase == "precision"}
+        enabled = (name for name in recipe.enabled if precision in CALIBRATED or name not in late)
+        recipe = replace(recipe, precision=precision, choice=None, repairs=(), enabled=(*enabled,))
+        if precision not in CALIBRATED:
+            return recipe
+        bench = replace(self._bench, device=None, builds=False, validates=True)
+        best = search_quantised(self._workload, recipe, bench).best
+        return best.recipe if best.has_passed else replace(recipe, precision="fp16")
+
+    def _change(self, make: Callable[[], Recipe], quantised: str = "") -> None:
+        """Race a recipe against the leader. One that only drops a change need only keep up."""
+        leader, old = self._leaders[-1], self._leading
+        if not self._has_time():
+            if self.entries[-1].outcome != _OUT_OF_TIME:
+                self.entries.append(_Entry("further changes", Evaluation(old), _OUT_OF_TIME))
+            return
+        recipe = make()
+        if quantised and recipe.precision != quantised:
+            outcome = "not tried: no layer can be quantised within the limits"
+            self.entries.append(_Entry(quantised, Evaluation(recipe), outcome))
+            return
+        before, after = changes_in(old), changes_in(recipe)
+        if any(_is_same(recipe, each.result.recipe) for each in (*self._leaders[:1], *self._built)):
+            return
+        added, dropped = (
+            [n for n in after if n not in before],
+            [n for n in before if n not in after],
+        )
+        is_alike = recipe.precision == old.precision
+        title = ", ".join(added + [f"no {n}" for n in dropped]) if is_alike else recipe.precision
+        self.entries.append(entry := self._tried(title, recipe, self._screens))
+        self._built.append(entry)
+        if not (entry.times and leader.times):
+            return
+        is_slower, is_faster = leader.times.beats(entry.times), entry.times.beats(leader.times)
+        entry.outcome = "faster" if is_faster else "slower" if is_slower else "within the noise"
+        if is_faster or (is_alike and not added and not is_slower):
+            self._leaders.append(entry)
+
+    def _has_time(self) -> bool:
+        """Only the first candidate, which gains most, may use all of the time."""
+        spare = self._budget.deadline - time.monotonic() - self._longest
+        return self._budget.remains() and (not self._built or spare >= self._reserve)
 
     def validated_winner(self, bench: Bench) -> _Entry:
         workloads = {False: self._workload, True: self._workload.with_fixed(self._shapes)}
@@ -148,77 +235,60 @@ class _Search:
             entry.outcome += f", but {first_line(checked.failure or 'it did not pass')}"
         return entry
 
-    def _stock(self) -> Recipe:
-        own = self._leaders[0].result.recipe
-        precision, disabled = (
-            "fp32" if own.precision == "fp32" else "tf32",
-            [p.name for p in PASSES],
+    def _stock(self) -> _Entry:
+        own, disabled = self._leaders[0].result.recipe, tuple(step.name for step in PASSES)
+        precision = "fp32" if own.precision == "fp32" else "tf32"
+        recipe = Recipe(
+            precision, disabled=disabled, fix=own.fix, plugins=own.plugins, builder=own.builder
         )
-        return Recipe(
-            precision, disabled=(*disabled,), fix=own.fix, plugins=own.plugins, builder=own.builder
-        )
+        if not self._has_time():
+            return _Entry(_STOCK, Evaluation(recipe), _OUT_OF_TIME)
+        entry = self._tried(_STOCK, recipe, screens=False)
+        entry.outcome = entry.outcome or "for comparison"
+        return entry
 
-    def _changes(self, may_use_tf32: bool) -> Iterator[tuple[str, Recipe]]:
-        """Yield each change, as made to the recipe that leads at that moment."""
-
-        def leading() -> Recipe:
-            return self._leaders[-1].result.recipe
-
-        if may_use_tf32 and leading().precision in HALF_TYPES:
-            stock, half = self.entries[0].times, self._leaders[-1].times
-            if not (stock and half and stock.median > _FAR_AHEAD * half.median):
-                yield "tf32", replace(leading(), precision="tf32", choice=None, repairs=())
-        workload = self._workload
-        if workload.profiles_with(self._shapes) != workload.profiles_with(()):
-            yield "fixed shapes", replace(leading(), fixed_shapes=self._shapes)
-        for step in FOR_SPEED:
-            if recipe := with_pass_switched(workload, self._leaders[-1].result, step, self._bench):
-                yield "no " * (step.name not in recipe.enabled) + step.name, recipe
-        # These come last, so that one that fails its validation takes no other gain with it.
-        floats = leading()
-        for precision in CALIBRATED if may_use_tf32 and _may_quantise(workload) else ():
-            recipe = replace(floats, precision=precision, choice=None, repairs=())
-            yield precision, recipe
-
-    def _quantised(self, recipe: Recipe) -> Recipe:
-        """Choose the layers by emulation, which costs no build. With none, the result is FP16."""
-        bench = replace(self._bench, device=None, builds=False, validates=True)
-        best = search_quantised(self._workload, recipe, bench).best
-        return best.recipe if best.has_passed else replace(recipe, precision="fp16")
-
-    def _tried(self, change: str, recipe: Recipe) -> _Entry:
+    def _tried(self, change: str, recipe: Recipe, screens: bool) -> _Entry:
         announce(f"trying {change}")
+        started = time.monotonic()
         entry = _Entry(change, evaluate(self._workload, recipe, self._bench))
-        self.entries.append(entry)
         problem, racers = entry.result.failure, [self._leaders[-1], entry]
         try:
-            self._race(racers[:1] if problem else racers)
+            if not problem:
+                entry.error, is_right = self._judged(entry.result, screens)
+                entry.outcome = "" if is_right else "wrong on the inputs that are timed"
+            self._race(racers[:1] if problem or entry.outcome else racers)
         except Error as failure:
             problem = problem or failure
-        entry.outcome = f"failed: {first_line(problem)}" if problem else ""
+        entry.outcome = f"failed: {first_line(problem)}" if problem else entry.outcome
+        self._longest = max(self._longest, time.monotonic() - started)
         return entry
 
     def _race(self, entries: list[_Entry]) -> None:
-        bench = self._bench
+        bench, leader = self._bench, entries[0]
         assert bench.device
-        if len(entries) == 1 and entries[0].times:
+        if len(entries) == 1 and leader.times:
             return
+        if not leader.times:
+            leader.error, _ = self._judged(leader.result, screens=False)
         given = ([entry.result.artifact for entry in entries], bench.toolchain, self._cases)
-        for entry, times in zip(
-            entries, bench.process.call(bench.device.race, *given), strict=True
-        ):
-            entry.error = entry.error if entry.times else self._error(entry.result)
+        results = bench.process.call(bench.device.race, *given)
+        for entry, times in zip(entries, results, strict=True):
             entry.times = times
 
-    def _error(self, result: Evaluation) -> float | None:
-        """Return the plain error on the timed cases, or None if an output has another shape."""
-        run, errors = loaded(result.artifact, self._bench, "specialised"), [0.0]
-        for case in filter(self._workload.validator.can_judge, self._cases):
+    def _judged(self, result: Evaluation, screens: bool) -> tuple[float | None, bool]:
+        """Return the plain error on the timed cases, and whether the engine may go on."""
+        run, validator = (
+            loaded(result.artifact, self._bench, "specialised"),
+            self._workload.validator,
+        )
+        errors, is_right = [0.0], True
+        for case in filter(validator.can_judge, self._cases):
             outputs = run(case.feeds)
-            for name, want in self._workload.validator.expected(case).items():
+            is_right &= not screens or _is_right(self._workload, result, case, outputs)
+            for name, want in validator.expected(case).items():
                 if (got := outputs.get(name)) is None or got.shape != want.shape:
-                    return None
+                    return None, is_right
                 if want.size and is_float(want.dtype):
                     whole = distance(got, want) / (signal_of(want) or 1.0)
                     errors += [whole, Channels.of(got, want).relative_error]
-        return max(errors)
+        return max(errors), is_right

@@ -31,6 +31,12 @@ class Tolerance:
 
 def ordinary(reference: Array) -> Array:
     """Mark the values that count as signal: not NaN, infinity or a mask constant such as -1e9."""
+    if (
+        reference.size
+        and float(reference.min()) > -_SMALLEST_MASK
+        and float(reference.max()) < _HUGE
+    ):
+        return np.ones(reference.shape, bool)  # This is usual, and saves most of the time.
     magnitude = np.abs(reference)
     plain = magnitude < _HUGE
     masked = plain & (reference <= -_SMALLEST_MASK)
@@ -71,8 +77,9 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Compari
     ours, theirs = got.astype(np.float64), want.astype(np.float64)
     with np.errstate(all="ignore"):
         special = ~np.isfinite(ours) | ~ordinary(theirs)
-        close = np.isclose(ours, theirs, max(tolerance.rtol, 1e-7), tolerance.atol, True)
-    if (misplaced := special & ~close).any():
+        limits = (max(tolerance.rtol, 1e-7), tolerance.atol)
+        misplaced = special & ~np.isclose(ours, theirs, *limits, True) if special.any() else special
+    if misplaced.any():
         note = _where(misplaced, got, want, "differ in NaN, infinity or a mask constant")
         return Comparison(name, FAILED, note=note)
     error, signal = distance(ours, theirs), signal_of(theirs)

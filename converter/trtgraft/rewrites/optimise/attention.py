@@ -92,7 +92,9 @@ def _grouped(
     pairs = list(zip(bias_shapes, shapes_of(found.queries), strict=False))
     is_for_all_heads = pairs and all(len(s) == 4 and s[1] == 1 and s[2] <= q[2] for s, q in pairs)
     leading = [[shape[:2] for shape in shapes_of(x)] for x in (found.queries, found.values)]
-    if copies < 2 or copies != same or (bias and not is_for_all_heads) or leading[0] != leading[1]:
+    is_one_size = all(leading) and len({*leading[0], *leading[1]}) == 1  # Buffers have one shape.
+    is_alike = is_one_size or leading[0] == leading[1]
+    if copies < 2 or copies != same or (bias and not is_for_all_heads) or not is_alike:
         return None
     q, (k, v) = _arranged(b, sources[0]), (unrepeated(b, x, shapes_of) for x in (keys, values))
     stacked = b.reshape(q, [b.size(q, 0), b.size(k, 1), b.size(q, 2) * copies, b.size(q, 3)])

@@ -51,15 +51,32 @@ def rows_of(softmax: str) -> str:
 
 def measure_ranges(model: onnx.ModelProto, folder: Path, runs: Sequence[Feeds]) -> dict[str, Span]:
     """Return each tensor's range, leaving out constants and the tensors that no run reached."""
-    ends = _ends(model, folder, runs, ())
     # Leaving out infinities and NaN takes three more passes, so it is done only where needed.
+    ends = _ends(model, folder, runs, likely := _infinite_masks(Surgery(model, folder)))
     if special := {name for name, pair in ends.items() if not np.isfinite(pair).all()}:
-        ends = _ends(model, folder, runs, special)
+        ends = _ends(model, folder, runs, special | likely)
     spans = {n: Span(-float(e[1]), float(e[0])) for n, e in ends.items() if np.isfinite(e).all()}
     for node in all_nodes(model.graph):
         if node.op_type in _SAME_VALUES and node.input[0] in spans:
             spans[node.output[0]] = spans[node.input[0]]
     return spans
+
+
+def _infinite_masks(surgery: Surgery) -> set[str]:
+    """Name the tensors that a mask of infinities reaches, which saves a run to find them."""
+    names: set[str] = set()
+    for node in surgery.graph.nodes:
+        given = (surgery.fact(tensor).value for tensor in node.inputs)
+        is_source = any(
+            x is not None and x.dtype == np.float32 and np.isinf(x).any() for x in given
+        )
+        if not (is_source or any(tensor.name in names for tensor in node.inputs)):
+            continue
+        if node.op in (*_SAME_VALUES, "Where", "Add", "Cast", "Slice"):
+            names.add(node.outputs[0].name)
+        elif node.op == "Softmax":
+            names.add(rows_of(node.name))
+    return names
 
 
 def _ends(
