@@ -5,6 +5,7 @@ is ready, the sides are timed, and again for each line on the standard input.
 """
 
 import json
+import shutil
 import statistics
 import sys
 import time
@@ -30,6 +31,7 @@ from trtgraft.core.errors import first_line
 from trtgraft.core.files import replacing
 from trtgraft.core.manifest import read_manifest
 from trtgraft.core.progress import listening
+from trtgraft.trt.kernel_caches import keeping_caches
 from trtgraft.tuning.fastest import changes_in
 
 Clock = Callable[[int], list[float]]  # Gives the milliseconds of that many runs.
@@ -85,6 +87,8 @@ def seconds_by_step() -> Iterator[Counter[str]]:
 
 def tuned(model: Subject, path: Path, deadline: float) -> dict[str, Any]:
     options = {"dims": model.dims, "half_io": True, "timeout": deadline - time.time()}
+    shutil.rmtree(cache := path.with_name("cache"), ignore_errors=True)
+    options |= {"cache": cache}  # It starts empty, and saves compiling the winner once more.
     feeds = {name: x.numpy() for name, x in model.feeds.items()}
     with seconds_by_step() as spent:
         report = trtgraft.tune(
@@ -149,7 +153,8 @@ def main(folder: Path, seconds: float) -> None:
 
     def ours() -> Clock:
         row.note(**search.result())
-        return engine_clock(path.with_suffix(".engine"), model, graphs)
+        with keeping_caches(folder / "cache"):
+            return engine_clock(path.with_suffix(".engine"), model, graphs)
 
     with ThreadPoolExecutor() as pool, ExitStack() as graphs:
         search = pool.submit(tuned, model, path, deadline)

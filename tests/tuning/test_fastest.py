@@ -12,9 +12,11 @@ import trtgraft
 from tests.rewrites.optimise.test_attention import GROUPED
 from tests.rewrites.precision.halves import EmulatedDevice
 from tests.support import bench_for, cli, parse, request_for, save, workload_for
+from trtgraft.commands.tune import _search
 from trtgraft.compiler.evaluate import evaluate
 from trtgraft.compiler.race import gpu_turn
 from trtgraft.compiler.workload import Workload
+from trtgraft.core.options import Options
 from trtgraft.core.report import Report
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.report.html import to_html
@@ -124,6 +126,15 @@ def test_the_winner_of_an_unchecked_start_is_checked_in_full(seconds, tmp_path):
     best, rows = searched(tmp_path, TimedDevice(), seconds, unchecked_start)
     assert best.has_passed and len(best.at("engine")) > 3
     assert rows["fp16"].outcome == ("the start, and passed" if seconds else "the start")
+
+
+@pytest.mark.builds
+def test_with_no_precision_the_search_starts_from_fp16_and_holds_inputs_out(tmp_path):
+    workload, recipe, _ = request_for(GROUPED, tmp_path, dims=DIMS, precision="auto")
+    bench = bench_for(workload, recipe, "build", device=TimedDevice())
+    best = _search(workload, recipe, bench, Options(timeout=0)).best
+    assert best.has_passed and best.recipe.precision == "fp16" and best.recipe.fixed_shapes
+    assert {check.profile for check in best.checks if check.held_out} == {0, 1}
 
 
 @pytest.mark.builds
