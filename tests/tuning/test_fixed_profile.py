@@ -28,7 +28,7 @@ class ProfileDevice(EmulatedDevice):
         fault *= len(artifact.profiles) - 1
         return lambda feeds: {name: y + fault for name, y in run(feeds).items()}
 
-    def quickest(self, artifact, toolchain, shares):
+    def quickest(self, artifact, toolchain, feeds):
         return self.ms
 
     def race(self, artifacts, toolchain, shares):

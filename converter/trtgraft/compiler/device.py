@@ -54,12 +54,12 @@ class Device:
         ) as stopwatch:
             return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
 
-    def quickest(
-        self, artifact: Artifact, toolchain: Toolchain, shares: Mapping[Case, float]
-    ) -> float:
-        """Return one load's milliseconds. It compiles only kernels that a check needs anyway."""
+    def quickest(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> float:
+        """Return the least milliseconds of a few runs. A check needs the same kernels anyway."""
         load_engine(artifact, toolchain, "first")
-        return mean_times([load_engine(artifact, toolchain, "specialised")], shares)[0]
+        engine = load_engine(artifact, toolchain, "specialised")
+        with engine._stopwatch({spec.name: feeds[spec.name] for spec in engine.inputs}) as watch:
+            return min(watch.times(WARM_UP_RUNS))
 
     def race(
         self, artifacts: Sequence[Artifact], toolchain: Toolchain, shares: Mapping[Case, float]

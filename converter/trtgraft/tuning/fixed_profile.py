@@ -50,8 +50,10 @@ def _faster(
     shapes = (extents_of(usual.feeds, workload.profile or {}),)
     if built.artifact.manifest.staged or workload.profiles_with(shapes) == built.artifact.profiles:
         return None
-    given = (bench.toolchain, {usual: 1.0})
-    if bench.process.call(device.quickest, built.artifact, *given) < _LEAST_MS:
+    if (
+        bench.process.call(device.quickest, built.artifact, bench.toolchain, usual.feeds)
+        < _LEAST_MS
+    ):
         return None
     announce("trying a fixed profile for the opt shapes")
     # This runs apart, so that a builder that crashes or hangs costs only the profile.
@@ -60,7 +62,8 @@ def _faster(
         fixed = evaluate(workload, replace(built.recipe, fixed_shapes=shapes), apart)
         if fixed.failure:
             return None
-        before, after = budget.call(device.race, [built.artifact, fixed.artifact], *given)
+        racers = [built.artifact, fixed.artifact]
+        before, after = budget.call(device.race, racers, bench.toolchain, {usual: 1.0})
     if after.beats(before) and before.median >= _LEAST_GAIN * after.median:
         return replace(built, recipe=fixed.recipe, artifact=fixed.artifact)
     return None
