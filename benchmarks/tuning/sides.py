@@ -149,7 +149,9 @@ def main(folder: Path, seconds: float) -> None:
     def stock() -> Clock:
         half = folder / "half.onnx"
         onnx.save(blanket_cast(onnx.load(path), saturate=True, half_io=True), half)
-        return engine_clock(timing.build_stock(half, model.profile), model, graphs)
+        plan = timing.build_stock(half, model.profile)
+        half.unlink()
+        return engine_clock(plan, model, graphs)
 
     def ours() -> Clock:
         row.note(**search.result())

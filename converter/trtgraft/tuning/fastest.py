@@ -148,8 +148,9 @@ class _Search:
         self.entries = [*self._leaders]
 
     def run(self, may_use_tf32: bool) -> None:
-        workload, shapes = self._workload, self._shapes
-        shapes *= workload.profiles_with(shapes) != workload.profiles_with(())
+        workload = self._workload
+        are_new = workload.profiles_with(self._shapes) != workload.profiles_with(())
+        shapes = self._shapes if are_new else ()
         off = usually_faster(self._leading)
         self._change(lambda: replace(self._switched(off), fixed_shapes=shapes))
         self.entries.insert(0, stock := self._stock())
