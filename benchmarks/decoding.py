@@ -65,11 +65,10 @@ def export(model: torch.nn.Module, path: Path) -> None:
 
 
 def build(model: Path, batch: int, has_buffers: bool) -> Path:
-    """The engine without buffers also gets a profile for single tokens, and an FP16 cache."""
+    """The engine without buffers is built for single tokens, and its cache is FP16 too."""
     plan = model.with_name(f"{'buffers' if has_buffers else 'growing'}{batch}.engine")
-    cache = f"batch={batch},past=0:{CACHED}:{CAPACITY},total=1:{CACHED + 1}:{CAPACITY + 1}"
-    prompt = f"batch={batch},past=0,new={CACHED},total={CACHED}"
-    how = {"profiles": [f"{cache},new=1", prompt], "half_io": True}
+    past, total = (f"{CACHED + n}:{CACHED + n}:{CAPACITY + n}" for n in (0, 1))
+    how = {"dims": f"batch={batch},new=1,past={past},total={total}", "half_io": True}
     if has_buffers:
         how = {"kv_cache": CAPACITY, "dims": f"batch={batch}"}
     if not plan.exists():
@@ -85,17 +84,20 @@ def in_a_session(session, prompt: np.ndarray) -> Tokens:
         yield tokens
 
 
-def by_runs(engine, prompt: np.ndarray) -> Tokens:
-    tokens, total = torch.from_numpy(prompt).cuda(), 0
-    past = [torch.empty(len(prompt), SHARED_HEADS, 0, WIDTH).half().cuda()] * len(PAST)
-    ones = torch.ones(len(prompt) * CAPACITY, dtype=torch.long).cuda()
-    while True:
-        total += tokens.shape[1]
-        mask = ones[: len(prompt) * total].view(-1, total)
+def by_runs(engine, compiled: "Compiled", prompt: np.ndarray) -> Tokens:
+    """PyTorch reads the prompt, which is not timed."""
+    first = next(compiled(prompt))
+    tokens, batch = torch.from_numpy(first).cuda(), len(prompt)
+    layers = compiled.cache.layers
+    past = [x[:, :, :CACHED].contiguous() for layer in layers for x in (layer.keys, layer.values)]
+    ones = torch.ones(batch * CAPACITY, dtype=torch.long, device="cuda")
+    yield first
+    for total in range(CACHED + 1, CAPACITY + 1):
+        mask = ones[: batch * total].view(batch, total)
         feeds = {"input_ids": tokens, "attention_mask": mask, **dict(zip(PAST, past, strict=True))}
         outputs = engine.run(feeds)
         past = [outputs[name] for name in PRESENT]
-        tokens = torch.from_dlpack(outputs["logits"])[:, -1:].argmax(-1)
+        tokens = torch.from_dlpack(outputs["logits"]).argmax(-1)
         yield tokens.cpu().numpy()
 
 
@@ -104,16 +106,16 @@ class Compiled:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
-        self._cache = transformers.StaticCache(model.config, max_cache_len=CAPACITY)
+        self.cache = transformers.StaticCache(model.config, max_cache_len=CAPACITY)
         self._fast = torch.compile(self._step, mode="reduce-overhead", dynamic=False)
 
     def _step(self, tokens, positions):
-        outputs = self._model(tokens, position_ids=positions, past_key_values=self._cache)
+        outputs = self._model(tokens, position_ids=positions, past_key_values=self.cache)
         return outputs.logits[:, -1:].argmax(-1)
 
     @torch.no_grad()
     def __call__(self, prompt: np.ndarray) -> Tokens:
-        self._cache.reset()
+        self.cache.reset()
         places = torch.arange(CAPACITY, device=self._model.device)[None]
         tokens = self._step(torch.from_numpy(prompt).to(places.device), places[:, :CACHED])
         for position in places[:, CACHED:].clone().split(1, 1):
@@ -142,7 +144,7 @@ def used_memory() -> int:
 
 def measure(batch: int, compiled: Compiled, growing: Path, buffers: Path, weights: int) -> None:
     prompt = prompt_of(batch)
-    loop = partial(by_runs, trtgraft.load(growing))
+    loop = partial(by_runs, trtgraft.load(growing), compiled)
     theirs = [decoded(side(prompt))[1] for side in (loop, compiled)]
     before, engine = used_memory(), trtgraft.load(buffers)
     session = partial(in_a_session, engine.session())

@@ -15,6 +15,7 @@ from trtgraft.core.progress import announce, current_listener
 from trtgraft.core.report import Decision
 from trtgraft.core.shapes import Profile
 from trtgraft.engine.blockers import parser_refusal, refused_nodes
+from trtgraft.engine.cache_attention import read_buffers_directly
 from trtgraft.engine.grafting import Graft, disguised, grafting
 from trtgraft.engine.parser import new_parser, reason_of
 from trtgraft.graph.plugin_nodes import plugin_nodes, without_references
@@ -54,6 +55,8 @@ class Network:
             self.blockers = [b for b in self.blockers if b.op] + odd
         if not parsed and not self.blockers:
             self.blockers = [parser_refusal("", "", reason, "")]
+        if parsed:
+            read_buffers_directly(trt.api, self._network, model.graph)
         if parsed and len(plugins) > self._plugin_layers(plugins):
             why = f"TensorRT's parser made only some of {len(plugins)} plugins"
             self.blockers.append(parser_refusal("", "", why, "use `--lower native`"))
