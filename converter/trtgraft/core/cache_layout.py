@@ -8,10 +8,11 @@ from trtgraft.core.interface import CACHE_LENGTH_INPUT
 from trtgraft.core.state import State
 
 
-def widened(array: Array, axis: int, size: int) -> Array:
-    """Return the array with zeros after it along one axis."""
-    room = [(0, size - array.shape[axis] if each == axis else 0) for each in range(array.ndim)]
-    return np.pad(array, room)
+def widened(array: Array, axis: int, size: int, dtype: str | None = None) -> Array:
+    """Return the array with zeros after it along one axis. `np.pad` is too slow for each step."""
+    wide = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), dtype or array.dtype)
+    wide[tuple(map(slice, array.shape))] = array
+    return wide
 
 
 def positions_of(mask: Array) -> Array:

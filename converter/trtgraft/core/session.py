@@ -151,7 +151,8 @@ class Session:
     def _advance(self, feeds: Mapping[str, Any], mask: Array) -> dict[str, Any]:
         state, length, ours = self._state, self.length, dict[str, Any]()
         if state.mask:
-            ours[state.mask] = widened(mask, 1, state.capacity or mask.shape[1])
+            dtype = self._inputs[state.mask].dtype
+            ours[state.mask] = widened(mask, 1, state.capacity or mask.shape[1], dtype)
         if state.positions:
             is_shared = len(self._inputs[state.positions].shape or ()) == 1
             numbers = np.arange(mask.shape[1]) if is_shared else positions_of(mask)

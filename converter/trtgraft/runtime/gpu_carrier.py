@@ -32,6 +32,7 @@ class GpuCarrier:
             outputs[s.name]: s for s in engine.outputs if outputs[s.name] not in self._carried
         }
         self._buffers: dict[str, Any] = {}
+        self._in_flight: dict[str, Any] = {}  # The sources of copies that are not waited for yet.
         self._bound: Tensors | None = None
         self._was_fed_from_gpu = False
 
@@ -51,11 +52,15 @@ class GpuCarrier:
             if is_on_gpu(tensor):
                 self._was_fed_from_gpu = True
                 tensor = self._memory.borrow(spec.name, tensor)
-                if tensor.dtype != dtype:
-                    tensor = self._memory.download(tensor.ptr, tensor.shape, tensor.dtype)
-            if not is_on_gpu(tensor):
-                tensor = conform(conform(tensor, spec), TensorSpec(spec.name, dtype.name, None))
-            self._memory.copy(self._buffer(name, tuple(tensor.shape)).ptr, tensor)
+                if tensor.dtype == dtype:
+                    self._memory.copy(self._buffer(name, tuple(tensor.shape)).ptr, tensor)
+                    self._in_flight[name] = tensor
+                    return
+                tensor = self._memory.download(tensor.ptr, tensor.shape, tensor.dtype)
+            if (array := conform(tensor, spec)).dtype != dtype:
+                array = conform(array, TensorSpec(spec.name, dtype.name, None))
+            self._in_flight[name] = array = np.asarray(array, order="C")
+            self._memory.upload_to(self._buffer(name, array.shape).ptr, array)
 
     def put_zeros(self, spec: TensorSpec, shape: Shape) -> None:
         with self._turn():
@@ -95,6 +100,7 @@ class GpuCarrier:
                 for name, spec in self._returned.items()
             }
             memory.wait()
+            self._in_flight.clear()
         return outputs
 
     def _carry(self, tensors: Tensors, output: str, name: str) -> None:

@@ -83,9 +83,12 @@ class Memory:
     def upload(self, name: str, array: Array) -> int:
         """Start to copy a contiguous array to the GPU. It must live until the next `wait`."""
         address = self.reserve(name, array.nbytes)
+        self.upload_to(address, array)
+        return address
+
+    def upload_to(self, address: int, array: Array) -> None:
         if array.nbytes:
             call(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream))
-        return address
 
     def download(self, address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
         array = np.empty(shape, dtype)
@@ -98,8 +101,7 @@ class Memory:
         """Start to copy a view to an address on the GPU, or copy an array there."""
         size = source.size * source.dtype.itemsize
         if size and isinstance(source, np.ndarray):
-            source = np.asarray(source, order="C")
-            call(driver.cuMemcpyHtoDAsync(address, source.ctypes.data, size, self._stream))
+            self.upload_to(address, source := np.asarray(source, order="C"))
             self.wait()
         elif size:
             self.copy_bytes(address, source.ptr, size)
