@@ -79,6 +79,16 @@ def test_fp8_leaves_out_a_convolution_that_has_no_kernel(level, tmp_path):
     assert plan.layers == ("body",) and "multiple of 16" in plan.kept[0].why
 
 
+@pytest.mark.parametrize(("version", "stored"), [("1.6.1", ("body",)), ("1.7.1", ())])
+def test_an_fp8_convolution_takes_only_its_weights_where_it_would_be_wrong(
+    version, stored, tmp_path
+):
+    options = {"precision": "fp8", "inputs": samples((1, 3, 8, 8))}
+    proof = prove(CONVOLUTIONS, tmp_path, target=Target(RTX, version), **options)
+    assert proof.result.recipe.quantisation.weights_only == stored
+    assert proof.report.precision == "fp8" and ("QuantizeLinear" in proof.ops) == (not stored)
+
+
 @pytest.mark.parametrize(("version", "precision"), [("1.6.1", "fp16"), ("1.7.1", "int8")])
 def test_int8_convolutions_stay_in_fp16_where_they_do_not_build(version, precision, tmp_path):
     options = {"precision": "int8", "inputs": samples((1, 3, 8, 8))}
@@ -107,7 +117,7 @@ def test_a_layer_with_a_sensitive_input_keeps_only_its_weights_in_int8(level, tm
     plan = report.types.quantisation
     assert report.passed and report.types.trials[0].outcome == "not passed, by minmax"
     assert [*dict(plan.scales)] == ["first", "third"] and plan.weights_only == ("second",)
-    assert all("FP16 from INT8 weights" in show(report) for show in (to_html, to_markdown))
+    assert all("FP16 from quantised weights" in show(report) for show in (to_html, to_markdown))
     workload, recipe, _ = request_for(with_outlier(), tmp_path, precision="int8", inputs=samples())
     bench = bench_for(workload, recipe, level, device=Device() if level == "engine" else None)
     built = evaluate(workload, replace(recipe, quantisation=plan), bench)

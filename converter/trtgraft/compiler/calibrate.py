@@ -55,7 +55,7 @@ def calibrated(workload: Workload, lowered: Program, cast: Program, recipe: Reci
         name = layer.node.name
         if why := layer.obstacle(recipe.precision, cast.target) or reasons.get(name):
             kept.append(Kept(name, op_of(layer.node), why))
-        elif name in plan.weights_only:
+        elif name in plan.weights_only or layer.takes_only_weights(cast.target):
             weights_only.append(name)
         elif name in inputs:
             chosen[name] = inputs[name]

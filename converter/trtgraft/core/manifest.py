@@ -31,7 +31,7 @@ _PASSES_SINCE_RECIPES = (
     "separate_twin_products",
     "respell_elus",
     "copy_rejoined_pieces",
-    "compute_filled_states",
+    "compute_copied_states",
 )
 
 

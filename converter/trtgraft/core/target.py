@@ -20,8 +20,9 @@ MIXES_UP_PRODUCTS = "mixes-up-products"
 BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
-RESTARTS_FILLED_LOOPS = "restarts-filled-loops"
+RESTARTS_LOOPS = "restarts-loops"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
+UNSCALED_FP8_CONVOLUTIONS = "unscaled-fp8-convolutions"
 NO_4_BIT_PRODUCTS = "no-4-bit-products"
 NO_WORKSPACE_IN_LOOPS = "no-workspace-in-loops"
 
@@ -36,8 +37,9 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     # After a run at the opt shapes, a branch keeps them, and leaves a larger output half written.
     (STALE_SHAPES_IN_BRANCHES, RTX, (1, 6), None),
     (DROPS_REJOINED_PIECES, RTX, (1, 6), None),  # no kernel writes the Concat's result
-    (RESTARTS_FILLED_LOOPS, RTX, (1, 6), None),  # the loop is wrong, or never ends
+    (RESTARTS_LOOPS, RTX, (1, 6), None),  # the loop is wrong, or never ends
     (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
+    (UNSCALED_FP8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the result is not scaled; 1.7 is untried
     (NO_4_BIT_PRODUCTS, RTX, (1, 6), (1, 7)),  # on an H200 the load fails: no valid engine configs
     (NO_WORKSPACE_IN_LOOPS, RTX, (1, 6), None),  # for a plugin: wksp with TYPE unspecified
 )

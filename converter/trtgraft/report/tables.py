@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 
 _LONGEST_NAME = 44
 _LEAST_FOLDED = 5
-_WEIGHTS_ONLY = "its input is sensitive, so it computes in FP16 from INT8 weights"
+_WEIGHTS_ONLY = "its input is not quantised, so it computes in FP16 from quantised weights"
 _NUMBER = re.compile(r"(?<!^profile )(?<!^trial )\d+")
 
 

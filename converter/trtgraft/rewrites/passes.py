@@ -28,8 +28,8 @@ from trtgraft.rewrites.lowering.random import draws
 from trtgraft.rewrites.lowering.sizes import bounds
 from trtgraft.rewrites.lowering.workarounds import (
     builder_faults,
+    copied_states,
     empty_loops,
-    filled_states,
     foreign,
     rejoined_pieces,
     spectral_phase,
@@ -130,7 +130,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("copy_rejoined_pieces", "lower", rejoined_pieces.copy_rejoined_pieces),
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
     Pass("lower_cumsums", "lower", scans.lower_cumsums),
-    Pass("compute_filled_states", "lower", filled_states.compute_filled_states),
+    Pass("compute_copied_states", "lower", copied_states.compute_copied_states),
     Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),
     # This comes last, so that the others may use any ONNX type.
     Pass("carry_missing_types", "lower", storage.carry_missing_types),

@@ -75,7 +75,7 @@ class _Search:
 
         def returning(groups: Sequence[Group]) -> Candidate:
             plan = steps.without([step for group in groups for step in group.nodes])
-            moved = len(steps.scales) - len(plan.scales or ())
+            moved = len({steps.layer_of[step] for group in groups for step in group.nodes})
             return replace(start, quantisation=plan, moved=moved)
 
         runs = feeds_of(self._candidates.worst_first(start, _noise_of)[:_CASES_TO_RANK_ON])
@@ -109,7 +109,7 @@ class _Steps:
         self.scales = dict(self._plan.scales or ())
         is_int8 = whole.recipe.precision == "int8"
         products = [name for name in self.scales if is_int8 and self._ops[name] != "Conv"]
-        self._weights = {name: f"weights of {name}" for name in products}
+        self._weights = {n: f"weights of {n}" for n in (*products, *self._plan.weights_only)}
         self._wholes = {name: f"all of {name}" for name in self.scales}
         self.layer_of = {s: n for each in (self._wholes, self._weights) for n, s in each.items()}
 
@@ -122,6 +122,6 @@ class _Steps:
     def without(self, steps: Sequence[str]) -> Quantisation:
         """A layer cannot stay quantised once its weights are not."""
         touched = dict.fromkeys(self.layer_of[step] for step in steps)
-        plan = self.only(self.layer_of.keys() - {*steps, *(self._wholes[n] for n in touched)})
+        plan = self.only(self.layer_of.keys() - {*steps, *map(self._wholes.get, touched)})
         returned = (Kept(n, self._ops[n], _RETURNED) for n in touched if n not in plan.weights_only)
         return replace(plan, kept=(*returned, *plan.kept))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtgraft.core.target import NO_INT8_CONVOLUTIONS, Target
+from trtgraft.core.target import NO_INT8_CONVOLUTIONS, UNSCALED_FP8_CONVOLUTIONS, Target
 from trtgraft.graph.formulas.constants import is_constant
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, past, walk
 from trtgraft.rewrites.lowering.numeric.quantised.linear import FP8_CHANNELS, POOLS
@@ -45,6 +45,10 @@ class Layer:
         if op == "Conv" and any(op_of(reader) in POOLS for reader in self.node.outputs[0].outputs):
             return "TensorRT gets an FP8 convolution wrong if a pool reads it"
         return None
+
+    def takes_only_weights(self, target: Target) -> bool:
+        """Must it compute in FP16, though its weights may be stored as codes?"""
+        return op_of(self.node) == "Conv" and target.has_fault(UNSCALED_FP8_CONVOLUTIONS)
 
 
 def is_stored(tensor: Tensor) -> bool:

@@ -17,7 +17,7 @@ from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.constants import is_constant, weights
 from trtgraft.graph.formulas.storage_types import exact_cast
 from trtgraft.graph.protos import numpy_type, onnx_type
-from trtgraft.graph.surgery import op_of, operand, past, producer
+from trtgraft.graph.surgery import Tensor, op_of, operand, past, producer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.lowering.numeric.quantised.codes import (
     IN_FLOAT,
@@ -155,11 +155,18 @@ def lacks_fp8_kernel(b: Builder) -> bool:
         channels = (b.surgery.fact(conv.inputs[1]).shape or (None,))[:2]
         if any(count is None or count % FP8_CHANNELS for count in channels):
             return True
-        if any(op_of(node) in POOLS for node in conv.outputs[0].outputs):
+        if not _is_requantised(conv.outputs[0]):
             return True  # This one loads, but its result is not scaled.
     source = producer(past(b.node.inputs[0], "QuantizeLinear"), *POOLS)
     ops = set(map(op_of, readers))
     return bool(ops & POOLS or (source and ops.isdisjoint({*_CONVOLUTIONS, "MatMul", "Gemm"})))
+
+
+def _is_requantised(x: Tensor) -> bool:
+    return bool(x.outputs) and all(
+        _is_requantised(node.outputs[0]) if op_of(node) == "Relu" else node.op == "QuantizeLinear"
+        for node in x.outputs
+    )
 
 
 def dynamic_codes(b: Builder, x: Value, by_row: bool = False) -> tuple[Value, Value, Value]:
