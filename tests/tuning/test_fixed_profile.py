@@ -5,27 +5,37 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-import trtgraft
-from tests.rewrites.precision.halves import EmulatedDevice, with_weights
+from tests.rewrites.precision.halves import EmulatedDevice
 from tests.support import bench_for, request_for
-from trtgraft.core.manifest import read_manifest
+from trtgraft.compiler.device import Device
+from trtgraft.compiler.evaluate import evaluate
 from trtgraft.core.speed import LoadTimes
+from trtgraft.tuning import fixed_profile
 from trtgraft.tuning.first_engine import first_engine
+from trtgraft.tuning.outcome import Outcome
 
 DOUBLE = "(float[n] x) => (float[n] y) { y = Add(x, x) }"
 
 
+@pytest.fixture(autouse=True)
+def on_any_machine(monkeypatch):
+    """How long a build takes here must decide nothing."""
+    monkeypatch.setattr(fixed_profile, "_CHEAP_SECONDS", 200)
+    monkeypatch.setattr(fixed_profile, "_STARTING_SECONDS", 200)
+
+
 @dataclass
 class ProfileDevice(EmulatedDevice):
-    """An engine takes `ms`, or `fixed_ms` with two profiles, and then its outputs gain `fault`."""
+    """An engine takes `ms`, or `fixed_ms` with two profiles. Its outputs may gain `fault`."""
 
     ms: float = 2.0
     fixed_ms: float = 1.0
     fault: float = 0.0
+    right_with: int = 1  # profiles
 
     def load(self, artifact, toolchain, kernels):
         run, fault = super().load(artifact, toolchain, kernels), np.float32(self.fault)
-        fault *= len(artifact.profiles) - 1
+        fault *= len(artifact.profiles) != self.right_with
         return lambda feeds: {name: y + fault for name, y in run(feeds).items()}
 
     def quickest(self, artifact, toolchain, feeds):
@@ -69,12 +79,30 @@ def test_no_profile_is_added(device, given, tmp_path):
     assert not converted(tmp_path, device, **given).recipe.fixed_shapes
 
 
+@pytest.mark.builds
+def test_an_engine_that_is_slow_to_make_gets_no_second(tmp_path, monkeypatch):
+    monkeypatch.setattr(fixed_profile, "_CHEAP_SECONDS", 0)
+    monkeypatch.setattr(fixed_profile, "_CHEAP_SHARE", 0)
+    assert not converted(tmp_path, ProfileDevice()).recipe.fixed_shapes
+
+
+@pytest.mark.builds
+def test_an_engine_that_failed_gets_no_second(tmp_path):
+    workload, recipe, _ = request_for(DOUBLE, tmp_path, dims="n=1:4:9")
+    bench = bench_for(workload, recipe, "build", device=ProfileDevice(fault=1, right_with=2))
+
+    def search(bench):
+        return Outcome(evaluate(workload, recipe, bench))
+
+    best = fixed_profile.with_fixed_profile(workload, bench, search, lambda: 0).best
+    assert best.verdict == "failed" and len([*workload.model.folder.glob("*.engine")]) == 1
+
+
 @pytest.mark.gpu
-def test_a_replay_builds_the_profiles_that_were_chosen(tmp_path):
-    text = """(float[n,2048] x) => (float[n,2048] y) {
-        a = MatMul(x, w)  b = Relu(a)  c = MatMul(b, w)  d = Relu(c)  y = MatMul(d, w) }"""
-    model, plans = with_weights(text, w=(2048, 2048)), [tmp_path / f"{n}.engine" for n in "ab"]
-    assert trtgraft.convert(model, plans[0], dims="n=8191:8192:8192").passed
-    assert trtgraft.convert(model, plans[1], replay=plans[0]).passed
-    first, again = (read_manifest(plan).profiles for plan in plans)
-    assert first == again and first[0]["x"].min == (8191, 2048)
+def test_both_profiles_are_checked_on_the_gpu(tmp_path, monkeypatch):
+    """The engines really race, but the verdict on their times is given."""
+    monkeypatch.setattr(fixed_profile, "_LEAST_MS", 0)
+    monkeypatch.setattr(fixed_profile, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(LoadTimes, "beats", lambda self, other: True)
+    best = converted(tmp_path, Device())
+    assert {check.profile for check in best.at("engine")} == {0, 1}

@@ -56,8 +56,7 @@ class Device:
             return latency_of(stopwatch.times(WARM_UP_RUNS + _RUNS)[WARM_UP_RUNS:], feeds)
 
     def quickest(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> float:
-        """Return the least milliseconds of a few runs. A check needs the same kernels anyway."""
-        load_engine(artifact, toolchain, "first")
+        """Return the least milliseconds of a few runs."""
         engine = load_engine(artifact, toolchain, "specialised")
         with engine._stopwatch({spec.name: feeds[spec.name] for spec in engine.inputs}) as watch:
             return min(watch.times(WARM_UP_RUNS))

@@ -50,7 +50,6 @@ class Bench:
         False  # Check an engine only until a case fails, to try another sooner.
     )
     on_program: Callable[[Program], None] = lambda program: None  # Called before a parse.
-    on_built: Callable[["Evaluation"], "Evaluation"] | None = None  # May give another engine.
     memo: dict[Any, Any] = field(default_factory=dict)
 
 
@@ -138,8 +137,6 @@ def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Eva
         elif bench.builds:
             yield (result := replace(result, in_tensorrt=True))
             yield (result := _built(workload, result, bench))
-            if bench.on_built and result.verdict != FAILED:
-                yield (result := bench.on_built(result))
         if result.verdict == FAILED:
             return
     if bench.validates:

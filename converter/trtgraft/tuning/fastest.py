@@ -260,7 +260,9 @@ class _Search:
             self._race(racers[:1] if problem or entry.outcome else racers)
         except Error as failure:
             problem = problem or failure
-        entry.outcome = f"failed: {first_line(problem)}" if problem else entry.outcome
+        if problem:
+            is_late = time.monotonic() >= self._budget.deadline
+            entry.outcome = "cut off: out of time" if is_late else f"failed: {first_line(problem)}"
         self._longest = max(self._longest, time.monotonic() - started)
         return entry
 
