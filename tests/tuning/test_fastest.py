@@ -109,7 +109,7 @@ def test_a_winner_that_is_wrong_at_another_size_gives_way_to_the_one_before(tmp_
 
 @pytest.mark.builds
 def test_a_search_with_no_time_keeps_the_engine_that_passed(tmp_path):
-    best, rows = searched(tmp_path, TimedDevice(), seconds=1e-3)
+    best, rows = searched(tmp_path, TimedDevice(), seconds=1e-9)
     assert best.verdict == "passed" and rows["fp16"].chosen
     assert "out of time" in rows["further changes"].outcome
 
@@ -121,7 +121,7 @@ def test_tf32_is_tried_where_stock_is_not_far_behind(tmp_path):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize("seconds", [0, 1e-3], ids=["replaced", "kept"])
+@pytest.mark.parametrize("seconds", [0, 1e-9], ids=["replaced", "kept"])
 def test_the_winner_of_an_unchecked_start_is_checked_in_full(seconds, tmp_path):
     best, rows = searched(tmp_path, TimedDevice(), seconds, unchecked_start)
     assert best.has_passed and len(best.at("engine")) > 3

@@ -32,7 +32,8 @@ class _Clocked(Process):
         self._process, self.seconds = process, 0.0
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return self._timed(self._process.call, function, *arguments)
+        result: Result = self._timed(self._process.call, function, *arguments)
+        return result
 
     def hold(
         self, factory: Callable[..., Callable[..., Result]], *arguments: Any
