@@ -79,6 +79,13 @@ def test_fp8_leaves_out_a_convolution_that_has_no_kernel(level, tmp_path):
     assert plan.layers == ("body",) and "multiple of 16" in plan.kept[0].why
 
 
+def test_a_convolutions_fp8_weights_stay_small_in_the_plan(level, tmp_path):
+    text = "(float[1,512,4,4] x) => (float[1,512,2,2] y) { y = Conv(x, w) }"
+    model, inputs = with_weights(text, w=(512, 512, 3, 3)), samples((1, 512, 4, 4))
+    proof = prove(model, tmp_path, level, precision="fp8", inputs=inputs)
+    assert proof.plan.stat().st_size < 1.5 * 512 * 512 * 9
+
+
 @pytest.mark.parametrize(("version", "stored"), [("1.6.1", ("body",)), ("1.7.1", ())])
 def test_an_fp8_convolution_takes_only_its_weights_where_it_would_be_wrong(
     version, stored, tmp_path

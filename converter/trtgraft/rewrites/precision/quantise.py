@@ -97,6 +97,7 @@ class _Writer:
         self._surgery, self._precision, self._dtype = surgery, precision, _CODE_TYPES[precision]
         self._inputs: dict[tuple[str, float], Tensor] = {}
         self._weights: dict[tuple[str, int | None, object], Tensor] = {}
+        self._one: Tensor | None = None
 
     def quantise(self, layer: Layer, scale: float | None) -> list[Node]:
         """Rewire the layer, which keeps its name, and return it among its new neighbours.
@@ -145,7 +146,16 @@ class _Writer:
             surgery.new_constant(surgery.names.fresh(f"{w.name}/{name}"), self._stored(array))
             for name, array in parts.items()
         ]
+        if self._precision == "fp8" and dtype == np.float16:
+            operands[1] = self._at_run_time(b, scales)
         return self._emit(b, "DequantizeLinear", operands, dtype, axis=axis)
+
+    def _at_run_time(self, b: Builder, scale: Array) -> Tensor:
+        """Hide a scale behind a CumSum, or the builder widens FP8 weights in the plan."""
+        if self._one is None:  # It is shared, since each kernel adds to the plan.
+            operands = [b.constant([1], scale.dtype).tensor, b.constant(0, np.int64).tensor]
+            self._one = b.squeeze(b.value(self._emit(b, "CumSum", operands, scale.dtype)), 0).tensor
+        return (b.value(self._one) * b.constant(scale, scale.dtype)).tensor
 
     def _values_of(self, w: Tensor) -> Array:
         if transpose := producer(w, "Transpose"):
