@@ -5,7 +5,10 @@ a static cache. All three are in FP16, keep their cache on the GPU, and bring ea
 the host. The model is a Llama of 8 layers with random weights. This needs torch and transformers.
 """
 
+import gc
+import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -28,7 +31,7 @@ CAPACITY = CACHED + STEPS
 WORDS, LAYERS, SHARED_HEADS, WIDTH = 8000, 8, 4, 64
 PAST = [f"past_{number}" for number in range(2 * LAYERS)]
 PRESENT = [f"present_{number}" for number in range(2 * LAYERS)]
-MIB = 2**20
+ROUNDS, MIB = 15, 2**20
 
 Tokens = Iterator[np.ndarray]  # The first follows the prompt.
 
@@ -132,20 +135,22 @@ def decoded(tokens: Tokens) -> tuple[float, np.ndarray]:
 
 
 def race(sides, prompt: np.ndarray) -> list[float]:
-    rounds = [[decoded(side(prompt))[0] for side in sides] for _ in range(timing.ROUNDS)]
+    rounds = [[decoded(side(prompt))[0] for side in sides] for _ in range(ROUNDS)]
     return [statistics.median(rates) for rates in zip(*rounds, strict=True)]
 
 
 def used_memory() -> int:
-    torch.cuda.synchronize()
-    free, total = torch.cuda.mem_get_info()
-    return total - free
+    """Return the MiB that this process holds on the GPU."""
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    rows = (line.split(",") for line in subprocess.check_output(query, text=True).splitlines())
+    return sum(int(size) for process, size in rows if int(process) == os.getpid())
 
 
 def measure(batch: int, compiled: Compiled, growing: Path, buffers: Path, weights: int) -> None:
     prompt = prompt_of(batch)
     loop = partial(by_runs, trtgraft.load(growing), compiled)
     theirs = [decoded(side(prompt))[1] for side in (loop, compiled)]
+    gc.collect()  # An earlier engine must not be freed while this one is measured.
     before, engine = used_memory(), trtgraft.load(buffers)
     session = partial(in_a_session, engine.session())
     ours, taken = decoded(session(prompt))[1], used_memory() - before
@@ -157,7 +162,7 @@ def measure(batch: int, compiled: Compiled, growing: Path, buffers: Path, weight
     activations = engine._executor._plain._engine.device_memory_size_v2
     cells = [batch, *(f"{rate:.0f}" for rate in rates)]
     cells += [f"{rates[0] / rate:.2f}" for rate in rates[1:]]
-    cells += [taken // MIB, " + ".join(str(size // MIB) for size in (weights, cache, activations))]
+    cells += [taken, " + ".join(str(size // MIB) for size in (weights, cache, activations))]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

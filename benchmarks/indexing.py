@@ -1,8 +1,10 @@
 """How the lowered selections, sorts and scatters grow with size: python -m benchmarks.indexing
 
-Stock TensorRT-RTX builds none of them, so the peer is ONNX Runtime on the CPU.
+Stock TensorRT-RTX builds none of them, so the peer is ONNX Runtime on the CPU. NMS also races
+torchvision's on the GPU.
 """
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +13,8 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import torch
+import torchvision
 
 from benchmarks import timing
 
@@ -18,16 +22,33 @@ RANDOM = np.random.default_rng(0)
 Case = tuple[str, str, dict[str, Any]]
 
 
-def nms(boxes: int, classes: int, most: int, floor: float) -> Case:
+def nms(boxes: int, classes: int, most: int, floor: float, objects: int = 0) -> Case:
+    """The boxes are scattered, or else crowd around a few `objects`, so that most are dropped."""
     corner = RANDOM.uniform(0, 640, (1, boxes, 2))
-    feeds = {
-        "boxes": np.concatenate([corner, corner + RANDOM.uniform(20, 120, corner.shape)], -1),
-        "scores": RANDOM.random((1, classes, boxes)) ** 20,
-    }
+    edges = np.concatenate([corner, corner + RANDOM.uniform(20, 120, corner.shape)], -1)
+    if objects:
+        edges = edges[:, RANDOM.integers(0, objects, boxes)] + RANDOM.normal(0, 5, edges.shape)
+    feeds = {"boxes": edges, "scores": RANDOM.random((1, classes, boxes)) ** 20}
     text = f"""(float[1,{boxes},4] boxes, float[1,{classes},{boxes}] scores) => (int64[n,3] y)
         <int64[1] most = {{{most}}}, float[1] iou = {{0.5}}, float[1] floor = {{{floor}}}> {{
         y = NonMaxSuppression(boxes, scores, most, iou, floor) }}"""
-    return f"NMS, {boxes} boxes, {classes} classes, at most {most} of each", text, feeds
+    name = f"NMS, {boxes} boxes{f' on {objects} objects' * bool(objects)}, {classes} classes"
+    return name + f", at most {most} of each" * (most < boxes), text, feeds
+
+
+def in_torchvision(text: str, feeds: dict[str, Any]) -> float:
+    """Median milliseconds of the threshold and `batched_nms`, which has no limit for a class."""
+    floor = float(text.partition("floor = {")[2].partition("}")[0])
+    boxes, scores = (torch.from_numpy(feeds[name][0]).cuda() for name in ("boxes", "scores"))
+    start, end, times = torch.cuda.Event(True), torch.cuda.Event(True), []
+    for _ in range(timing.ROUNDS * timing.RUNS_PER_ROUND):
+        start.record()
+        labels, places = torch.where(scores > floor)
+        torchvision.ops.batched_nms(boxes[places], scores[labels, places], labels, 0.5)
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return statistics.median(times)
 
 
 def scatter(edges: int, nodes: int) -> Case:
@@ -60,7 +81,8 @@ def build(text: str, folder: Path) -> tuple[Path, Path]:
 
 def main() -> None:
     timing.print_machine()
-    cases = [nms(8400, 80, 100, 0.25), nms(25200, 1, 2**62, 0.0), scatter(10**5, 10**4)]
+    cases = [nms(8400, 80, 100, 0.25), nms(8400, 80, 100, 0.25, objects=40)]
+    cases += [nms(25200, 1, 2**62, 0.0), scatter(10**5, 10**4)]
     cases += [scatter(10**6, 10**5), sort(10**4), sort(10**6), non_zero(2**24)]
     with tempfile.TemporaryDirectory() as folder:
         built = timing.in_parallel(lambda case: build(case[1], Path(folder)), cases)
@@ -68,8 +90,9 @@ def main() -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # its threads race in a scatter
         sessions = [onnxruntime.InferenceSession(model, options) for model, _ in built]
-    print("| Operator | Ours, ms | ONNX Runtime on one core, ms | CPU / ours |\n|---|---|---|---|")
-    for (name, _, feeds), engine, session in zip(cases, engines, sessions, strict=True):
+    print("| Operator | Ours, ms | ONNX Runtime on one core, ms | CPU / ours | torchvision, ms |")
+    print("|---" * 5 + "|")
+    for (name, text, feeds), engine, session in zip(cases, engines, sessions, strict=True):
         feeds = {k: v.astype(np.float32) if v.dtype == float else v for k, v in feeds.items()}
         (ours,) = timing.race([engine], feeds)
         started = time.perf_counter()
@@ -77,7 +100,8 @@ def main() -> None:
         theirs = (time.perf_counter() - started) * 1000
         if not np.array_equal(engine.collect(on_gpu=False)["y"], want):
             raise SystemExit(f"{name}: the results differ")
-        print(f"| {name} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f} |")
+        peer = f"{in_torchvision(text, feeds):.2f}" if "boxes" in feeds else ""
+        print(f"| {name} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f} | {peer} |")
 
 
 if __name__ == "__main__":

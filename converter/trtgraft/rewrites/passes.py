@@ -65,7 +65,7 @@ def _lower_operators(context: Context) -> None:
 def _lower_indexing(context: Context) -> None:
     """Applies the node rules again, now with those that select, sort and scatter."""
     ops = {op_of(node) for node in walk(context.surgery.graph)}
-    if "TopK" in ops:
+    if ops & {"TopK", "NonMaxSuppression"}:
         context.estimate_all()
     reshaped = any(d.rule in ("loop", "if", squeezes.RULE) for d in context.decisions)
     if reshaped:

@@ -39,7 +39,7 @@ def argsort(b: Builder, rows: Value, descending: bool = False) -> Value:
         keys, descending = -1 - keys, not descending
     shape = keys.fact.static_shape
     few = shape and math.prod(shape) * shape[1] <= _MOST_PAIRS
-    precedes = partial(_precedes, descending)
+    precedes = partial(comes_before, descending)
     if few:
         return _by_counting(b, keys, ties, positions, precedes).to(np.int64)
     order = _by_network(b, keys, ties, positions, precedes)
@@ -63,7 +63,7 @@ def doublings(b: Builder, length: Value) -> Value:
     return b.reduce("ReduceSum", (powers < length).to(np.int64), [0], keep=True)
 
 
-def _precedes(
+def comes_before(
     descending: bool, key: Value, tie: Value, other_key: Value, other_tie: Value
 ) -> Value:
     ahead = key > other_key if descending else key < other_key

@@ -16,7 +16,7 @@ import numpy as np
 from trtgraft.graph.builder import Builder, CannotLowerError, Value
 from trtgraft.graph.formulas.axes import known_size, move_axis
 from trtgraft.rewrites.context import Outcome
-from trtgraft.rewrites.lowering.indexing.nms import occupants, suppress
+from trtgraft.rewrites.lowering.indexing.suppression import Overlaps, block_for, suppress
 from trtgraft.rewrites.lowering.vendors import boxes as box
 from trtgraft.rewrites.lowering.vendors.names import in_any_domain
 from trtgraft.rewrites.lowering.vendors.references import detection as references
@@ -69,6 +69,11 @@ def _decoded(b: Builder, places: Value, labels: Value) -> list[Value]:
     return edges
 
 
+def _kept(b: Builder, boxes: list[Value], scores: Value, overlaps: Overlaps, most: int) -> Value:
+    block = block_for(*(known_size(b.size(scores, axis)) for axis in (0, 1)))
+    return suppress(b, boxes, scores, overlaps, most, most, block)
+
+
 def _efficient(b: Builder) -> Outcome:
     scores, most = _scores(b), _count(b, "max_output_boxes", 100)
     images, count, classes = (b.size(scores, axis) for axis in range(3))
@@ -91,14 +96,12 @@ def _efficient(b: Builder) -> Outcome:
         is_near = ratio >= float(b.attribute("iou_threshold", 0.5))
         return is_near & b.Equal(one[5], two[5]) if one[5:] else is_near
 
-    kept = suppress(b, traits, (scores > -np.inf).to(np.int32), most, overlaps)
-    ranks = b.CumSum(kept.to(np.int32), b.constant(1, np.int64))
-    chosen = occupants(b, b.Where(kept, ranks - 1, most), most)
+    chosen = _kept(b, traits, scores, overlaps, most)
 
     def output(x: Value, vacant: int = 0) -> Value:
         return b.Where(chosen > -1, b.GatherElements(x, b.at_least(chosen, 0), axis=1), vacant)
 
-    dtype, total = b.input(0).dtype, b.reduce("ReduceMax", ranks, [1], keep=True)
+    dtype, total = b.input(0).dtype, b.reduce("ReduceSum", (chosen > -1).to(np.int32), [1], True)
     boxes = box.stacked(b, list(map(output, edges))).to(dtype)
     scores = output(b.Sigmoid(scores) if has_logits else scores).to(dtype)
     results = [total, boxes, scores, output(labels), output(places.to(np.int32), -1)]
@@ -145,20 +148,22 @@ def _by_class(b: Builder, rule: _PerClass) -> _Detections:
         raise CannotLowerError("it sets no limit on a dynamic number of boxes", "give it a `topk`")
     width = box.at_most_all(width, count)
     scores = move_axis(b, _eligible(b, scores, scores > rule.floor, rule.background), 1, 2)
-    scores, places = box.best(b, b.reshape(scores, [images * classes, count]), width)
-    by_image = [images, classes * width]
-    places, labels = b.reshape(places, by_image), b.arange(classes * width) / width
+    scores, candidates = box.best(b, b.reshape(scores, [images * classes, count]), width)
+    places, labels = (
+        b.reshape(candidates, [images, classes * width]),
+        b.arange(classes * width) / width,
+    )
     boxes = b.reshape(_boxes_of(b, places, labels), [images * classes, width, 4])
     edges = box.in_order(b, box.columns(b, boxes)) if rule.orders_corners else box.columns(b, boxes)
     area = b.Mul(*(edges[a + 2] - edges[a] + rule.area_margin for a in (0, 1)))
-    in_play = (scores > -np.inf).to(np.int32)
-    kept = suppress(b, [*edges, area], in_play, rule.most, partial(_overlaps, b, rule))
-    scores, chosen = box.best(b, b.reshape(b.Where(kept, scores, -np.inf), by_image), rule.most)
-    is_real, places, labels = (
-        scores > -np.inf,
-        b.GatherElements(places, chosen, axis=1),
-        chosen / width,
-    )
+    each = min(rule.most, width)
+    kept = _kept(b, [*edges, area], scores, partial(_overlaps, b, rule), each)
+    found, by_image = b.at_least(kept, 0), [images, classes * each]
+    scores = b.Where(kept > -1, b.GatherElements(scores, found, axis=1), -np.inf)
+    places = b.reshape(b.GatherElements(candidates, found, axis=1), by_image)
+    scores, chosen = box.best(b, b.reshape(scores, by_image), rule.most)
+    is_real, labels = scores > -np.inf, chosen / each
+    places = b.GatherElements(places, chosen, axis=1)
     boxes = b.Where(b.unsqueeze(is_real, 2), _boxes_of(b, places, labels), 0)
     return _Detections(
         (b.Clip(boxes, 0, 1) if rule.clips else boxes).to(b.input(0).dtype),
