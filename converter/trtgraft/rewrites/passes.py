@@ -41,7 +41,7 @@ from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
-from trtgraft.rewrites.state import in_place
+from trtgraft.rewrites.state import in_place, one_layout
 
 RAISE_OPSET = "raise_opset_for_bfloat16"
 RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
@@ -145,6 +145,7 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
+    Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )
 PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)

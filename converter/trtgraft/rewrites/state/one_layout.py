@@ -1,0 +1,70 @@
+"""Store a decoder's weights in the one layout that serves both of its profiles.
+
+    MatMul(x, v), MatMul(x, w)  ->  slices of MatMul(x, Transpose([v', w']))
+
+TensorRT-RTX multiplies a single row by transposed weights, and many rows by the weights as they are
+stored. So at batch 1 a plan would hold each matrix twice. Products of one input are joined here,
+because the builder would join them in a layout of its own.
+"""
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from trtgraft.core.report import Decision
+from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.formulas.constants import weights
+from trtgraft.graph.formulas.products import weight_shape
+from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.replace import replace_nodes
+from trtgraft.graph.surgery import Node, Surgery, Tensor
+from trtgraft.rewrites.program import Program, Settings
+
+_WHY = "transposed weights, which both profiles share"
+
+
+def transpose_decoder_weights(program: Program, settings: Settings) -> Program | None:
+    """Stores the matrices of a --kv-cache engine transposed, so that its plan holds them once."""
+    if not (settings.recipe.kv_cache and program.target.updates_in_place) or program.cpu_nodes:
+        return None
+
+    def change(surgery: Surgery) -> Program | None:
+        decisions, results = list[Decision](), dict[str, Tensor]()
+
+        def turn(b: Builder) -> Value | None:
+            if b.enclosing or not _takes_weights(surgery, b.node):
+                return None
+            if b.node.name not in results:
+                results.update(_products(b))
+            node = program.origins.get(b.node.name, b.node.name)
+            decisions.append(Decision(node, b.node.op, "kv-cache", "rewritten", _WHY))
+            return b.Identity(b.value(results[b.node.name]))
+
+        if not replace_nodes(surgery, turn, ops={"MatMul", "Gemm"}):
+            return None
+        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+
+    return edit(program.model, program.source.folder, change)
+
+
+def _takes_weights(surgery: Surgery, node: Node) -> bool:
+    return bool(weight_shape(surgery, node)) and not node.attrs.get("transB")
+
+
+def _products(b: Builder) -> dict[str, Tensor]:
+    """Compute this node's product, and those of the MatMuls beside it. Return them by node."""
+    x, nodes = b.node.inputs[0], [b.node]
+    if b.node.op == "MatMul" and b.input(0).fact.shape:
+        beside = (n for n in b.surgery.graph.nodes if n.op == "MatMul" and n.inputs)
+        nodes = [n for n in beside if n.inputs[0] is x and _takes_weights(b.surgery, n)]
+    matrices = [b.needs_constant(b.value(node.inputs[1]), "matrix").T for node in nodes]
+    stored = weights(b, np.ascontiguousarray(np.concatenate(matrices)))
+    whole = b.repeat(b.input(0), b.Transpose(stored), b.optional(2))
+    if len(nodes) == 1:
+        return {b.node.name: whole.tensor}
+    # Without an axis in between, the builder turns the slices back into separate products.
+    whole = b.unsqueeze(whole, axis := b.rank(whole) - 1)
+    spans = pairwise(accumulate(map(len, matrices), initial=0))
+    parts = (b.squeeze(b.slice(whole, axis + 1, *span), axis) for span in spans)
+    return {node.name: part.tensor for node, part in zip(nodes, parts, strict=True)}
