@@ -5,13 +5,11 @@ a static cache. All three are in FP16, keep their cache on the GPU, and bring ea
 the host. The model is a Llama of 8 layers with random weights. This needs torch and transformers.
 """
 
-import gc
 import os
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -34,6 +32,7 @@ PRESENT = [f"present_{number}" for number in range(2 * LAYERS)]
 ROUNDS, MIB = 15, 2**20
 
 Tokens = Iterator[np.ndarray]  # The first follows the prompt.
+Side = Callable[[np.ndarray], Tokens]
 
 
 def llama() -> torch.nn.Module:
@@ -127,16 +126,16 @@ class Compiled:
         yield tokens.cpu().numpy()
 
 
-def decoded(tokens: Tokens) -> tuple[float, np.ndarray]:
-    """Return the tokens a second after the prompt, and the tokens."""
-    first, started = next(tokens), time.perf_counter()
-    rest = list(islice(tokens, STEPS))
-    return len(first) * STEPS / (time.perf_counter() - started), np.hstack([first, *rest])
+def decoded(tokens: Tokens) -> tuple[list[float], np.ndarray]:
+    """Return the seconds of each step after the prompt, and the tokens."""
+    steps, times = zip(*((t, time.perf_counter()) for t in islice(tokens, 1 + STEPS)), strict=True)
+    return list(np.diff(times)), np.hstack(steps)
 
 
-def race(sides, prompt: np.ndarray) -> list[float]:
+def race(sides: list[Side], prompt: np.ndarray) -> list[float]:
+    """Return each side's tokens a second at its median step, from rounds that alternate."""
     rounds = [[decoded(side(prompt))[0] for side in sides] for _ in range(ROUNDS)]
-    return [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+    return [len(prompt) / np.median(times) for times in zip(*rounds, strict=True)]
 
 
 def used_memory() -> int:
@@ -146,24 +145,23 @@ def used_memory() -> int:
     return sum(int(size) for process, size in rows if int(process) == os.getpid())
 
 
-def measure(batch: int, compiled: Compiled, growing: Path, buffers: Path, weights: int) -> None:
-    prompt = prompt_of(batch)
-    loop = partial(by_runs, trtgraft.load(growing), compiled)
-    theirs = [decoded(side(prompt))[1] for side in (loop, compiled)]
-    gc.collect()  # An earlier engine must not be freed while this one is measured.
-    before, engine = used_memory(), trtgraft.load(buffers)
+def started(plan: Path, batch: int, weights: int) -> tuple[Side, str]:
+    """Return a session that has run, and the memory that it took beside what it needs."""
+    before, engine = used_memory(), trtgraft.load(plan)
     session = partial(in_a_session, engine.session())
-    ours, taken = decoded(session(prompt))[1], used_memory() - before
+    decoded(session(prompt_of(batch)))
+    cache = len(PAST) * batch * SHARED_HEADS * CAPACITY * WIDTH * 2
+    needs = (weights, cache, engine._executor._plain._engine.device_memory_size_v2)
+    return session, f"{used_memory() - before} | {' + '.join(str(n // MIB) for n in needs)}"
+
+
+def compare(sides: list[Side], batch: int) -> str:
+    ours, *theirs = (decoded(side(prompt_of(batch)))[1] for side in sides)
     # Random weights give near ties, after which two right answers part for good.
     if any((ours[:, :2] == tokens[:, :2]).mean() < 0.5 for tokens in theirs):
-        raise SystemExit(f"At batch {batch}, the three give different tokens.")
-    rates = race([session, loop, compiled], prompt)
-    cache = len(PAST) * batch * SHARED_HEADS * CAPACITY * WIDTH * 2
-    activations = engine._executor._plain._engine.device_memory_size_v2
-    cells = [batch, *(f"{rate:.0f}" for rate in rates)]
-    cells += [f"{rates[0] / rate:.2f}" for rate in rates[1:]]
-    cells += [taken, " + ".join(str(size // MIB) for size in (weights, cache, activations))]
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        raise SystemExit(f"At batch {batch}, the sides give different tokens.")
+    rates = race(sides, prompt_of(batch))
+    return " | ".join([*(f"{r:.0f}" for r in rates), *(f"{rates[0] / r:.2f}" for r in rates[1:])])
 
 
 def prompt_of(batch: int) -> np.ndarray:
@@ -183,13 +181,16 @@ def main(out: Path) -> None:
         for batch in BATCHES:
             decoded(compiled[batch](prompt_of(batch)))
     weights = sum(each.nbytes for each in model.parameters())
+    # The sessions start before the loops run, whose freed memory they would take unseen.
+    loops = {n: partial(by_runs, trtgraft.load(plans[n][0].result()), compiled[n]) for n in BATCHES}
+    sessions = {n: started(plans[n][1].result(), n, weights) for n in BATCHES}
     print(
         "| Batch | Session | Loop over `run` | Compiled PyTorch | Session / loop "
         "| Session / PyTorch | GPU memory, MiB | Weights + cache + activations |"
     )
     print("|---" * 8 + "|")
-    for batch in BATCHES:
-        measure(batch, compiled[batch], *(plan.result() for plan in plans[batch]), weights)
+    for n, (session, memory) in sessions.items():
+        print(f"| {n} | {compare([session, loops[n], compiled[n]], n)} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,10 @@ def test_joined_and_transposed_weights_give_the_same_results(model, level, tmp_p
 
 @pytest.mark.builds
 def test_the_plan_holds_each_matrix_once(model, tmp_path):
-    trtgraft.convert(model, plan := tmp_path / "a.engine", validate=False, **HALF)
-    assert plan.stat().st_size < 1.2 * 4 * WIDTH * WIDTH * 2
+    once, twice, half_matrices = tmp_path / "1.engine", tmp_path / "2.engine", 4 * WIDTH**2 * 2
+    trtgraft.convert(model, once, validate=False, **HALF)
+    trtgraft.convert(model, twice, validate=False, disable="transpose_decoder_weights", **HALF)
+    assert twice.stat().st_size - once.stat().st_size > 0.9 * half_matrices
 
 
 @pytest.mark.builds

@@ -67,13 +67,13 @@ def suppress(
         score, tie, *picked = (b.GatherElements(x, picks, axis=1) for x in (scores, ties, *boxes))
         better = comes_before(True, *(b.unsqueeze(x, a) for a in (2, 1) for x in (score, tie)))
         sure, is_settled = _verdicts(b, better, pairs(picked, picked), score > OUT_OF_PLAY)
-        # As a state of the loop, this count went wrong on TensorRT-RTX 1.6.
+        # The count is not a state, since TensorRT-RTX 1.6 then ends a row too early.
         count = _total(b, (chosen > -1) & (b.arange(b.size(chosen, 1)) < width))
         rank = count + _how_many(b, better, sure)
         kept = sure & is_settled & (rank < most)
         chosen = b.ScatterElements(chosen, b.Where(kept, rank, spare), picks.to(np.int32), axis=1)
         scores = b.ScatterElements(scores, picks, b.Where(is_settled, OUT_OF_PLAY, score), axis=1)
-        beaten = _any(b, pairs(picked, boxes) & b.unsqueeze(kept, 2), [1])
+        beaten = _any(b, pairs(picked, boxes) & b.unsqueeze(_in_memory(b, kept), 2), [1])
         scores = b.Where(~beaten & (count + _total(b, kept) < most), scores, OUT_OF_PLAY)
         return [_any(b, scores > OUT_OF_PLAY, [0, 1]), scores, chosen]
 
@@ -96,6 +96,12 @@ def _verdicts(b: Builder, better: Value, overlap: Value, in_play: Value) -> tupl
         possible = in_play & (_how_many(b, beats, sure) < 1)
     in_doubt = possible & ~sure
     return sure, ~in_doubt & (_how_many(b, better, in_doubt) < 1)
+
+
+def _in_memory(b: Builder, mask: Value) -> Value:
+    """Nothing is fused across a scatter. Fused, the kernel for all pairs takes twice as long."""
+    flags, first = mask.to(np.int32), filled(b, [b.size(mask, 0), 1], 0, np.int32)
+    return b.ScatterElements(flags, first, b.slice(flags, 1, 0, 1), axis=1) > 0
 
 
 def _how_many(b: Builder, relation: Value, among: Value) -> Value:
