@@ -5,6 +5,7 @@ is handed to TensorRT, as a miscompilation would, so the engine and its witness 
 """
 
 import json
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -143,6 +144,7 @@ def _drawn(trial: Trial, workload: Workload, compiled: Evaluation) -> list[tuple
         return []
     seed = f"{trial.seed} {trial.export.name}"
     faults = draw_faults(compiled.program, workload.profile or {}, trial.counts, seed)
+    random.Random(seed).shuffle(faults)  # A run that is cut short is then a fair sample.
     faults = faults[trial.share :: trial.shares]
     return list(zip(faults, effects(compiled.program, faults, trial.export), strict=True))
 
