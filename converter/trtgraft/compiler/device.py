@@ -18,7 +18,7 @@ from trtgraft.core.speed import LoadTimes
 from trtgraft.core.target import RTX, Kernels
 from trtgraft.validate.cases import Case
 from trtgraft.validate.conversation import Script, play
-from trtgraft.validate.repeats import odd_run
+from trtgraft.validate.repeats import repeated
 
 if TYPE_CHECKING:
     from trtgraft.runtime.loaded_engine import Engine
@@ -87,7 +87,7 @@ def _run_case(engine: "Engine", feeds: Feeds) -> Feeds:
     """Run on the inputs that the engine takes. A case may hold more."""
     engine._prefer(int(feeds[PROFILE_WISH]) if PROFILE_WISH in feeds else None)
     given = {name: feeds[name] for name in (RNG_INPUT, *(spec.name for spec in engine.inputs))}
-    return odd_run(partial(engine.run, given))
+    return repeated(partial(engine.run, given))
 
 
 def latency_of(times: list[float], feeds: Feeds) -> Latency:

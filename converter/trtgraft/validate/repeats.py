@@ -1,26 +1,34 @@
 """Run an engine several times on one input, since a race between its threads spoils only some."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from trtgraft.core.arrays import Feeds
+from trtgraft.core.arrays import Array, Feeds
 
 _MOST_RUNS = 6
 _SECONDS = 0.1  # No run starts after the repeats have taken this long.
 
 
-def odd_run(run: Callable[[], Feeds]) -> Feeds:
-    """Return the outputs that the fewest runs agree on, to be judged in the place of all."""
-    first, start = run(), time.monotonic()
-    kinds, counts = [first], [1]
-    while sum(counts) < _MOST_RUNS and time.monotonic() - start < _SECONDS:
+class Unsteady(dict[str, Array]):
+    """The outputs of one run, together with the `others` that the same inputs gave."""
+
+    others: Sequence[Feeds] = ()
+
+
+def repeated(run: Callable[[], Feeds]) -> Feeds:
+    """Return the first run's outputs. They are `Unsteady` if a later run's differ."""
+    kinds, start = [run()], time.monotonic()
+    for _ in range(_MOST_RUNS - 1):
+        if time.monotonic() - start >= _SECONDS:
+            break
         outputs = run()
-        like = next((i for i, kind in enumerate(kinds) if _are_alike(kind, outputs)), None)
-        if like is None:
-            kinds, counts = [*kinds, outputs], [*counts, 1]
-        else:
-            counts[like] += 1
-    return kinds[counts.index(min(counts))]
+        if not any(_are_alike(kind, outputs) for kind in kinds):
+            kinds.append(outputs)
+    if len(kinds) == 1:
+        return kinds[0]
+    unsteady = Unsteady(kinds[0])
+    unsteady.others = kinds[1:]
+    return unsteady
 
 
 def _are_alike(one: Feeds, other: Feeds) -> bool:

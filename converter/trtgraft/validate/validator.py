@@ -31,6 +31,7 @@ from trtgraft.validate.compare import compare, distance, mismatch_in_form, signa
 from trtgraft.validate.comparer import Comparer
 from trtgraft.validate.oracle import OracleError, RejectedInputsError
 from trtgraft.validate.reference import Answer, Reference
+from trtgraft.validate.repeats import Unsteady
 
 _FAR_OFF = 4  # times the limit, which is more than TF32 rounding is ever excused
 _CLOSE_SNR = 50
@@ -158,6 +159,8 @@ class Validator:
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
                 continue
+            if isinstance(actual, Unsteady) and noise == "seeded":
+                actual = self._worst_of(case, [dict(actual), *actual.others], precision)
             # Measuring rounding is slow, and of no use if a decision flipped, so it may wait.
             waits = retrial is not None and self._is_far_off(case, actual, precision)
             outputs = () if waits else tuple(self._results(case, actual, run, precision, noise))
@@ -193,6 +196,14 @@ class Validator:
             )
             is_excused = case in passed
             checks[case] = replace(checks[case], outputs=(*results,), through_decisions=is_excused)
+
+    def _worst_of(self, case: Case, runs: Sequence[Feeds], precision: str) -> Feeds:
+        def badness(actual: Feeds) -> tuple[int, float]:
+            results = self.judge(case, actual, precision)
+            errors = (result.relative_error or 0.0 for result in results)
+            return sum(result.verdict != PASSED for result in results), sum(errors)
+
+        return max(runs, key=badness)
 
     def _is_far_off(self, case: Case, actual: Feeds, precision: str) -> bool:
         for name, want in self.expected(case).items():
