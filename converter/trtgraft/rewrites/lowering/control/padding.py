@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
+from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import SIZED_BY_DATA, size_operands
 from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder
-from trtgraft.graph.surgery import Surgery, op_of, walk
+from trtgraft.graph.surgery import Surgery, Tensor, op_of, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.examples import estimates_of
 from trtgraft.rewrites.lowering.control.loops import Loop, gather_rows
@@ -44,7 +45,7 @@ def pad_loops(context: Context) -> None:
             return None, ""
         loop = Loop(b, estimates)
         # A tensor with a limit is stored whole, so limits are implied only where one is needed.
-        for ranges in (None, _ranges_outside_bodies(surgery, estimates)):
+        for ranges in (None, _implied_ranges(surgery, estimates)):
             try:
                 results = padded_loop(b, loop.count, loop.appends, loop.changing_axes, ranges)
                 return results, "runs on tensors of fixed capacity, with their lengths"
@@ -60,11 +61,26 @@ def pad_loops(context: Context) -> None:
         context.apply("loop", {"Loop"}, pad)
 
 
-def _ranges_outside_bodies(surgery: Surgery, estimates: Sequence[Facts]) -> ValueRanges:
-    """An estimate inside a body holds only for the first iteration, so it must limit nothing."""
+def _implied_ranges(surgery: Surgery, estimates: Sequence[Facts]) -> ValueRanges:
+    """Trust an estimate only for the inputs' own sizes, since no flag guards these limits.
+
+    A computed size may peak between the corners, and one in a body holds only for one iteration.
+    """
     graph = surgery.graph
-    outer = {t.name for t in (*graph.inputs, *(t for node in graph.nodes for t in node.outputs))}
-    return ValueRanges(surgery, [{n: each[n] for n in outer & each.keys()} for each in estimates])
+    own = {dim for tensor in graph.inputs for dim in surgery.fact(tensor).dims} - {None}
+
+    def trusted(tensor: Tensor, estimate: Fact) -> Fact:
+        fact = surgery.fact(tensor)
+        if fact.shape is None or not all(isinstance(dim, int) or dim in own for dim in fact.dims):
+            return fact
+        is_own = fact.entries and all(isinstance(n, int) or n in own for n in fact.entries)
+        return estimate if is_own else Fact(estimate.dtype, estimate.shape)
+
+    outer = (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs))
+    return ValueRanges(
+        surgery,
+        [{t.name: trusted(t, each[t.name]) for t in outer if t.name in each} for each in estimates],
+    )
 
 
 def _is_better_unrolled(loop: Loop, data: Collection[str]) -> bool:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.rewrites.trials import holds
-from tests.support import parse
+from tests.support import convert, parse
+from trtgraft.core.errors import ConversionError
 
 CONSTANTS = """<bool yes = {1}, int64 zero = {0}, int64 one = {1}, int64 two = {2},
         int64 twelve = {12},
@@ -144,9 +145,11 @@ def test_masks_are_pasted_into_an_image_of_any_size(level, tmp_path):
     assert "Loop" in proof.ops and not proof.result.program.bounds
 
 
-def test_a_heat_map_is_searched_at_the_size_of_its_clipped_box(level, tmp_path):
-    text = f"""(float[n,1,3,3] maps, float[n,2] boxes) => (float[k,4] y) {CONSTANTS} {{
-        shape = Shape(maps) n = Gather(shape, zero) most = Cast<to = 1>(twelve)
+def heat_maps(limit):
+    """Each heat map is resized to its box, which is clipped to the size that `limit` computes."""
+    return f"""(float[n,1,3,3] maps, float[n,2] boxes, float[p] long, float[q] short)
+        => (float[k,4] y) {CONSTANTS} {{
+        shape = Shape(maps) n = Gather(shape, zero) {limit} most = Cast<to = 1>(side)
         clipped = Clip(boxes, half, most) extents = Ceil(clipped)
         y = Loop(n, yes, none) <body = b (int64 i, bool c, float[a,4] v) => (d, more) {{
             d = Identity(c) box = Gather(extents, i) extent = Cast<to = 7>(box)
@@ -155,11 +158,23 @@ def test_a_heat_map_is_searched_at_the_size_of_its_clipped_box(level, tmp_path):
             peak = ReduceMax<axes = [1]>(flat) row = Mul(peak, gain)
             more = Concat<axis = 0>(v, row) }}> }}"""
 
+
+@pytest.mark.parametrize(
+    "limit", ["side = Identity(twelve)", "z = Shape(long) side = Gather(z, zero)"], ids=["12", "p"]
+)
+def test_a_heat_map_is_searched_at_the_size_of_its_clipped_box(limit, level, tmp_path):
     def feeds(d):
         return {"boxes": d.floats(d.n, 2) * 9}
 
-    proof = holds(text, tmp_path, level, {"n": (1, 9)}, feeds, trials=12)
+    sizes = {"n": (1, 9), "p": (4, 14), "q": (1, 3)}
+    proof = holds(heat_maps(limit), tmp_path, level, sizes, feeds, trials=12)
     assert "Loop" in proof.ops and not proof.result.program.bounds
+
+
+def test_a_size_that_peaks_between_the_corners_is_no_capacity(tmp_path):
+    limit = "z = Shape(short) rest = Slice(long, z, end) r = Shape(rest) side = Gather(r, zero)"
+    with pytest.raises(ConversionError, match="nothing limits the size"):
+        convert(heat_maps(limit), tmp_path, dims="n=1:4:40,p=4:12:20,q=1:8:16")
 
 
 def test_a_size_that_grows_through_floats_is_not_limited_by_its_first_value(tmp_path):
