@@ -7,6 +7,7 @@ import pytest
 
 from tests.rewrites.precision.halves import EmulatedDevice
 from tests.support import bench_for, request_for
+from trtgraft.compiler import on_device
 from trtgraft.compiler.device import Device
 from trtgraft.compiler.evaluate import evaluate
 from trtgraft.core.speed import LoadTimes
@@ -77,6 +78,16 @@ def test_a_faster_fixed_profile_follows_the_full_range_and_is_checked(tmp_path):
 )
 def test_no_profile_is_added(device, given, tmp_path):
     assert not converted(tmp_path, device, **given).recipe.fixed_shapes
+
+
+@pytest.mark.builds
+def test_a_profile_in_which_no_case_can_be_judged_is_not_added(tmp_path, monkeypatch):
+    monkeypatch.setattr(on_device, "_is_in", lambda profile, _: not _is_fixed(profile))
+    assert not converted(tmp_path, ProfileDevice()).recipe.fixed_shapes
+
+
+def _is_fixed(profile):
+    return any(span.min == span.max for span in profile.values())
 
 
 @pytest.mark.builds

@@ -94,7 +94,7 @@ def _faster(workload: Workload, plain: Evaluation, bench: Bench, seconds: float)
         if not after.beats(before) or before.median < _LEAST_GAIN * after.median:
             return plain
         fixed = evaluate(workload, built.recipe, apart, built.artifact)
-    if not fixed.has_passed:
+    if not fixed.has_passed or not any(check.profile for check in fixed.at("engine")):
         return plain
     checks = (*(check for check in plain.checks if check.level != "engine"), *fixed.checks)
     return replace(
