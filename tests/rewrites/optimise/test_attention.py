@@ -146,6 +146,15 @@ def test_a_mask_keeps_an_axis_along_which_it_differs(tmp_path):
     assert applied and "And" in ops and "GreaterOrEqual" in ops
 
 
+def test_a_mask_that_widens_the_scores_only_between_the_corners_stays(tmp_path):
+    text = """(float[s,4] x, float[s2,4] like) => (float[n,4] y) { size = Shape(like)
+        bias = ConstantOfShape(size)  scores = Add(x, bias)  y = Softmax(scores) }"""
+    workload, recipe, _ = request_for(text, tmp_path, dims="s=1:4:8,s2=1:4:8")
+    bench = bench_for(workload, recipe, "graph", validates=False)
+    result = evaluate(workload, replace(recipe, enabled=("shrink_masks",)), bench)
+    assert "shrink_masks" not in result.program.passes
+
+
 def test_a_mask_that_widens_the_scores_stays(tmp_path):
     text = """(float[1,t] x, bool[1,t] keep, float[s,t] like) => (float[s,t] y)
         <float zero = {0}, float hidden = {-9}> { size = Shape(like)  wide = Expand(keep, size)

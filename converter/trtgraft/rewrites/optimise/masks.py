@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from trtgraft.core.arrays import Array
+from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import MOVERS
+from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.surgery import Node, Tensor, op_of, past_identities, walk
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.examples import probes_of
 
 _STEPS = {"Where", "And", "Or", "Not", "Cast", "Add", "Sub", "Mul"}
 _DEEPEST = 12
@@ -24,6 +27,14 @@ _DEEPEST = 12
 def shrink_masks(context: Context) -> None:
     """Drops the axes along which attention's mask only repeats, and a mask that hides nothing."""
     shrunk: dict[str, Tensor] = {}  # The layers share one mask.
+    probes: list[Facts] = []
+
+    def is_widened(scores: Tensor, total: Tensor) -> bool:
+        """Tell whether the mask broadcasts the scores at some shape off the corners."""
+        pairs = (
+            [each.get(t.name, Fact()).static_shape for t in (scores, total)] for each in probes
+        )
+        return any(before and after and before != after for before, after in pairs)
 
     def lower(b: Builder) -> Outcome:
         total = b.node.outputs[0]
@@ -31,7 +42,7 @@ def shrink_masks(context: Context) -> None:
             return None, ""
         shapes = context.shapes_of(total)
         for scores, mask in (b.node.inputs, b.node.inputs[::-1]):
-            if shapes and context.shapes_of(scores) == shapes:
+            if shapes and context.shapes_of(scores) == shapes and not is_widened(scores, total):
                 small = _Shrinker(b, shrunk).of(mask, _DEEPEST)
                 if _uniform(small) == 0:
                     return b.value(scores), "its mask hides nothing"
@@ -44,6 +55,7 @@ def shrink_masks(context: Context) -> None:
 
     if any(op_of(node) == "Softmax" for node in walk(context.surgery.graph)):
         context.estimate_all()
+        probes += probes_of(context)
         context.apply("speed", {"Add"}, lower)
 
 
