@@ -39,6 +39,7 @@ RTX_ONLY = {
     *("dynamic_shapes_kernel_specialization_strategy", "create_runtime_config"),
     *("create_runtime_cache", "set_runtime_cache", "deserialize"),
     *("CudaGraphStrategy", "WHOLE_GRAPH_CAPTURE", "cuda_graph_strategy"),
+    *("IAttentionInputLayer", "attention"),
 }
 
 
