@@ -42,7 +42,7 @@ def model():
 def test_joined_and_transposed_weights_give_the_same_results(model, level, tmp_path):
     proof = prove(model, tmp_path, level, **HALF)
     matrices = {tuple(w.dims) for w in proof.model.graph.initializer if WIDTH in w.dims}
-    assert matrices == {(8, WIDTH), (3 * WIDTH, WIDTH), (WIDTH, WIDTH)}
+    assert matrices == {(8, WIDTH), (3 * WIDTH + 16, WIDTH), (WIDTH, WIDTH)}
 
 
 @pytest.mark.builds

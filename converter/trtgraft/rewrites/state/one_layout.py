@@ -22,6 +22,7 @@ from trtgraft.graph.surgery import Node, Surgery, Tensor
 from trtgraft.rewrites.program import Program, Settings
 
 _WHY = "transposed weights, which both profiles share"
+_SPARE_COLUMNS = 16
 
 
 def transpose_decoder_weights(program: Program, settings: Settings) -> Program | None:
@@ -59,11 +60,13 @@ def _products(b: Builder) -> dict[str, Tensor]:
         beside = (n for n in b.surgery.graph.nodes if n.op == "MatMul" and n.inputs)
         nodes = [n for n in beside if n.inputs[0] is x and _takes_weights(b.surgery, n)]
     matrices = [b.needs_constant(b.value(node.inputs[1]), "matrix").T for node in nodes]
-    stored = weights(b, np.ascontiguousarray(np.concatenate(matrices)))
+    # The builder turns the slices back into separate products, unless some columns are left over
+    # and an axis comes in between.
+    spare = [np.zeros_like(matrices[0][:_SPARE_COLUMNS])] if len(nodes) > 1 else []
+    stored = weights(b, np.ascontiguousarray(np.concatenate([*matrices, *spare])))
     whole = b.repeat(b.input(0), b.Transpose(stored), b.optional(2))
     if len(nodes) == 1:
         return {b.node.name: whole.tensor}
-    # Without an axis in between, the builder turns the slices back into separate products.
     whole = b.unsqueeze(whole, axis := b.rank(whole) - 1)
     spans = pairwise(accumulate(map(len, matrices), initial=0))
     parts = (b.squeeze(b.slice(whole, axis + 1, *span), axis) for span in spans)
