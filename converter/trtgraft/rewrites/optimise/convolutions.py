@@ -9,19 +9,15 @@ import math
 
 import numpy as np
 
-from trtgraft.core.arrays import Array
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder
 from trtgraft.graph.formulas.axes import known_size
 from trtgraft.graph.formulas.constants import weights
-from trtgraft.graph.pattern import either, match, op
-from trtgraft.graph.surgery import Node, operand, past_identities
+from trtgraft.graph.formulas.kernels import as_convolution, kernel_and_bias
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.layers.sliding import paddings, steps
 
 _MOST_COLOURS = 4
 _ALIGNED = 16  # With fewer channels than this, most of a tensor core's work is padding.
-_SCALED = op("Mul", op("Conv", ..., name="conv"), "scale", name="product")
-_AFFINE = either(op("Add", _SCALED, "shift"), _SCALED)
 
 
 def stack_pixels(context: Context) -> None:
@@ -40,15 +36,6 @@ def fold_channel_scales(context: Context) -> None:
         context.apply("speed", {last}, _folded)
 
 
-def _constants(b: Builder, conv: Node) -> tuple[Array, Array | None] | None:
-    """Return a convolution's kernel and its bias, if both are known floats."""
-    given = [tensor for index in (1, 2) if (tensor := operand(conv, index)) is not None]
-    known = [x for t in given if (x := b.surgery.values_of(past_identities(t))) is not None]
-    if len(known) < len(given) or known[0].dtype.kind != "f" or not known[0].size:
-        return None
-    return known[0], known[1] if known[1:] else None
-
-
 def _is_plain(b: Builder) -> bool:
     is_dense = b.attribute("group", 1) == 1 and max(b.attribute("dilations") or [1]) == 1
     return bool(is_dense and b.attribute("auto_pad", "NOTSET") == "NOTSET")
@@ -61,7 +48,12 @@ def _stacked(b: Builder) -> Outcome:
         return None, ""
     filters, colours, *sizes = shape
     wide = next((n for n in range(colours, _MOST_COLOURS + 1) if n * stride**2 % _ALIGNED == 0), 0)
-    if not (wide and _is_plain(b) and min(sizes) >= stride and (known := _constants(b, b.node))):
+    if not (
+        wide
+        and _is_plain(b)
+        and min(sizes) >= stride
+        and (known := kernel_and_bias(b.surgery, b.node))
+    ):
         return None, ""
     fills, heads, tails, counts = [], [], [], []
     for axis, size, (before, after) in zip((2, 3), sizes, paddings(b, 2), strict=True):
@@ -96,7 +88,7 @@ def _interleaved(b: Builder) -> Outcome:
     strides, extras = steps(b, "strides", rank), b.attribute("output_padding") or [0] * rank
     axes = [*zip(shape[2:], strides, paddings(b, rank), extras, strict=True)]
     multiplies = all(k - sum(pads) + extra == s and pads[0] < k for k, s, pads, extra in axes)
-    if max(strides) == 1 or not multiplies or not (known := _constants(b, b.node)):
+    if max(strides) == 1 or not multiplies or not (known := kernel_and_bias(b.surgery, b.node)):
         return None, ""
     kernel, bias = known
     heads = [(size - 1 - before) // stride for size, stride, (before, _), _ in axes]
@@ -120,27 +112,8 @@ def _interleaved(b: Builder) -> Outcome:
 
 
 def _folded(b: Builder) -> Outcome:
-    def by_channel(name: str) -> Array | None:
-        values = b.surgery.values_of(past_identities(found[name]))
-        if values is None or values.ndim > kernel.ndim:
-            return None
-        sizes = (1,) * (kernel.ndim - values.ndim) + values.shape
-        return values.ravel() if sizes[1] == values.size in (1, len(kernel)) else None
-
-    if not (found := match(_AFFINE, b.node.outputs[0]) or {}):
+    if not (conv := as_convolution(b.surgery, b.node.outputs[0])):
         return None, ""
-    conv = found["conv"]
-    is_shared = any(
-        len(found[n].outputs[0].outputs) > 1 for n in ("conv", "product") if found[n] is not b.node
-    )
-    if is_shared or not (known := _constants(b, conv)):
-        return None, ""
-    kernel, bias = known
-    zeros = np.zeros(len(kernel), kernel.dtype)
-    scale, shift = by_channel("scale"), by_channel("shift") if "shift" in found else zeros
-    if scale is None or shift is None:
-        return None, ""
-    scaled = weights(b, kernel * scale.reshape(-1, *[1] * (kernel.ndim - 1)))
-    shifted = weights(b, (zeros if bias is None else bias) * scale + shift)
-    y: Value = b.repeat(b.value(conv.inputs[0]), scaled, shifted, like=b.surgery.proto_of(conv))
-    return y, "folded into the convolution before it"
+    operands = b.value(conv.node.inputs[0]), weights(b, conv.kernel), weights(b, conv.bias)
+    folded = b.repeat(*operands, like=b.surgery.proto_of(conv.node))
+    return folded, "folded into the convolution before it"

@@ -1,0 +1,68 @@
+"""A convolution's weights, with the scales and shifts of each channel that follow it folded in."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtgraft.core.arrays import Array
+from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, past_identities, producer
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The `node`, with another kernel and bias."""
+
+    node: Node
+    kernel: Array
+    bias: Array
+
+    def then(self, scale: Array | float, shift: Array | float) -> "Convolution":
+        kernel = self.kernel * np.reshape(scale, (-1, *[1] * (self.kernel.ndim - 1)))
+        bias = self.bias * scale + shift
+        return replace(
+            self, kernel=kernel.astype(self.kernel.dtype), bias=bias.astype(self.bias.dtype)
+        )
+
+
+def kernel_and_bias(surgery: Surgery, conv: Node) -> tuple[Array, Array | None] | None:
+    """Return a convolution's kernel and its bias, if both are known floats."""
+    given = [tensor for index in (1, 2) if (tensor := operand(conv, index)) is not None]
+    known = [x for t in given if (x := surgery.values_of(past_identities(t))) is not None]
+    if len(known) < len(given) or known[0].dtype.kind != "f" or not known[0].size:
+        return None
+    return known[0], known[1] if known[1:] else None
+
+
+def as_convolution(surgery: Surgery, tensor: Tensor) -> Convolution | None:
+    """Return the one Conv that gives this tensor, if nothing else reads the steps to it."""
+    node = producer(tensor, "Conv", "Mul", "Add", "BatchNormalization")
+    if node is None or len(node.outputs) > 1:
+        return None
+    if op_of(node) == "Conv":
+        if not (known := kernel_and_bias(surgery, node)):
+            return None
+        kernel, bias = known
+        return Convolution(
+            node, kernel, np.zeros(len(kernel), kernel.dtype) if bias is None else bias
+        )
+    values = [surgery.values_of(past_identities(each)) for each in node.inputs]
+    computed = [each for each, known in zip(node.inputs, values, strict=True) if known is None]
+    if len(computed) != 1 or len(computed[0].outputs) > 1:
+        return None
+    if not (before := as_convolution(surgery, computed[0])):
+        return None
+    constants = [known for known in values if known is not None]
+    if op_of(node) == "BatchNormalization":
+        gain, shift, mean, variance = (each.astype(np.float64) for each in constants)
+        scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+        return before.then(scale, shift - mean * scale) if values[0] is None else None
+    if (amounts := _by_channel(constants[0], before.kernel)) is None:
+        return None
+    return before.then(amounts, 0) if op_of(node) == "Mul" else before.then(1, amounts)
+
+
+def _by_channel(values: Array, kernel: Array) -> Array | None:
+    if values.ndim > kernel.ndim:
+        return None
+    sizes = (1,) * (kernel.ndim - values.ndim) + values.shape
+    return values.ravel() if sizes[1] == values.size in (1, len(kernel)) else None
