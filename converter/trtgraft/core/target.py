@@ -20,6 +20,8 @@ MIXES_UP_PRODUCTS = "mixes-up-products"
 BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
+RACES_ON_SHORTCUTS = "races-on-shortcuts"
+OVERWRITES_STATES = "overwrites-states"
 RESTARTS_LOOPS = "restarts-loops"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
 UNSCALED_FP8_CONVOLUTIONS = "unscaled-fp8-convolutions"
@@ -38,6 +40,8 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     (STALE_SHAPES_IN_BRANCHES, RTX, (1, 6), None),
     (DROPS_REJOINED_PIECES, RTX, (1, 6), None),  # no kernel writes the Concat's result
     (RESTARTS_LOOPS, RTX, (1, 6), None),  # the loop is wrong, or never ends
+    (RACES_ON_SHORTCUTS, RTX, (1, 6), (1, 7)),  # in a kernel for Hopper, which 1.7 refuses
+    (OVERWRITES_STATES, RTX, (1, 6), None),  # a reduction reads the state one iteration ahead
     (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
     (UNSCALED_FP8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the result is not scaled; 1.7 is untried
     (NO_4_BIT_PRODUCTS, RTX, (1, 6), (1, 7)),  # on an H200 the load fails: no valid engine configs

@@ -31,8 +31,10 @@ from trtgraft.rewrites.lowering.workarounds import (
     copied_states,
     empty_loops,
     foreign,
+    overwritten_states,
     rejoined_pieces,
     spectral_phase,
+    summed_convolutions,
     twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
@@ -131,6 +133,7 @@ LOWER: Sequence[Pass[Lowering]] = (
     Pass("lower_leaky_relu", "lower", leaky_relu.lower_leaky_relu),
     Pass("lower_cumsums", "lower", scans.lower_cumsums),
     Pass("compute_copied_states", "lower", copied_states.compute_copied_states),
+    Pass("store_reduced_states", "lower", overwritten_states.store_reduced_states),
     Pass("bound_sizes", "lower", bounds.bound_sizes, postcondition=bounds.missing_overflow_flag),
     # This comes last, so that the others may use any ONNX type.
     Pass("carry_missing_types", "lower", storage.carry_missing_types),
@@ -145,6 +148,8 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
+    # This comes after those that name the model's own nodes, which it would remove.
+    Pass("join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )

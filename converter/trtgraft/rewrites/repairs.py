@@ -12,14 +12,11 @@ Another shape gets another kernel. A fence changes no value, but TensorRT fuses 
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from trtgraft.core.arrays import is_float
 from trtgraft.core.errors import InputError
 from trtgraft.core.report import Decision
 from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.formulas.axes import sizes_of
-from trtgraft.graph.formulas.constants import is_constant
+from trtgraft.graph.formulas.fence import fence
 from trtgraft.graph.formulas.products import with_more_columns
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
@@ -82,20 +79,13 @@ def _transposed(b: Builder, x: Value, matrix: Value) -> Value:
     return b.Transpose(b.MatMul(b.Transpose(matrix), b.Transpose(x)))
 
 
-def _fence(b: Builder, x: Value) -> Value:
-    """A running sum over an axis of length one, which TensorRT runs as a kernel of its own."""
-    if x.dtype is None or not is_float(x.dtype) or is_constant(x.tensor):
-        return x
-    return b.squeeze(b.CumSum(b.unsqueeze(x, 0), b.constant(0, np.int64)), 0)
-
-
 def _cut(before: bool) -> Callable[[Builder], Replacement]:
     def form(b: Builder) -> Replacement:
         if has_subgraphs(b.node):
             return None
-        operands = [x and _fence(b, x) if before else x for x in b.inputs()]
+        operands = [x and fence(b, x) if before else x for x in b.inputs()]
         results = b.emit_like(b.surgery.proto_of(b.node), operands, len(b.node.outputs))
-        return results if before else [_fence(b, y) for y in results]
+        return results if before else [fence(b, y) for y in results]
 
     return form
 
