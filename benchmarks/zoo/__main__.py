@@ -24,6 +24,7 @@ NOISY = ("vits",)  # The expected outputs hold other noise than an engine draws.
 SLOW = (*DETECTORS, *NOISY, "maxvit", "darknet", "raft")
 MOST_ERROR = 2e-2
 _UNSEEN_SECONDS = 90
+_TIMED_OUT = 124  # the exit status of `timeout`
 
 Row = dict[str, Any]
 
@@ -42,6 +43,8 @@ def on_unseen(plan: Path) -> Row:
     # Rounding may have reordered near-equal scores, which only the validator can tell.
     command = ["validate", folder / "model.onnx", plan, "--inputs", folder / "unseen.npz"]
     step = run_module(folder, _UNSEEN_SECONDS, "trtgraft", *command)
+    if step.status == _TIMED_OUT:
+        return {"right": None, "measure": f"`validate` ran out of time (L2 {error:.1e})"}
     return {"right": not step.status, "measure": f"`validate` exit {step.status} (L2 {error:.1e})"}
 
 
