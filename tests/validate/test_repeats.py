@@ -8,15 +8,16 @@ from trtgraft.validate import repeats
 DOUBLE = "(float[2] x) => (float[2] y) { y = Add(x, x) }"
 
 
+@pytest.mark.parametrize("noise", ["seeded", "unknown"])
 @pytest.mark.parametrize("runs", ["RRRRRR", "RRWRRR", "RWWWWW", "WWWRWW", "RWRWRW", "RRRRRW"])
-def test_one_wrong_run_among_the_repeats_fails(runs, tmp_path, monkeypatch):
+def test_one_wrong_run_among_the_repeats_fails(runs, noise, tmp_path, monkeypatch):
     monkeypatch.setattr(repeats, "_SECONDS", 60)
 
     def run(feeds):
         results = ({"y": feeds["x"] * (2 if each == "R" else 3)} for each in runs)
         return repeats.repeated(lambda: next(results))
 
-    judgement = request_for(DOUBLE, tmp_path)[0].validator.check("engine", run, "fp32")
+    judgement = request_for(DOUBLE, tmp_path)[0].validator.check("engine", run, "fp32", noise)
     assert verdict_of(judgement.checks) == ("failed" if "W" in runs else "passed")
 
 

@@ -72,6 +72,12 @@ def refine(program: Program, recipe: Recipe) -> Program:
     return manager.transform(program, passes.REFINE, Settings(recipe, program.target))
 
 
+def as_judged(workload: Workload, lowered: Program, recipe: Recipe) -> Program:
+    """Return the graph for level `graph`, with the later pass that is exact in any precision."""
+    settings = Settings(recipe, lowered.target, workload.examples)
+    return manager.transform(lowered, [passes.JOIN_SUMMED_CONVOLUTIONS], settings)
+
+
 def set_precision(
     workload: Workload,
     lowered: Program,

@@ -127,7 +127,8 @@ def _steps(workload: Workload, result: Evaluation, bench: Bench) -> Iterator[Eva
     result = replace(result.warned(*warnings), coverage=coverage)
     if program := result.program:
         if compares:
-            result = result.judged(_once(bench, program, judge.judge_graph, workload, program))
+            judged = _once(bench, program, compile.as_judged, workload, program, result.recipe)
+            result = result.judged(_once(bench, judged, judge.judge_graph, workload, judged))
         yield (result := replace(result, level="graph" if bench.validates else None))
         if result.verdict == FAILED and not bench.keeps_going:
             return

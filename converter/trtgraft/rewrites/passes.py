@@ -141,6 +141,9 @@ LOWER: Sequence[Pass[Lowering]] = (
 REFINE: Sequence[Pass[Transform]] = (
     Pass(SPLIT_LONG_SUMS, "refine", split_sums.split_long_sums, optional=True),
 )
+JOIN_SUMMED_CONVOLUTIONS = Pass(
+    "join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions
+)
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
     _FUSE_ATTENTION,
@@ -149,7 +152,7 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
     # This comes after those that name the model's own nodes, which it would remove.
-    Pass("join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions),
+    JOIN_SUMMED_CONVOLUTIONS,
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )

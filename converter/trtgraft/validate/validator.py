@@ -159,8 +159,8 @@ class Validator:
             announce(f"checking the {level}", case.name)
             if (actual := self._run_within_bounds(run, case)) is None:
                 continue
-            if isinstance(actual, Unsteady) and noise == "seeded":
-                actual = self._worst_of(case, [dict(actual), *actual.others], precision)
+            if isinstance(actual, Unsteady):
+                actual = self._worst_of(case, [dict(actual), *actual.others], precision, noise)
             # Measuring rounding is slow, and of no use if a decision flipped, so it may wait.
             waits = retrial is not None and self._is_far_off(case, actual, precision)
             outputs = () if waits else tuple(self._results(case, actual, run, precision, noise))
@@ -197,11 +197,18 @@ class Validator:
             is_excused = case in passed
             checks[case] = replace(checks[case], outputs=(*results,), through_decisions=is_excused)
 
-    def _worst_of(self, case: Case, runs: Sequence[Feeds], precision: str) -> Feeds:
-        def badness(actual: Feeds) -> tuple[int, float]:
-            results = self.judge(case, actual, precision)
-            errors = (result.relative_error or 0.0 for result in results)
-            return sum(result.verdict != PASSED for result in results), sum(errors)
+    def _worst_of(self, case: Case, runs: Sequence[Feeds], precision: str, noise: str) -> Feeds:
+        steady = {
+            name: want
+            for name, want in self.expected(case).items()
+            if noise == "seeded" or not self.comparer.upstream[name].noise
+        }
+
+        def badness(actual: Feeds) -> tuple[int, int, float]:
+            results = self.comparer.compare(case, actual, steady, precision)
+            verdicts = [result.verdict for result in results]
+            error = sum(result.relative_error or 0.0 for result in results)
+            return verdicts.count(FAILED), verdicts.count(INCONCLUSIVE), error
 
         return max(runs, key=badness)
 

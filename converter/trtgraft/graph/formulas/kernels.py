@@ -1,6 +1,6 @@
 """A convolution's weights, with the scales and shifts of each channel that follow it folded in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +16,16 @@ class Convolution:
     kernel: Array
     bias: Array
 
-    def then(self, scale: Array | float, shift: Array | float) -> "Convolution":
-        kernel = self.kernel * np.reshape(scale, (-1, *[1] * (self.kernel.ndim - 1)))
-        bias = self.bias * scale + shift
-        return replace(
-            self, kernel=kernel.astype(self.kernel.dtype), bias=bias.astype(self.bias.dtype)
-        )
+    def then(self, scale: Array | float, shift: Array | float) -> "Convolution | None":
+        """Return None if the weights' type is too narrow for the result, as FP16 may be."""
+        scale = np.asarray(scale, np.float64)
+        exact = self.kernel.reshape(len(self.kernel), -1) * scale.reshape(-1, 1)
+        with np.errstate(all="ignore"):
+            kernel = exact.astype(self.kernel.dtype)
+            bias = (self.bias * scale + shift).astype(self.bias.dtype)
+            allowed = np.finfo(kernel.dtype).eps * np.abs(exact).max(1)
+            fits = (np.abs(kernel - exact).max(1) <= allowed).all() and np.isfinite(bias).all()
+        return Convolution(self.node, kernel.reshape(self.kernel.shape), bias) if fits else None
 
 
 def kernel_and_bias(surgery: Surgery, conv: Node) -> tuple[Array, Array | None] | None:
@@ -53,9 +57,11 @@ def as_convolution(surgery: Surgery, tensor: Tensor) -> Convolution | None:
         return None
     constants = [known for known in values if known is not None]
     if op_of(node) == "BatchNormalization":
+        if values[0] is not None or any(each.shape != before.bias.shape for each in constants):
+            return None
         gain, shift, mean, variance = (each.astype(np.float64) for each in constants)
         scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
-        return before.then(scale, shift - mean * scale) if values[0] is None else None
+        return before.then(scale, shift - mean * scale)
     if (amounts := _by_channel(constants[0], before.kernel)) is None:
         return None
     return before.then(amounts, 0) if op_of(node) == "Mul" else before.then(1, amounts)

@@ -13,6 +13,7 @@ from trtgraft.graph.builder import Builder
 from trtgraft.graph.formulas.axes import known_size
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.kernels import as_convolution, kernel_and_bias
+from trtgraft.graph.surgery import producer
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.layers.sliding import paddings, steps
 
@@ -112,7 +113,8 @@ def _interleaved(b: Builder) -> Outcome:
 
 
 def _folded(b: Builder) -> Outcome:
-    if not (conv := as_convolution(b.surgery, b.node.outputs[0])):
+    is_scaled = b.node.op == "Mul" or any(producer(tensor, "Mul") for tensor in b.node.inputs)
+    if not (is_scaled and (conv := as_convolution(b.surgery, b.node.outputs[0]))):
         return None, ""
     operands = b.value(conv.node.inputs[0]), weights(b, conv.kernel), weights(b, conv.bias)
     folded = b.repeat(*operands, like=b.surgery.proto_of(conv.node))

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 from tests.rewrites.precision.halves import with_weights
 from tests.rewrites.trials import holds
-from tests.support import prove
+from tests.support import convert, parse, prove
 from trtgraft.core.target import RACES_ON_SHORTCUTS, RTX, Target
+from trtgraft.graph.formulas.kernels import Convolution
+from trtgraft.rewrites.lowering.workarounds import summed_convolutions
 
 DIMS = "n=1:2:3,h=5:8:11"
 SHORTCUTS = {
@@ -55,11 +58,54 @@ def test_other_sums_stay(shortcut, side, tmp_path):
     assert "Add" in prove(bottleneck(shortcut, side=side), tmp_path, dims=DIMS).ops
 
 
-def test_a_sum_that_broadcasts_only_between_the_corners_stays(tmp_path):
-    text = """(float[a,4,3,3] x, float[b,4,3,3] z) => (float[n,4,3,3] y) {
-        p = Conv(x, w) q = Conv(z, w) y = Add(p, q) }"""
-    model = with_weights(text, w=(4, 4, 1, 1))
-    assert "Add" in prove(model, tmp_path, dims="a=1:2:4,b=1:2:4").ops
+def summed(body, inputs="float[2,4,8,8] x", opset=17):
+    model = parse(f"({inputs}) => (float[n,4,i,j] y) {{ {body} y = Add(p, q) }}", opset)
+    kernel = np.random.default_rng(0).normal(size=(4, 4, 1, 1))
+    model.graph.initializer.append(from_array(kernel.astype(np.float32), "w"))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "dims"),
+    [
+        ("float[a,4,3,3] x, float[b,4,3,3] z", "p = Conv(x, w) q = Conv(z, w)", "a=1:2:4,b=1:2:4"),
+        (
+            "float[1,4,h,3] x",
+            "p = Conv<strides = [2, 1]>(x, w) q = Conv<strides = [3, 1]>(x, w)",
+            "h=1:2:4",
+        ),
+    ],
+)
+def test_a_sum_that_broadcasts_only_between_the_corners_stays(inputs, body, dims, tmp_path):
+    assert "Add" in prove(summed(body, inputs), tmp_path, dims=dims).ops
+
+
+def test_padding_that_skips_the_first_pixels_is_kept(tmp_path):
+    conv = 'Conv<strides = [4, 4], auto_pad = "SAME_UPPER">'
+    holds(summed(f"r = Relu(x) p = {conv}(x, w) q = {conv}(r, w)"), tmp_path, trials=2)
+
+
+def test_pieces_of_one_tensor_are_not_joined_again(tmp_path):
+    body = "a, b = Split<axis = 1>(x) p = Conv(a, w) q = Conv(b, w)"
+    assert "Concat" not in prove(summed(body, "float[2,8,3,3] x"), tmp_path).ops
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_an_old_opset_is_raised(opset, tmp_path):
+    body = "r = Relu(x) p = Conv<strides = [2, 2]>(x, w) q = Conv<strides = [2, 2]>(r, w)"
+    assert "Add" not in holds(summed(body, opset=opset), tmp_path, trials=2).ops
+
+
+@pytest.mark.parametrize(("weight", "scale"), [(100, 1000), (1e-3, 1e-4)])
+def test_a_scale_is_not_folded_past_the_range_of_fp16(weight, scale):
+    conv = Convolution(None, np.full((2, 3, 1, 1), weight, np.float16), np.zeros(2, np.float16))
+    assert conv.then(scale, 0) is None and conv.then(0.3, 1) is not None
+
+
+def test_level_graph_judges_the_joined_convolution(tmp_path, monkeypatch):
+    monkeypatch.setattr(summed_convolutions, "_pixels_read", lambda b, c: -b.value(c.inputs[0]))
+    model = summed("r = Relu(x) p = Conv(x, w) q = Conv(r, w)")
+    assert not convert(model, tmp_path).report.passed
 
 
 @pytest.mark.parametrize(("kept", "count"), [((), 2), ("Conv_q", 3)])

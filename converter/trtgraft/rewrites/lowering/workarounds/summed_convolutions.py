@@ -7,24 +7,24 @@ starts early, and may read the result before it is written, so some runs are wro
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from trtgraft.core.errors import ConversionError
 from trtgraft.core.report import Decision
 from trtgraft.core.target import RACES_ON_SHORTCUTS
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.infer import Facts
+from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.kernels import Convolution, as_convolution
+from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.replace import replace_nodes
-from trtgraft.graph.surgery import Node, Surgery
-from trtgraft.rewrites.context import Context
-from trtgraft.rewrites.examples import estimate_apart, estimates_of
+from trtgraft.graph.surgery import Node, Surgery, producer
 from trtgraft.rewrites.program import Program, Settings
 
 _SUMS = ("Add", "Sum")
@@ -40,48 +40,63 @@ def join_summed_convolutions(program: Program, settings: Settings) -> Program | 
     has_convolutions = any(node.op_type == "Conv" for node in own)
     if not (program.target.has_fault(RACES_ON_SHORTCUTS) and sums and has_convolutions):
         return None
-    decisions, surgery = [], Surgery(program.model, program.source.folder)
 
-    @cache
-    def estimates() -> list[Facts]:
-        context = Context(Surgery(program.model, program.source.folder), settings)
-        return [*estimates_of(context), estimate_apart(context)]
+    def change(surgery: Surgery) -> Program | None:
+        decisions = []
 
-    def join(b: Builder) -> Value | None:
-        name = program.origins.get(b.node.name, b.node.name)
-        if name not in sums or not (pair := _pointwise_terms(surgery, b.node)):
+        @cache
+        def estimates() -> list[Facts]:
+            return [infer(program.model, example) for example in settings.examples]
+
+        def join(b: Builder) -> Value | None:
+            name = program.origins.get(b.node.name, b.node.name)
+            if name not in sums or not (pair := _pointwise_terms(surgery, b.node)):
+                return None
+            first, second = pair
+            if _may_broadcast(b, estimates) or not (shifted := first.then(1, second.bias)):
+                return None
+            both = b.Concat(*(_pixels_read(b, each.node) for each in pair), axis=1)
+            kernel = weights(b, np.concatenate([first.kernel, second.kernel], axis=1))
+            decisions.append(Decision(name, b.node.op, "summed-convolutions", "rewritten", _WHY))
+            return b.Conv(both, kernel, weights(b, shifted.bias))
+
+        if not replace_nodes(surgery, join, ops=_SUMS):
             return None
-        if _may_broadcast(b, estimates()):
-            return None
-        decisions.append(Decision(name, b.node.op, "summed-convolutions", "rewritten", _WHY))
-        both = b.Concat(*(_pixels_read(b, each.node) for each in pair), axis=1)
-        kernel = weights(b, np.concatenate([each.kernel for each in pair], axis=1))
-        return b.Conv(both, kernel, weights(b, pair[0].bias + pair[1].bias))
+        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
 
-    if not replace_nodes(surgery, join, ops=_SUMS):
+    try:
+        return edit(program.model, program.source.folder, change)
+    except ConversionError:  # The graph cannot be raised to an opset whose Slice has steps.
         return None
-    return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
 
 
 def _pointwise_terms(surgery: Surgery, node: Node) -> list[Convolution]:
     found = (as_convolution(surgery, tensor) for tensor in node.inputs)
     pair = [each for each in found if each and _is_pointwise(each)]
-    return pair if len(pair) == len(node.inputs) == 2 else []
+    # The builder may drop a Concat that joins one tensor's pieces again.
+    are_pieces = all(producer(each.node.inputs[0], "Split", "Slice") for each in pair)
+    return pair if len(pair) == len(node.inputs) == 2 and not are_pieces else []
 
 
-def _may_broadcast(b: Builder, estimates: Sequence[Facts]) -> bool:
-    x, y = b.node.inputs
-    dims = b.surgery.fact(x).dims
-    if dims and None not in dims and dims == b.surgery.fact(y).dims:
+def _may_broadcast(b: Builder, estimates: Callable[[], Sequence[Facts]]) -> bool:
+    """An axis does not if its two sizes are provably equal, or if neither is ever 1."""
+    first, second = (b.surgery.fact(tensor).dims for tensor in b.node.inputs)
+    if not first or len(first) != len(second):
+        return True
+    doubted = [axis for axis, size in enumerate(first) if size is None or size != second[axis]]
+    if not doubted:
         return False
-    pairs = ([each.get(t.name, Fact()).static_shape for t in (x, y)] for each in estimates)
-    return {first == second for first, second in pairs if first and second} != {True}
+    shapes = [each.get(t.name, Fact()).shape for each in estimates() for t in b.node.inputs]
+    return not shapes or any(not s or s[axis] in (1, None) for s in shapes for axis in doubted)
 
 
 def _is_pointwise(conv: Convolution) -> bool:
     attributes = conv.node.attrs
     is_dense = attributes.get("group", 1) == 1 and not any(attributes.get("pads", ()))
-    return is_dense and math.prod(conv.kernel.shape[2:]) == 1
+    # With a longer stride, ONNX Runtime's SAME padding is negative, and skips the first pixels.
+    is_same = attributes.get("auto_pad", "NOTSET").startswith("SAME")
+    skips = is_same and max(attributes.get("strides", [1])) > 2
+    return is_dense and not skips and math.prod(conv.kernel.shape[2:]) == 1
 
 
 def _pixels_read(b: Builder, conv: Node) -> Value:
