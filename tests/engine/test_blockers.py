@@ -31,6 +31,20 @@ def test_every_blocker_is_listed_at_once_with_its_source_line(tmp_path):
     assert "--fallback onnxruntime" in lines[-1]
 
 
+@pytest.mark.builds
+@pytest.mark.parametrize(
+    ("tensor", "cause"),
+    [
+        ("float[2,2,2,2,2,2,2,2,2]", "more than 8 dimensions"),
+        ("complex64[2]", "type that TensorRT"),
+    ],
+)
+def test_the_parsers_assertions_are_put_into_words(tensor, cause, tmp_path):
+    with pytest.raises(trtgraft.Error, match=cause):
+        text = f"({tensor} x) => ({tensor} y) {{ y = Transpose(x) }}"
+        convert(text, tmp_path, "build", validate=False)
+
+
 def test_the_newer_exporters_source_line():
     node = onnx.NodeProto()
     trace = 'File "net.py", line 3, in a\nFile "net.py", line 9, in b\nFile "/x/torch/f.py", line 1'

@@ -13,6 +13,10 @@ from trtgraft.core.errors import first_line
 from trtgraft.trt.flavour import TensorRT, can_build, create_builder
 
 NO_SUCH_OPERATOR = "TensorRT has no such operator"
+_ASSERTIONS = {
+    "convertOnnxDims": "it has a tensor of more than 8 dimensions, which is TensorRT's limit",
+    "convertDtype": "it has a tensor of a type that TensorRT lacks, such as a complex or a string",
+}
 
 # TensorRT-RTX parses this operator, and then has no kernel for it.
 _NMS = """<ir_version: 8, opset_import: ["" : 17]>
@@ -67,6 +71,8 @@ def reason_of(error: Any) -> str:
     reason = next(filter(None, told), "")
     if re.search("Plugin not found|Unsupported op|Op type .* is not supported", reason):
         return NO_SUCH_OPERATOR
+    if plain := next((words for sign, words in _ASSERTIONS.items() if sign in reason), None):
+        return plain
     if reason in ("", "false"):
         return f"TensorRT's parser refuses it in this form ({error.code().name})"
     return first_line(reason)

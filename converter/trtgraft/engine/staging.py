@@ -84,8 +84,9 @@ class StagedNetwork:
         size = sum(math.prod(f.static_shape or ()) * np.dtype(f.dtype).itemsize for f in facts)
         return (
             f"--fallback: {len(nodes)} of the nodes run on the CPU, in ONNX Runtime, beside "
-            f"{engines} engines. Each stalls the GPU, and {size:,} bytes cross in a run at the "
-            "opt shapes. Only trtgraft can load the result; `trtgraft bench` times it."
+            f"{engines or 'no'} engine{'s' * (engines != 1)}. Each stalls the GPU, and {size:,} "
+            "bytes cross in a run at the opt shapes. Only trtgraft can load the result; "
+            "`trtgraft bench` times it."
         )
 
     @cached_property
