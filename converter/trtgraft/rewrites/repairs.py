@@ -10,20 +10,19 @@ Another shape gets another kernel. A fence changes no value, but TensorRT fuses 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from trtgraft.core.errors import InputError
-from trtgraft.core.report import Decision
 from trtgraft.graph.builder import Builder, Replacement, Value
 from trtgraft.graph.formulas.axes import sizes_of
 from trtgraft.graph.formulas.fence import fence
 from trtgraft.graph.formulas.products import with_more_columns
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
-from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, has_subgraphs, op_of
+from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.precision.compensate import compensated
 from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.respell import respelled
 
 COMPENSATED = "compensated"
 
@@ -40,22 +39,14 @@ def apply_repairs(program: Program, settings: Settings) -> Program | None:
         )
     form_of = {node: repair.form for repair in repairs for node in repair.nodes}
 
+    def respell(b: Builder) -> Outcome:
+        if b.node.name not in form_of:
+            return None, ""
+        form, description = FORMS[form_of[b.node.name]]
+        return form(b), f"repaired: {description}"
+
     def change(surgery: Surgery) -> Program | None:
-        decisions = []
-
-        def respell(b: Builder) -> Replacement:
-            name, op = b.node.name, op_of(b.node)
-            if name not in form_of or (result := FORMS[form_of[name]][0](b)) is None:
-                return None
-            why = f"repaired: {FORMS[form_of[name]][1]}"
-            decisions.append(
-                Decision(program.origins.get(name, name), op, "repair", "rewritten", why)
-            )
-            return result
-
-        if not replace_nodes(surgery, respell):
-            return None
-        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+        return respelled(program, surgery, "repair", None, respell)
 
     return edit(program.model, program.source.folder, change) if repairs else None
 

@@ -5,18 +5,14 @@
 TensorRT has the operator's kernel only for half types, so this follows the cast.
 """
 
-from dataclasses import replace
-
 from trtgraft.core.errors import ConversionError
-from trtgraft.core.report import Decision
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.attention import FUSED_HEAD_SIZES, attends_nothing
 from trtgraft.graph.formulas.storage_types import is_half
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.opsets.versions import OpsetTooOldError
-from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery, past
-from trtgraft.rewrites.context import Context
+from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.optimise.spelled_attention import (
     AS_IT_IS,
     SWAP_LAST,
@@ -28,6 +24,7 @@ from trtgraft.rewrites.optimise.spelled_attention import (
     untransposed,
 )
 from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.respell import respelled
 
 _ATTENTION_OPSET = 23
 
@@ -36,20 +33,13 @@ def fuse_attention(program: Program, settings: Settings) -> Program | None:
     """Turns spelled-out attention in half precision into the Attention operator."""
 
     def change(surgery: Surgery) -> Program | None:
-        decisions, context = [], Context(surgery, settings)
+        context = Context(surgery, settings)
         context.estimate_all()
 
-        def fuse(b: Builder) -> Value | None:
-            if result := _fused(b, context):
-                node = program.origins.get(b.node.name, b.node.name)
-                decisions.append(
-                    Decision(node, "MatMul", "speed", "rewritten", "the Attention operator")
-                )
-            return result
+        def fuse(b: Builder) -> Outcome:
+            return _fused(b, context), "the Attention operator"
 
-        if not replace_nodes(surgery, fuse, ops={"MatMul"}):
-            return None
-        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+        return respelled(program, surgery, "speed", {"MatMul"}, fuse)
 
     try:
         return edit(program.model, program.source.folder, change)

@@ -6,14 +6,13 @@ The two GELUs differ by at most 5e-4, which is the step between FP16's values ju
 """
 
 import math
-from dataclasses import replace
 
-from trtgraft.core.report import Decision
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder
 from trtgraft.graph.formulas.storage_types import is_half
-from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Surgery
+from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.respell import respelled
 
 _SLOPE = 2 / math.sqrt(math.pi)
 _CUBIC = 2 * 0.044715 * _SLOPE
@@ -21,18 +20,14 @@ _CUBIC = 2 * 0.044715 * _SLOPE
 
 def gelu_by_tanh(program: Program, settings: Settings) -> Program | None:
     """Computes Gelu and Erf by Tanh where they are in half precision."""
-    decisions, surgery = [], Surgery(program.model, program.source.folder)
+    surgery = Surgery(program.model, program.source.folder)
+    return respelled(program, surgery, "speed", {"Gelu", "Erf"}, _approximated)
 
-    def approximate(b: Builder) -> Value | None:
-        x = b.input(0)
-        if not is_half(x.dtype) or b.attribute("approximate") == "tanh":
-            return None
-        node = program.origins.get(b.node.name, b.node.name)
-        decisions.append(Decision(node, b.node.op, "speed", "rewritten", "approximated by Tanh"))
-        if b.node.op == "Gelu":
-            return b.Gelu(x, approximate="tanh")
-        return b.Tanh(x * (x * x * _CUBIC + _SLOPE))
 
-    if not replace_nodes(surgery, approximate, ops={"Gelu", "Erf"}):
-        return None
-    return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+def _approximated(b: Builder) -> Outcome:
+    x, why = b.input(0), "approximated by Tanh"
+    if not is_half(x.dtype) or b.attribute("approximate") == "tanh":
+        return None, ""
+    if b.node.op == "Gelu":
+        return b.Gelu(x, approximate="tanh"), why
+    return b.Tanh(x * (x * x * _CUBIC + _SLOPE)), why

@@ -13,7 +13,6 @@ import numpy as np
 from trtgraft.core.arrays import Array
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.flow import MOVERS
-from trtgraft.graph.analysis.infer import Facts
 from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.surgery import Node, Tensor, op_of, past_identities, walk
@@ -26,8 +25,11 @@ _DEEPEST = 12
 
 def shrink_masks(context: Context) -> None:
     """Drops the axes along which attention's mask only repeats, and a mask that hides nothing."""
+    if not any(op_of(node) == "Softmax" for node in walk(context.surgery.graph)):
+        return
+    context.estimate_all()
+    probes = probes_of(context)
     shrunk: dict[str, Tensor] = {}  # The layers share one mask.
-    probes: list[Facts] = []
 
     def is_widened(scores: Tensor, total: Tensor) -> bool:
         """Tell whether the mask broadcasts the scores at some shape off the corners."""
@@ -53,10 +55,7 @@ def shrink_masks(context: Context) -> None:
             shrunk.clear()
         return None, ""
 
-    if any(op_of(node) == "Softmax" for node in walk(context.surgery.graph)):
-        context.estimate_all()
-        probes += probes_of(context)
-        context.apply("speed", {"Add"}, lower)
+    context.apply("speed", {"Add"}, lower)
 
 
 def _with_rank(b: Builder, x: Value, rank: int) -> Value:

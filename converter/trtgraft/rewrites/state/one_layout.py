@@ -7,19 +7,18 @@ stored. So at batch 1 a plan would hold each matrix twice. Products of one input
 because the builder would join them in a layout of its own.
 """
 
-from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from trtgraft.core.report import Decision
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import Builder
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.products import weight_shape
 from trtgraft.graph.opsets.retry import edit
-from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Node, Surgery, Tensor
+from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.respell import respelled
 
 _WHY = "transposed weights, which both profiles share"
 _SPARE_COLUMNS = 16
@@ -31,20 +30,16 @@ def transpose_decoder_weights(program: Program, settings: Settings) -> Program |
         return None
 
     def change(surgery: Surgery) -> Program | None:
-        decisions, results = list[Decision](), dict[str, Tensor]()
+        results: dict[str, Tensor] = {}
 
-        def turn(b: Builder) -> Value | None:
+        def turn(b: Builder) -> Outcome:
             if b.enclosing or not _takes_weights(surgery, b.node):
-                return None
+                return None, ""
             if b.node.name not in results:
                 results.update(_products(b))
-            node = program.origins.get(b.node.name, b.node.name)
-            decisions.append(Decision(node, b.node.op, "kv-cache", "rewritten", _WHY))
-            return b.Identity(b.value(results[b.node.name]))
+            return b.Identity(b.value(results[b.node.name])), _WHY
 
-        if not replace_nodes(surgery, turn, ops={"MatMul", "Gemm"}):
-            return None
-        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+        return respelled(program, surgery, "kv-cache", {"MatMul", "Gemm"}, turn)
 
     return edit(program.model, program.source.folder, change)
 

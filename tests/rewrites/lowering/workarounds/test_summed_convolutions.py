@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from onnx.numpy_helper import from_array
 
 from tests.rewrites.precision.halves import with_weights
 from tests.rewrites.trials import holds
-from tests.support import convert, parse, prove
+from tests.support import convert, prove
 from trtgraft.core.target import RACES_ON_SHORTCUTS, RTX, Target
 from trtgraft.graph.formulas.kernels import Convolution
 from trtgraft.rewrites.lowering.workarounds import summed_convolutions
@@ -59,10 +58,8 @@ def test_other_sums_stay(shortcut, side, tmp_path):
 
 
 def summed(body, inputs="float[2,4,8,8] x", opset=17):
-    model = parse(f"({inputs}) => (float[n,4,i,j] y) {{ {body} y = Add(p, q) }}", opset)
-    kernel = np.random.default_rng(0).normal(size=(4, 4, 1, 1))
-    model.graph.initializer.append(from_array(kernel.astype(np.float32), "w"))
-    return model
+    text = f"({inputs}) => (float[n,4,i,j] y) {{ {body} y = Add(p, q) }}"
+    return with_weights(text, opset, w=(4, 4, 1, 1))
 
 
 @pytest.mark.parametrize(

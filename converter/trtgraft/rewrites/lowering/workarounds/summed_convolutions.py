@@ -8,28 +8,26 @@ starts early, and may read the result before it is written, so some runs are wro
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from trtgraft.core.errors import ConversionError
-from trtgraft.core.report import Decision
 from trtgraft.core.target import RACES_ON_SHORTCUTS
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import Facts, infer
-from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.builder import END, Builder, Value
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.kernels import Convolution, as_convolution
 from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
-from trtgraft.graph.replace import replace_nodes
 from trtgraft.graph.surgery import Node, Surgery, producer
+from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.program import Program, Settings
+from trtgraft.rewrites.respell import respelled
 
 _SUMS = ("Add", "Sum")
 _WHY = "one convolution, or TensorRT may add a result before it is written"
-_END = np.iinfo(np.int64).max
 
 
 def join_summed_convolutions(program: Program, settings: Settings) -> Program | None:
@@ -41,28 +39,23 @@ def join_summed_convolutions(program: Program, settings: Settings) -> Program | 
     if not (program.target.has_fault(RACES_ON_SHORTCUTS) and sums and has_convolutions):
         return None
 
+    @cache
+    def estimates() -> list[Facts]:
+        return [infer(program.model, example) for example in settings.examples]
+
+    def join(b: Builder) -> Outcome:
+        name = program.origins.get(b.node.name, b.node.name)
+        if name not in sums or not (pair := _pointwise_terms(b.surgery, b.node)):
+            return None, ""
+        first, second = pair
+        if _may_broadcast(b, estimates) or not (shifted := first.then(1, second.bias)):
+            return None, ""
+        both = b.Concat(*(_pixels_read(b, each.node) for each in pair), axis=1)
+        kernel = weights(b, np.concatenate([first.kernel, second.kernel], axis=1))
+        return b.Conv(both, kernel, weights(b, shifted.bias)), _WHY
+
     def change(surgery: Surgery) -> Program | None:
-        decisions = []
-
-        @cache
-        def estimates() -> list[Facts]:
-            return [infer(program.model, example) for example in settings.examples]
-
-        def join(b: Builder) -> Value | None:
-            name = program.origins.get(b.node.name, b.node.name)
-            if name not in sums or not (pair := _pointwise_terms(surgery, b.node)):
-                return None
-            first, second = pair
-            if _may_broadcast(b, estimates) or not (shifted := first.then(1, second.bias)):
-                return None
-            both = b.Concat(*(_pixels_read(b, each.node) for each in pair), axis=1)
-            kernel = weights(b, np.concatenate([first.kernel, second.kernel], axis=1))
-            decisions.append(Decision(name, b.node.op, "summed-convolutions", "rewritten", _WHY))
-            return b.Conv(both, kernel, weights(b, shifted.bias))
-
-        if not replace_nodes(surgery, join, ops=_SUMS):
-            return None
-        return replace(program, model=surgery.export(), decisions=(*program.decisions, *decisions))
+        return respelled(program, surgery, "summed-convolutions", _SUMS, join)
 
     try:
         return edit(program.model, program.source.folder, change)
@@ -104,5 +97,5 @@ def _pixels_read(b: Builder, conv: Node) -> Value:
     if math.prod(strides) == 1:
         return x
     count = len(strides)
-    limits = ([0] * count, [_END] * count, range(2, 2 + count), strides)
+    limits = ([0] * count, [END] * count, range(2, 2 + count), strides)
     return b.Slice(x, *(b.constant([*each], np.int64) for each in limits))
