@@ -82,6 +82,13 @@ def test_padding_that_skips_the_first_pixels_is_kept(tmp_path):
     holds(summed(f"r = Relu(x) p = {conv}(x, w) q = {conv}(r, w)"), tmp_path, trials=2)
 
 
+def test_an_identity_shortcut_is_not_computed_twice(tmp_path):
+    assert (
+        "Add"
+        in prove(summed("p = Conv(x, w) r = Relu(p) t = Conv(r, w) q = Conv(t, w)"), tmp_path).ops
+    )
+
+
 def test_pieces_of_one_tensor_are_not_joined_again(tmp_path):
     body = "a, b = Split<axis = 1>(x) p = Conv(a, w) q = Conv(b, w)"
     assert "Concat" not in prove(summed(body, "float[2,8,3,3] x"), tmp_path).ops

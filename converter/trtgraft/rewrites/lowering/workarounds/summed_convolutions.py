@@ -64,7 +64,8 @@ def join_summed_convolutions(program: Program, settings: Settings) -> Program | 
 
 
 def _pointwise_terms(surgery: Surgery, node: Node) -> list[Convolution]:
-    found = (as_convolution(surgery, tensor) for tensor in node.inputs)
+    # A term that others read too, as in an identity shortcut, would be computed twice.
+    found = (as_convolution(surgery, x) for x in node.inputs if len(x.outputs) == 1)
     pair = [each for each in found if each and _is_pointwise(each)]
     # The builder may drop a Concat that joins one tensor's pieces again.
     are_pieces = all(producer(each.node.inputs[0], "Split", "Slice") for each in pair)
