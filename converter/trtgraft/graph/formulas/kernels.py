@@ -42,6 +42,8 @@ def as_convolution(surgery: Surgery, tensor: Tensor) -> Convolution | None:
     node = producer(tensor, "Conv", "Mul", "Add", "BatchNormalization")
     if node is None or len(node.outputs) > 1:
         return None
+    if (result := node.outputs[0]) is not tensor and len(result.outputs) > 1:  # past an Identity
+        return None
     if op_of(node) == "Conv":
         if not (known := kernel_and_bias(surgery, node)):
             return None

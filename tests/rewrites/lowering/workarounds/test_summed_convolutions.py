@@ -89,6 +89,11 @@ def test_an_identity_shortcut_is_not_computed_twice(tmp_path):
     )
 
 
+def test_nor_is_one_that_comes_through_an_identity(tmp_path):
+    body = "c = Conv(x, w) p = Identity(c) r = Relu(c) q = Conv(r, w)"
+    assert "Add" in prove(summed(body), tmp_path).ops
+
+
 def test_pieces_of_one_tensor_are_not_joined_again(tmp_path):
     body = "a, b = Split<axis = 1>(x) p = Conv(a, w) q = Conv(b, w)"
     assert "Concat" not in prove(summed(body, "float[2,8,3,3] x"), tmp_path).ops
