@@ -52,7 +52,7 @@ def build_stock(model: Path, profile: Profile) -> Path:
 
 
 def start(plan: Path) -> Executor:
-    return Executor(import_tensorrt(RTX), plan, kernels="specialised")
+    return Executor(import_tensorrt(RTX), plan, kernels="timed")
 
 
 def warm_up(executor: Executor, feeds: Mapping[str, Any]) -> None:

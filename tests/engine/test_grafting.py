@@ -98,7 +98,7 @@ def test_threads_load_and_share_engines(plan):
 @pytest.mark.gpu
 def test_a_captured_graph_replays_on_new_data(plan):
     trtgraft.load(plan)  # This registers the plugins.
-    executor = Executor(import_tensorrt(RTX), plan, "specialised")
+    executor = Executor(import_tensorrt(RTX), plan, "timed")
     executor.bind({"x": sample(0, (3000, 40)), "trtgraft_rng": np.array([0, 0])})
     with executor.stopwatch(as_graph=True) as graph:
         for seed in (1, 2):

@@ -41,7 +41,7 @@ def bench(job: Job, folder: Path, report: Report) -> None:
     assert job.engine
     manifest = read_manifest(job.engine)
     model = _model_of(job, manifest, folder)
-    engine = open_engine(job, manifest, folder, report, kernels="specialised")
+    engine = open_engine(job, manifest, folder, report, kernels="timed")
     samples, warnings = samples_for(engine.inputs, engine._state, job.options, folder)
     report.warn(*warnings)
     feeds = samples[0].feeds if samples else _filler(engine, job)

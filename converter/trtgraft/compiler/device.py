@@ -48,7 +48,7 @@ class Device:
         return play(script.token_by_token(), load_engine(artifact, toolchain).session())
 
     def time(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> Latency:
-        engine = load_engine(artifact, toolchain, kernels="specialised")
+        engine = load_engine(artifact, toolchain, "timed")
         announce("timing the engine")
         with engine._stopwatch(
             {spec.name: feeds[spec.name] for spec in engine.inputs}
@@ -57,7 +57,7 @@ class Device:
 
     def quickest(self, artifact: Artifact, toolchain: Toolchain, feeds: Feeds) -> float:
         """Return the least milliseconds of a few runs."""
-        engine = load_engine(artifact, toolchain, "specialised")
+        engine = load_engine(artifact, toolchain, "timed")
         with engine._stopwatch({spec.name: feeds[spec.name] for spec in engine.inputs}) as watch:
             return min(watch.times(WARM_UP_RUNS))
 
@@ -66,7 +66,7 @@ class Device:
     ) -> list[LoadTimes]:
         """Time engines side by side, over several loads of each."""
         loads = [
-            mean_times([load_engine(each, toolchain, "specialised") for each in artifacts], shares)
+            mean_times([load_engine(each, toolchain, "timed") for each in artifacts], shares)
             for _ in range(_LOADS)
         ]
         return [LoadTimes(times) for times in zip(*loads, strict=True)]

@@ -7,8 +7,9 @@ RTX = "tensorrt-rtx"
 STANDARD = "tensorrt"
 
 # TensorRT-RTX runs a new shape on general kernels first, and meanwhile compiles specialised ones.
-# That is "adaptive". The other two keep to one kind, so that a check or a timing knows which ran.
-Kernels = Literal["adaptive", "first", "specialised"]
+# That is "adaptive". The next two keep to one kind, so that a check knows which ran. All three
+# replay repeated runs as a CUDA graph. "timed" is specialised, and leaves graphs to the stopwatch.
+Kernels = Literal["adaptive", "first", "specialised", "timed"]
 
 # Where the parser imports no plugins, one enters an engine as a RoiAlign, which has three inputs.
 GRAFT_INPUTS = 3

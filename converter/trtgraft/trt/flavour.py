@@ -19,7 +19,7 @@ TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 _MODULES = {RTX: "tensorrt_rtx", STANDARD: "tensorrt"}
 _OLDEST = {RTX: (1, 6), STANDARD: (10, 8)}
-_STRATEGIES = {"adaptive": "LAZY", "first": "NONE", "specialised": "EAGER"}
+_STRATEGIES = {"adaptive": "LAZY", "first": "NONE", "specialised": "EAGER", "timed": "EAGER"}
 _LIBRARY_ENTRY_POINTS = ("getCreators", "getPluginCreators")  # the second is deprecated
 
 
@@ -182,13 +182,13 @@ def compiles_at_load(trt: TensorRT) -> bool:
 
 
 def runtime_config(trt: TensorRT, engine: Any, kernels: Kernels) -> Any:
-    """Configure a TensorRT-RTX context. One that adapts also replays repeated runs as a graph."""
+    """Configure a TensorRT-RTX context. Checks replay graphs as users do, which exposes races."""
     config, api = engine.create_runtime_config(), trt.api
     strategy = getattr(api.DynamicShapesKernelSpecializationStrategy, _STRATEGIES[kernels])
     config.dynamic_shapes_kernel_specialization_strategy = strategy
     # A graph would replay the values that it once read from the host.
     on_host = any(engine.get_tensor_location(name).name == "HOST" for name in engine)
-    if kernels == "adaptive" and not on_host:
+    if kernels != "timed" and not on_host:
         config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
     return config
 

@@ -81,7 +81,8 @@ class KernelCache:
         self._own = [_path(folder / "runtime", trt, plan)] if folder else []
         # Specialised kernels are kept apart, or they would hide the first ones from a later check.
         first = [job_file] if job_file else []
-        later = [Path(f"{path}.specialised") for path in first if kernels == "specialised"]
+        is_specialised = kernels in ("specialised", "timed")
+        later = [Path(f"{path}.specialised") for path in first if is_specialised]
         self._read = [*later, *first, *self._own]
         self._written = {"first": first + self._own, "adaptive": self._own}.get(kernels, later)
         self._saved_size = 0
