@@ -38,7 +38,7 @@ from trtgraft.rewrites.lowering.workarounds import (
     twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
-from trtgraft.rewrites.optimise import attention, convolutions, fused_attention, gelu
+from trtgraft.rewrites.optimise import attention, convolutions, fused_attention, gelu, products
 from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
@@ -84,6 +84,8 @@ _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
     Pass("fold_channel_scales", "lower", convolutions.fold_channel_scales, optional=True),
     Pass("stack_pixels", "lower", convolutions.stack_pixels, optional=True),
     Pass("interleave_upsampling", "lower", convolutions.interleave_upsampling, optional=True),
+    Pass("flatten_rows", "lower", products.flatten_rows, optional=True),
+    Pass("align_widths", "lower", products.align_widths, optional=True),
 )
 _FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
 _GELU_BY_TANH = Pass("gelu_by_tanh", "precision", gelu.gelu_by_tanh, optional=True)
