@@ -8,8 +8,8 @@ from cuda.bindings import driver
 import trtgraft
 from tests import noise_oracle
 from tests.support import parse, prove
+from trtgraft.runtime.cuda_graph import CudaGraph
 from trtgraft.runtime.memory import Memory
-from trtgraft.runtime.stopwatch import captured
 from trtgraft.trt.gpu import call
 
 pytestmark = pytest.mark.gpu
@@ -151,8 +151,7 @@ def test_garbage_that_owns_gpu_memory_does_not_end_a_capture():
         cycles.extend([] for _ in range(10**6))  # enough to start a full collection
         call(driver.cuMemcpyDtoDAsync(copy, source, sent.nbytes, memory.handle))
 
-    with captured(memory, work) as launch:
-        launch()
+    CudaGraph(memory.handle, work).launch()
     np.testing.assert_array_equal(memory.download(copy, (4,), sent.dtype), sent)
 
 

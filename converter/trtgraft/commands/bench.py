@@ -84,7 +84,7 @@ def _model_of(job: Job, manifest: Manifest | None, folder: Path) -> Model | None
 
 
 def _time_engine(engine: "Engine", feeds: Feeds, runs: int, report: Report) -> None:
-    from trtgraft.runtime.stopwatch import CaptureError
+    from trtgraft.runtime.cuda_graph import CaptureError
 
     announce("timing the engine")
     for runner, as_graph in (("TensorRT", False), ("TensorRT, CUDA graph", True)):

@@ -36,7 +36,7 @@ def mean_times(engines: Sequence["Engine"], shares: Mapping[Case, float]) -> lis
 
     A case counts with its quickest run, since other work on the machine can only add time.
     """
-    from trtgraft.runtime.stopwatch import CaptureError
+    from trtgraft.runtime.cuda_graph import CaptureError
 
     announce("timing the candidates")
     totals = [0.0] * len(engines)

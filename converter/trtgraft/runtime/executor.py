@@ -17,10 +17,11 @@ from trtgraft.core.manifest import Manifest, read_plan
 from trtgraft.core.profile_sets import best_profile, outside, serves
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import Kernels
+from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph
 from trtgraft.runtime.fast_path import Rerun
 from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.stages import EngineStage, PluginStage, Stage
-from trtgraft.runtime.stopwatch import CaptureError, Stopwatch, captured
+from trtgraft.runtime.stopwatch import Stopwatch
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.runtime.views import is_on_gpu
 from trtgraft.trt.archive import CpuModel, PluginCall, StoredStage, read_archive
@@ -140,8 +141,7 @@ class Executor:
         self._memory.wait()
         if not all(stage.can_be_captured() for stage in self._stages):
             raise CaptureError
-        with captured(self._memory, self.enqueue) as launch:
-            yield Stopwatch(self._memory, launch)
+        yield Stopwatch(self._memory, CudaGraph(self._memory.handle, self.enqueue).launch)
 
     def time(self, runs: int) -> list[float]:
         return Stopwatch(self._memory, self.enqueue).times(runs)

@@ -95,7 +95,7 @@ class Rerun:
         outputs = self._sets[0] if self._sets and self._sets[0].are_free() else self._change_sets()
         if noise is not None:
             memory.upload(RNG_INPUT, noise)  # to the address that is bound
-        self._stage.launch(memory.handle)
+        self._stage.launch()
         return outputs.views.copy()
 
     def _change_sets(self) -> _Outputs:

@@ -9,9 +9,10 @@ from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape, ShapeRange
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.memory import Memory
+from trtgraft.runtime.replay import Replayer
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.trt.archive import PluginCall
-from trtgraft.trt.flavour import TensorRT, create_runtime
+from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_runtime
 from trtgraft.trt.kernel_caches import KernelCache
 
 _COMPILING_SECONDS = 0.2  # A launch that takes this long has compiled kernels for a new shape.
@@ -114,6 +115,12 @@ class EngineStage:
         self._profile = 0
         self._allocator = _output_allocator(trt.api, memory)
         self._sizes_known = False
+        self._stream, self._adapts = memory.handle, kernels == "adaptive"
+        self._replayer = (
+            Replayer(memory.handle) if compiles_at_load(trt) and kernels != "timed" else None
+        )
+        self._bound_shapes: object = None
+        self._addresses: dict[str, int] = {}
 
     def _spec(self, name: str) -> TensorSpec:
         engine = self._engine
@@ -145,10 +152,11 @@ class EngineStage:
                 raise MachineError(
                     f"TensorRT cannot use profile {index}: {self._trt.take_errors()}."
                 )
-            self._profile = index
+            self._profile, self._bound_shapes = index, None
 
     def bind(self, tensors: Tensors) -> bool:
-        context = self._context
+        context, earlier = self._context, self._bound_shapes
+        self._bound_shapes = None  # They stay unknown if this fails half way.
         for name in self.inputs:
             if not context.set_input_shape(name, tensors.shapes[name]):
                 raise InputError(f"TensorRT rejects input {name!r}: {self._trt.take_errors()}.")
@@ -165,6 +173,11 @@ class EngineStage:
             else:
                 self.point(name, tensors.allocate(name, shape, spec.dtype, name in self._on_host))
         self._sizes_known = known
+        shapes = (self._profile, [tensors.shapes[name] for name in self.inputs])
+        if self._replayer and shapes != earlier:
+            is_dynamic = any(s.min != s.max for s in self.profiles[self._profile].values())
+            self._replayer.forget(kernels_may_change=self._adapts and is_dynamic)
+        self._bound_shapes = shapes
         return known
 
     @property
@@ -175,9 +188,19 @@ class EngineStage:
     def point(self, name: str, address: int) -> None:
         if not self._context.set_tensor_address(name, address):
             raise InputError(f"TensorRT rejects {name!r}: {self._trt.take_errors()}.")
+        self._addresses[name] = address
 
-    def launch(self, stream: int) -> None:
-        if not self._context.execute_async_v3(stream):
+    def launch(self) -> None:
+        if self._replayer and self.depends_only_on_shapes:
+            self._replayer.run(self._execute, self._is_capturable, (*self._addresses.values(),))
+        else:
+            self._execute()
+
+    def _is_capturable(self) -> bool:
+        return bool(self._context.is_stream_capturable(self._stream))
+
+    def _execute(self) -> None:
+        if not self._context.execute_async_v3(self._stream):
             raise self._allocator.take_failure() or ConversionError(
                 f"The engine failed to run: {self._trt.take_errors()}.",
                 "Check that the inputs' shapes suit each other, and that no size passes its bound.",
@@ -185,7 +208,7 @@ class EngineStage:
 
     def enqueue(self, tensors: Tensors) -> None:
         started = time.monotonic()
-        self.launch(tensors.memory.handle)
+        self.launch()
         if time.monotonic() - started > _COMPILING_SECONDS:
             self.keep_kernels()
         while self._allocator.shapes:

@@ -1,22 +1,10 @@
-"""Time work on a stream, as it is or replayed from a CUDA graph."""
+"""Time work on a stream."""
 
-import gc
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
-from cuda.bindings import driver
-
-from trtgraft.core.errors import Error
+from trtgraft.runtime.cuda_graph import Work
 from trtgraft.runtime.memory import Memory
-from trtgraft.trt.gpu import call
-
-Work = Callable[[], None]  # puts one run on the stream
-
-
-class CaptureError(Exception):
-    """The work cannot be captured as a CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -47,36 +35,3 @@ class Stopwatch:
             self.work()
         self.memory.wait()
         return runs / (time.perf_counter() - started)
-
-
-@contextmanager
-def captured(memory: Memory, work: Work) -> Iterator[Work]:
-    """Capture `work` as a CUDA graph. It must have run once, to allocate and compile."""
-    stream, mode = memory.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-    try:
-        with _no_collection():
-            call(driver.cuStreamBeginCapture(stream, mode))
-            try:
-                work()
-            finally:
-                graph = call(driver.cuStreamEndCapture(stream))
-        executable = call(driver.cuGraphInstantiate(graph, 0))
-    except Error as problem:
-        raise CaptureError from problem
-    call(driver.cuGraphDestroy(graph))
-    try:
-        yield lambda: call(driver.cuGraphLaunch(executable, stream))
-    finally:
-        call(driver.cuGraphExecDestroy(executable))
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, because freeing GPU memory would end a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -182,14 +182,10 @@ def compiles_at_load(trt: TensorRT) -> bool:
 
 
 def runtime_config(trt: TensorRT, engine: Any, kernels: Kernels) -> Any:
-    """Configure a TensorRT-RTX context. Checks replay graphs as users do, which exposes races."""
+    """Configure a TensorRT-RTX context. Its own CUDA graphs stay off: see `Replayer`."""
     config, api = engine.create_runtime_config(), trt.api
     strategy = getattr(api.DynamicShapesKernelSpecializationStrategy, _STRATEGIES[kernels])
     config.dynamic_shapes_kernel_specialization_strategy = strategy
-    # A graph would replay the values that it once read from the host.
-    on_host = any(engine.get_tensor_location(name).name == "HOST" for name in engine)
-    if kernels != "timed" and not on_host:
-        config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
     return config
 
 
