@@ -38,7 +38,6 @@ RTX_ONLY = {
     *("DynamicShapesKernelSpecializationStrategy", "EAGER"),
     *("dynamic_shapes_kernel_specialization_strategy", "create_runtime_config"),
     *("create_runtime_cache", "set_runtime_cache", "deserialize"),
-    "is_stream_capturable",
     *("IAttentionInputLayer", "attention"),
 }
 

@@ -181,6 +181,13 @@ def test_a_gain_within_the_noise_of_either_engine_is_none():
     assert not LoadTimes((0.9,) * 3).beats(shaky)
 
 
+def test_only_a_wide_gap_over_two_loads_ends_a_race_early():
+    assert LoadTimes((1.0, 1.05)).is_far_from(LoadTimes((1.2, 1.3)))
+    assert LoadTimes((1.2, 1.3)).is_far_from(LoadTimes((1.0, 1.05)))
+    assert not LoadTimes((1.0, 1.15)).is_far_from(LoadTimes((1.2, 1.3)))
+    assert not LoadTimes((1.0,)).is_far_from(LoadTimes((2.0,)))
+
+
 def test_the_samples_sizes_are_timed_by_their_shares(tmp_path):
     def shares(workload: Workload):
         return {len(case.feeds["x"]): share for case, share in timed_cases(workload).items()}

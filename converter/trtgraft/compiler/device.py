@@ -65,11 +65,14 @@ class Device:
         self, artifacts: Sequence[Artifact], toolchain: Toolchain, shares: Mapping[Case, float]
     ) -> list[LoadTimes]:
         """Time engines side by side, over several loads of each."""
-        loads = [
-            mean_times([load_engine(each, toolchain, "timed") for each in artifacts], shares)
-            for _ in range(_LOADS)
-        ]
-        return [LoadTimes(times) for times in zip(*loads, strict=True)]
+        loads: list[list[float]] = []
+        for _ in range(_LOADS):
+            engines = (load_engine(each, toolchain, "timed") for each in artifacts)
+            loads.append(mean_times([*engines], shares))
+            results = [LoadTimes(times) for times in zip(*loads, strict=True)]
+            if len(results) == 2 and results[0].is_far_from(results[1]):
+                break
+        return results
 
 
 def load_engine(

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 _LEAST_NOISE = 0.01
+_FAR = 1.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class LoadTimes:
     def beats(self, other: "LoadTimes") -> bool:
         """Is this engine faster by more than the noise of either?"""
         return self.median * (1 + max(self.noise, other.noise)) < other.median
+
+    def is_far_from(self, other: "LoadTimes") -> bool:
+        """Is the gap so wide, over two loads or more, that one more would change nothing?"""
+        quicker, slower = sorted((self.loads, other.loads), key=max)
+        return len(quicker) > 1 and max(quicker) * _FAR < min(slower)
 
 
 @dataclass(frozen=True)

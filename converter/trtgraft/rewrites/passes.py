@@ -43,7 +43,7 @@ from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
-from trtgraft.rewrites.state import in_place, one_layout
+from trtgraft.rewrites.state import in_place, one_layout, split_cache
 
 RAISE_OPSET = "raise_opset_for_bfloat16"
 RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
@@ -155,6 +155,7 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
     # This comes after those that name the model's own nodes, which it would remove.
     JOIN_SUMMED_CONVOLUTIONS,
+    Pass("split_cache_attention", "precision", split_cache.split_cache_attention),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )

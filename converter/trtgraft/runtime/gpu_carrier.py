@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.overflow_flag import check_alarm
 from trtgraft.core.shapes import Shape
 from trtgraft.core.state import State
+from trtgraft.runtime.pinned import PinnedArrays
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.runtime.views import is_on_gpu, view_over
 
@@ -33,6 +34,7 @@ class GpuCarrier:
         }
         self._buffers: dict[str, Any] = {}
         self._in_flight: dict[str, Any] = {}  # The sources of copies that are not waited for yet.
+        self._sent, self._received = PinnedArrays(), PinnedArrays()
         self._bound: Tensors | None = None
         self._was_fed_from_gpu = False
 
@@ -59,8 +61,14 @@ class GpuCarrier:
                 tensor = self._memory.download(tensor.ptr, tensor.shape, tensor.dtype)
             if (array := conform(tensor, spec)).dtype != dtype:
                 array = conform(array, TensorSpec(spec.name, dtype.name, None))
-            self._in_flight[name] = array = np.asarray(array, order="C")
-            self._memory.upload_to(self._buffer(name, array.shape).ptr, array)
+            if name in self._carried.values():  # State is seldom given, and may be large.
+                self._memory.copy(self._buffer(name, array.shape).ptr, array)
+                return
+            if name in self._in_flight:  # Its last copy may still be reading the pinned array.
+                self._memory.wait()
+            self._in_flight[name] = pinned = self._sent.array(name, array.shape, dtype)
+            pinned[...] = array
+            self._memory.upload_to(self._buffer(name, array.shape).ptr, pinned)
 
     def put_zeros(self, spec: TensorSpec, shape: Shape) -> None:
         with self._turn():
@@ -94,14 +102,20 @@ class GpuCarrier:
             for output, name in self._carried.items():
                 self._carry(tensors, output, name)
             outputs = {
-                spec.name: self._copy_of(tensors, name)
-                if on_gpu
-                else _typed(tensors.on_host(name), spec)
+                spec: self._copy_of(tensors, name) if on_gpu else self._fetched(tensors, name)
                 for name, spec in self._returned.items()
             }
             memory.wait()
             self._in_flight.clear()
-        return outputs
+        return {spec.name: y if on_gpu else _own(y, spec) for spec, y in outputs.items()}
+
+    def _fetched(self, tensors: Tensors, name: str) -> Array:
+        """Start to copy an output to the host."""
+        if not self._executor.is_all_on_gpu:
+            return cast(Array, tensors.on_host(name))
+        array = self._received.array(name, tensors.shapes[name], tensors.dtypes[name])
+        self._memory.download_to(array, tensors.address(name))
+        return array
 
     def _carry(self, tensors: Tensors, output: str, name: str) -> None:
         shape, address = tensors.shapes[output], tensors.address(output)
@@ -132,5 +146,7 @@ class GpuCarrier:
         return view_over(buffer, shape, dtype)
 
 
-def _typed(array: Array, spec: TensorSpec) -> Array:
-    return array if spec.dtype == "undefined" else array.astype(spec.dtype, copy=False)
+def _own(array: Array, spec: TensorSpec) -> Array:
+    """Return the array in the model's type, and in memory that no later step writes to."""
+    dtype = array.dtype if spec.dtype == "undefined" else spec.dtype
+    return array.astype(dtype, copy=not array.flags.owndata)

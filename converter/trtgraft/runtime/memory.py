@@ -91,11 +91,13 @@ class Memory:
             call(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream))
 
     def download(self, address: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        array = np.empty(shape, dtype)
-        if array.nbytes:
-            call(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._stream))
+        self.download_to(array := np.empty(shape, dtype), address)
         self.wait()
         return array
+
+    def download_to(self, array: Array, address: int) -> None:
+        if array.nbytes:
+            call(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._stream))
 
     def copy(self, address: int, source: Any) -> None:
         """Start to copy a view to an address on the GPU, or copy an array there."""

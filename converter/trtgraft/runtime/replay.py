@@ -1,12 +1,13 @@
 """Replay an engine's run as a CUDA graph, for as long as its shapes and addresses repeat.
 
-TensorRT-RTX can do this by itself, but release 1.6 then replays an old graph for some new shapes
-and for sizes that are computed from data, which gives wrong results.
+TensorRT-RTX can do this by itself, but release 1.6 then gives stale values after some changes of
+shape, and for sizes that are computed from data. Its `is_stream_capturable` is false even for
+engines that can be captured, so a capture is simply tried. One that waits for the GPU fails.
 """
 
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from cuda.bindings import driver
 
@@ -23,7 +24,7 @@ class Replayer:
     def __init__(self, stream: int) -> None:
         self._stream = driver.CUstream(stream)
         self._graphs: dict[Hashable, CudaGraph | None] = {}  # None stands for one plain run.
-        self._has_failed = False
+        self._can_capture = True
         self.forget(kernels_may_change=False)
 
     def forget(self, kernels_may_change: bool) -> None:
@@ -32,23 +33,28 @@ class Replayer:
         self._started = time.monotonic()
         self._lifetime = _FIRST_RENEWAL if kernels_may_change else math.inf
 
-    def run(self, work: Work, can_capture: Callable[[], bool], addresses: Hashable) -> None:
-        if self._has_failed or driver.cuStreamIsCapturing(self._stream)[1] != _NOT_CAPTURING:
-            return work()
+    def run(self, work: Work, addresses: Hashable) -> None:
+        """Put one run on the stream. If someone else is capturing it, they get the kernels."""
+        is_free = (
+            self._can_capture and driver.cuStreamIsCapturing(self._stream)[1] == _NOT_CAPTURING
+        )
+        if is_free and (graph := self._graph_for(work, addresses)):
+            graph.launch()
+        else:
+            work()
+
+    def _graph_for(self, work: Work, addresses: Hashable) -> CudaGraph | None:
+        graphs = self._graphs
         if (age := time.monotonic() - self._started) > self._lifetime:
-            self._graphs.clear()
+            graphs.clear()
             self._lifetime = 2 * age
-        if graph := self._graphs.get(addresses):
-            return graph.launch()
-        if addresses in self._graphs and can_capture():
+        if addresses not in graphs:
+            if len(graphs) == _MOST_GRAPHS:  # Addresses that have not come again go first.
+                del graphs[min(graphs, key=lambda key: graphs[key] is not None)]
+            graphs[addresses] = None
+        elif graphs[addresses] is None:
             try:
-                self._graphs[addresses] = graph = CudaGraph(int(self._stream), work)
-                return graph.launch()
+                graphs[addresses] = CudaGraph(int(self._stream), work)
             except CaptureError:
-                self._has_failed = True
-        work()
-        if len(self._graphs) == _MOST_GRAPHS and addresses not in self._graphs:
-            # Addresses that have not come again go first.
-            del self._graphs[min(self._graphs, key=lambda key: bool(self._graphs[key]))]
-        self._graphs[addresses] = None
-        return None
+                self._can_capture = False
+        return graphs[addresses]

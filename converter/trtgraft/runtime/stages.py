@@ -192,12 +192,9 @@ class EngineStage:
 
     def launch(self) -> None:
         if self._replayer and self.depends_only_on_shapes:
-            self._replayer.run(self._execute, self._is_capturable, (*self._addresses.values(),))
+            self._replayer.run(self._execute, (*self._addresses.values(),))
         else:
             self._execute()
-
-    def _is_capturable(self) -> bool:
-        return bool(self._context.is_stream_capturable(self._stream))
 
     def _execute(self) -> None:
         if not self._context.execute_async_v3(self._stream):
