@@ -53,7 +53,7 @@ def export(model: torch.nn.Module, path: Path) -> None:
         cache = transformers.DynamicCache()
         for layer in range(LAYERS):
             cache.update(past[PAST[2 * layer]], past[PAST[2 * layer + 1]], layer)
-        logits = m(input_ids, attention_mask, past_key_values=cache, use_cache=True).logits
+        logits = m(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
         return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
     axes = {"input_ids": {0: "batch", 1: "new"}, "attention_mask": {0: "batch", 1: "total"}}

@@ -1,5 +1,7 @@
 """A run that is replayed as a CUDA graph must give what a plain run gives."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,11 @@ SELECTION = "(float[6] x, bool[6] keep) => (float[k] y) { kept = Compress(x, kee
 TOTAL = """(float[1] x) => (float[1] y) <bool go = {1}, int64 many = {40}, float nine = {9}> {
     y = Loop(many, go, x) <body = b (int64 i, bool c, float[1] v) => (bool more, float[1] w) {
         w = Add(v, x) top = ReduceMax<keepdims = 0>(w) more = Less(top, nine) }> }"""
+INNER_SIZES = {
+    "a selection": "kept = Compress(x, keep) y = ReduceMean(kept)",
+    "a slice": """ones = Cast<to = 7>(keep) count = ReduceSum(ones)
+        kept = Slice(x, start, count) y = ReduceMean(kept)""",
+}
 LAYERS = """(float[n,64,32,32] x) => (float[n,256,1024] y) <int64[3] rows = {0, 0, -1}> {
     a = Conv<pads = [1, 1, 1, 1]>(x, w) b = Relu(a) c = Reshape(b, rows) y = MatMul(c, v) }"""
 
@@ -37,6 +44,30 @@ def test_a_size_from_data_follows_the_data(tmp_path):
     for count in np.repeat([2, 6, 3], 3):
         y = engine.run({"x": x, "keep": np.arange(6) < count})["y"]
         np.testing.assert_array_equal(y, -x[:count])
+
+
+@pytest.mark.parametrize("body", INNER_SIZES.values(), ids=INNER_SIZES)
+def test_an_engine_that_reads_its_data_half_way_is_not_replayed(body, tmp_path):
+    text = f"(float[6] x, bool[6] keep) => (float[1] y) <int64[1] start = {{0}}> {{ {body} }}"
+    engine, x = load(text, tmp_path, bound=6), np.arange(1, 7, dtype=np.float32)
+    for count in np.repeat([2, 6, 3], 4):
+        y = engine.run({"x": x, "keep": np.arange(6) < count})["y"]
+        np.testing.assert_allclose(y, [x[:count].mean()], rtol=1e-6)
+
+
+def test_graphs_stay_right_while_specialised_kernels_arrive(tmp_path):
+    model = with_weights("(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=(64, 64))
+    trtgraft.convert(model, plan := tmp_path / "m.engine", dims="n=1:8:512", validate=False)
+    engine, oracle, random = trtgraft.load(plan), Oracle(model, tmp_path), np.random.default_rng(0)
+    for _ in range(40):
+        feeds = {"x": random.standard_normal((300, 64), np.float32)}
+        np.testing.assert_allclose(engine.run(feeds)["y"], oracle.run(feeds)["y"], atol=0.02)
+        time.sleep(0.1)
+
+
+def test_graphs_can_be_turned_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTGRAFT_CUDA_GRAPHS", "0")
+    assert load(FILL, tmp_path, dims={"n": "2"})._executor._plain._replayer is None
 
 
 def test_a_loop_runs_as_often_as_its_data_say(tmp_path):

@@ -1,6 +1,7 @@
 """Record the work that is put on a stream as a CUDA graph."""
 
 import gc
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from trtgraft.core.errors import Error
 from trtgraft.trt.gpu import call
 
 Work = Callable[[], None]  # puts one run on the stream
+
+CAPTURING = threading.Lock()  # To wait for the whole GPU is an error while any thread captures.
 
 
 class CaptureError(Exception):
@@ -23,7 +26,7 @@ class CudaGraph:
     def __init__(self, stream: int, work: Work) -> None:
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         try:
-            with _no_collection():
+            with CAPTURING, _no_collection():
                 call(driver.cuStreamBeginCapture(stream, mode))
                 try:
                     work()

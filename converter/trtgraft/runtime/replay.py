@@ -6,25 +6,31 @@ engines that can be captured, so a capture is simply tried. One that waits for t
 """
 
 import math
+import os
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from cuda.bindings import driver
 
 from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph, Work
 
 _MOST_GRAPHS = 8
+_MOST_FAILURES = 2  # One may be by chance.
 _FIRST_RENEWAL = 0.5  # in seconds
 _NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+def replays_are_wanted() -> bool:
+    return os.environ.get("TRTGRAFT_CUDA_GRAPHS") != "0"
 
 
 class Replayer:
     """Runs work on a stream. Call `forget` whenever anything changes but the addresses."""
 
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, on_failure: Callable[[], object]) -> None:
         self._stream = driver.CUstream(stream)
         self._graphs: dict[Hashable, CudaGraph | None] = {}  # None stands for one plain run.
-        self._can_capture = True
+        self._on_failure, self._tries_left = on_failure, _MOST_FAILURES
         self.forget(kernels_may_change=False)
 
     def forget(self, kernels_may_change: bool) -> None:
@@ -35,9 +41,7 @@ class Replayer:
 
     def run(self, work: Work, addresses: Hashable) -> None:
         """Put one run on the stream. If someone else is capturing it, they get the kernels."""
-        is_free = (
-            self._can_capture and driver.cuStreamIsCapturing(self._stream)[1] == _NOT_CAPTURING
-        )
+        is_free = self._tries_left and driver.cuStreamIsCapturing(self._stream)[1] == _NOT_CAPTURING
         if is_free and (graph := self._graph_for(work, addresses)):
             graph.launch()
         else:
@@ -49,12 +53,13 @@ class Replayer:
             graphs.clear()
             self._lifetime = 2 * age
         if addresses not in graphs:
-            if len(graphs) == _MOST_GRAPHS:  # Addresses that have not come again go first.
-                del graphs[min(graphs, key=lambda key: graphs[key] is not None)]
+            if len(graphs) == _MOST_GRAPHS:
+                del graphs[next(iter(graphs))]
             graphs[addresses] = None
         elif graphs[addresses] is None:
             try:
                 graphs[addresses] = CudaGraph(int(self._stream), work)
             except CaptureError:
-                self._can_capture = False
+                self._tries_left -= 1
+                self._on_failure()
         return graphs[addresses]

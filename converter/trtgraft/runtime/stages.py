@@ -9,7 +9,7 @@ from trtgraft.core.interface import TensorSpec
 from trtgraft.core.shapes import Profile, Shape, ShapeRange
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.memory import Memory
-from trtgraft.runtime.replay import Replayer
+from trtgraft.runtime.replay import Replayer, replays_are_wanted
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.trt.archive import PluginCall
 from trtgraft.trt.flavour import TensorRT, compiles_at_load, create_runtime
@@ -116,9 +116,8 @@ class EngineStage:
         self._allocator = _output_allocator(trt.api, memory)
         self._sizes_known = False
         self._stream, self._adapts = memory.handle, kernels == "adaptive"
-        self._replayer = (
-            Replayer(memory.handle) if compiles_at_load(trt) and kernels != "timed" else None
-        )
+        replays = compiles_at_load(trt) and kernels != "timed" and replays_are_wanted()
+        self._replayer = Replayer(memory.handle, trt.take_errors) if replays else None
         self._bound_shapes: object = None
         self._addresses: dict[str, int] = {}
 

@@ -15,6 +15,7 @@ import numpy as np
 from trtgraft.core.arrays import as_bits, detached
 from trtgraft.core.shapes import Shape
 from trtgraft.runtime.cuda_core import StridedMemoryView
+from trtgraft.runtime.cuda_graph import CAPTURING
 
 _DLPACK_GPU_MEMORY = (2, 13)  # CUDA, and CUDA managed
 _DLPACK_TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10}  # the short floats that TensorRT has
@@ -73,7 +74,8 @@ def view_of_array_interface(tensor: Any, stream: int, device: Any, spare_address
     """View an object with `__cuda_array_interface__`. An empty one gets `spare_address`."""
     interface = dict(tensor.__cuda_array_interface__)
     if interface.get("stream") is None:  # Nothing says which stream produces it.
-        device.sync()
+        with CAPTURING:
+            device.sync()
     if not math.prod(interface["shape"]):
         interface["data"] = (spare_address, False)
     holder = SimpleNamespace(__cuda_array_interface__=interface | {"version": 3}, owner=tensor)

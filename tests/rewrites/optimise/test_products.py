@@ -39,6 +39,13 @@ def test_three_axes_stay_as_they_are(tmp_path):
     assert flattened(tmp_path, "y = MatMul(x, w)", shape="n,5,8") is None
 
 
+@pytest.mark.parametrize(("opset", "least"), [(11, 0), (11, 1), (17, 0)])
+def test_an_axis_may_be_empty_only_where_reshape_can_say_so(opset, least, tmp_path):
+    text = "(float[2,3,n,8] x) => (float[2,3,n,16] y) { p = MatMul(x, w) y = Relu(p) }"
+    ops = operators(text, tmp_path, "flatten_rows", dims=f"n={least}:2:3", opset=opset, w=(8, 16))
+    assert (ops is None) == (opset == 11 and least == 0)
+
+
 def aligned(folder, node, level="graph", **weights):
     text = f"(float[n,8] x) => (float[n,?] y) {{ y = {node} }}"
     return operators(text, folder, "align_widths", level, "n=1:2:3", **weights)

@@ -23,4 +23,4 @@ def with_more_columns(b: Builder, count: int = 8) -> Value | None:
     padding = [(0, 0), (0, count)][:: -1 if b.attribute("transB") else 1]
     product = b.slice(b.repeat(b.input(0), weights(b, np.pad(matrix, padding))), -1, 0, shape[1])
     bias, beta = b.optional(2), b.attribute("beta", 1.0)
-    return product if bias is None else product + (bias if beta == 1 else bias * beta)
+    return product if bias is None or beta == 0 else product + (bias if beta == 1 else bias * beta)

@@ -12,6 +12,7 @@ from trtgraft.graph.surgery import Tensor, past_identities
 from trtgraft.rewrites.context import Context, Outcome
 
 _LEAST_RANK = 4  # With fewer axes, the builder fuses the steps after a product by itself.
+_LITERAL_ZERO_OPSET = 14  # Before it, Reshape reads a size of 0 as the input's own.
 _ALIGNED = 8  # The fast kernels move 16 bytes at a time.
 _LEAST_WIDTH = 256  # A narrower product gains less than the slice costs.
 
@@ -24,8 +25,10 @@ def flatten_rows(context: Context) -> None:
         shape = b.surgery.fact(b.node.outputs[0]).shape or ()
         if b.enclosing or len(shape) < _LEAST_RANK or not isinstance(shape[-1], int):
             return None, ""
+        if b.surgery.opset < _LITERAL_ZERO_OPSET and _may_be_empty(context, b.node.outputs[0]):
+            return None, ""
         operands = [flat.get(tensor.name) for tensor in b.node.inputs]
-        if size := weight_shape(b.surgery, b.node):
+        if (size := weight_shape(b.surgery, b.node)) and all(size):
             x, first = operands[0] or (
                 b.reshape(b.input(0), [-1, size[0]]).tensor,
                 b.node.inputs[0],
@@ -47,7 +50,13 @@ def flatten_rows(context: Context) -> None:
         leading = b.shape(b.value(first), range(len(shape) - 1))
         return b.reshape(rows, [leading, shape[-1]]), "computed on a matrix of rows"
 
+    if context.surgery.opset < _LITERAL_ZERO_OPSET:
+        context.estimate_all()
     context.apply("speed", {"MatMul", *POINTWISE}, lower)
+
+
+def _may_be_empty(context: Context, tensor: Tensor) -> bool:
+    return not (shapes := context.shapes_of(tensor)) or any(0 in shape for shape in shapes)
 
 
 def _for_every_row(b: Builder, tensor: Tensor) -> Value | None:
