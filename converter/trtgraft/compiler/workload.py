@@ -107,9 +107,9 @@ class Workload:
         own = self._defined(self.subject) if self.subject else self.runnable_reference
         state, source = self.state, self.unbuffered or own
         if not (state and state.tokens) or (self.samples and not self.unbuffered):
-            return Runnable(own, reference.run)
+            return Runnable(own, reference.kept_run)
         run = (self._unbuffered_oracle if self.unbuffered else reference.oracle).run
-        return Runnable(own, reference.run, CacheFiller(state, source, run))
+        return Runnable(own, reference.kept_run, CacheFiller(state, source, run))
 
     @cached_property
     def _unbuffered_oracle(self) -> Oracle:

@@ -22,13 +22,23 @@ class Spooled:
         own = tempfile.mkdtemp(prefix="trtgraft-", dir=folder)
         weakref.finalize(self, shutil.rmtree, own, ignore_errors=True)
         self._path = Path(own, "arrays")
+        self._offsets: dict[str, int] = {}
         # An .npz file would forget types such as bfloat16. Only this class writes the file.
         with self._path.open("wb") as file:
-            pickle.dump(dict(arrays), file)
+            for name, array in arrays.items():
+                self._offsets[name] = file.tell()
+                pickle.dump(array, file, protocol=5)  # Earlier ones copy an array on each way.
 
     def __call__(self) -> dict[str, Any]:
+        return {name: self.get(name) for name in self._offsets}
+
+    def get(self, name: str) -> Any:
+        """Load only the array of this name. Return None if there is none."""
+        if name not in self._offsets:
+            return None
         with self._path.open("rb") as file:
-            return dict(pickle.load(file))
+            file.seek(self._offsets[name])
+            return pickle.load(file)
 
 
 Source = str | dict[str, Any] | Spooled  # A path, or one set of arrays.

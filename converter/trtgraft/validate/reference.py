@@ -2,10 +2,11 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class Reference:
         self.graph = model.proto
         self.problem: OracleError | None = None
         self._outputs = [spec.name for spec in subject.outputs]
-        self._runs: dict[Case, Spooled] = {}
-        self._by_inputs: dict[bytes, Spooled] = {}
+        self._digests: dict[Case, bytes] = {}
+        self._kept: dict[object, Spooled] = {}
         self._is_other = model.file_digest != subject.file_digest
         self._has_unknown = any(map(is_unknown_operator, all_nodes(subject.proto.graph)))
         try:
@@ -72,15 +73,20 @@ class Reference:
 
     def run(self, case: Case) -> Feeds:
         """Return the model's own outputs, or raise OracleError."""
-        if case in self._runs:
-            return self._runs[case]()
-        # Another plan makes new cases, but mostly of the same inputs.
-        if (digest := self._digest(case.feeds)) in self._by_inputs:
-            self._runs[case] = self._by_inputs[digest]
-            return self._runs[case]()
-        outputs = self.oracle.run(case.feeds)
-        self._runs[case] = self._by_inputs[digest] = Spooled(outputs, self.folder)
-        return outputs
+        return self.kept_run(case)()
+
+    def kept_run(self, case: Case) -> Spooled:
+        """Return the same outputs without loading them."""
+        return self.once(lambda: self.oracle.run(case.feeds), case, "own")
+
+    def once(self, compute: Callable[[], Mapping[str, Any]], case: Case, *key: object) -> Spooled:
+        """Return what `compute` gives for this key. Cases of the same inputs share the result,
+        since another plan makes new cases, but mostly of the same inputs."""
+        if case not in self._digests:
+            self._digests[case] = self._digest(case.feeds)
+        if (entry := (self._digests[case], key)) not in self._kept:
+            self._kept[entry] = Spooled(compute(), self.folder)
+        return self._kept[entry]
 
     def _digest(self, feeds: Feeds) -> bytes:
         digest = hashlib.sha256()
@@ -106,7 +112,7 @@ class Reference:
             return {name: outputs[name] for name in self._outputs if name in outputs}
 
         if needs_model:
-            self.run(case)
+            self.kept_run(case)
         return Answer(EXPECTED if given else self.name, load)
 
 

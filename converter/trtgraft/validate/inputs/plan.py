@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 
-from trtgraft.core.arrays import Feeds
 from trtgraft.core.coverage import Coverage, CoveredDimension
 from trtgraft.core.profile import extents_of
 from trtgraft.core.profile_sets import serves
 from trtgraft.core.shapes import CORNERS, Profile
+from trtgraft.core.spool import Spooled
 from trtgraft.graph.io.load import Model
 from trtgraft.graph.surgery import Surgery, walk
 from trtgraft.validate import held_out
@@ -62,7 +62,7 @@ class Runnable:
     """A model with every operator defined, and a function that runs its reference on a case."""
 
     model: Model
-    run: Callable[[Case], Feeds]
+    run: Callable[[Case], Spooled]
     make_plausible: Plausible | None = None
 
 

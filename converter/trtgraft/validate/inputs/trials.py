@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtgraft.core.arrays import Array, Feeds, is_float
-from trtgraft.core.spool import loader_of
+from trtgraft.core.spool import Spooled, loader_of
 from trtgraft.validate.cases import Case
 from trtgraft.validate.inputs.branches import Branch
 from trtgraft.validate.inputs.dimensions import Point
@@ -61,7 +61,7 @@ class Trials:
     def __init__(
         self,
         goals: Sequence[Goal],
-        run: Callable[[Case], Feeds] | None,
+        run: Callable[[Case], Spooled] | None,
         tracer: Tracer | None,
         folder: Path,
         make_plausible: Plausible | None,
@@ -106,7 +106,7 @@ class Trials:
         for goal in self.missing:
             if (
                 isinstance(goal, Values)
-                and (goal.output not in outputs or goal.are_in(outputs[goal.output]))
+                and ((output := outputs.get(goal.output)) is None or goal.are_in(output))
             ) or (
                 isinstance(goal, Padding)
                 and np.any((mask := case.feeds[goal.mask]) != mask.flat[:1])
