@@ -4,13 +4,13 @@ A channel is the slice at one index of one axis: a row, a column, a feature map,
 vector. A figure for each channel is kept in one vector, with the axes one after another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from trtgraft.core.arrays import Array
-from trtgraft.validate.compare import DEFAULT_RTOL, ordinary
+from trtgraft.validate.compare import DEFAULT_RTOL, gaps_of, over_pairs
 
 # A whole output of fewer values may be near zero by chance, so other cases show its scale.
 FEW_VALUES = 8
@@ -29,33 +29,62 @@ def channel_rtol(rtol: float) -> float:
     return max(rtol, min(_OWN_SCALE_SLACK * rtol, DEFAULT_RTOL["float16"]))
 
 
-def _by_channel(values: Array, reduce: Callable[..., Array]) -> Array:
-    axes = range(values.ndim)
-    figures = [
-        reduce(values, tuple(b for b in axes if b != a)) for a in axes if values.shape[a] > 1
-    ]
-    return np.concatenate(figures) if figures else reduce(values.reshape(1, -1), 1)
+def _by_axis(values: Array, reduce: np.ufunc) -> list[Array]:
+    """Reduce a block to a vector for each axis. Each step leaves fewer values for the next."""
+    vectors = []
+    while values.ndim > 1:
+        vectors.append(reduce.reduce(values.reshape(len(values), -1), 1))
+        values = reduce.reduce(values, 0) if len(values) > 1 else values[0]
+    return [*vectors, values]
 
 
-def deviations(got: Array, reference: Array, where: Array | bool = True) -> Array:
-    """Return max |got - reference| for each channel, over the reference's ordinary numbers."""
-    theirs = reference.astype(np.float64)
-    with np.errstate(all="ignore"):
-        gaps = np.where(ordinary(theirs) & where, np.abs(got.astype(np.float64) - theirs), 0.0)
-    peaks = _by_channel(gaps, np.max)
-    return np.where(np.isnan(peaks), np.inf, peaks)
+def _by_channel(
+    got: Array, reference: Array, figures: Callable[[Array, Array], Iterable[Array]], *by: np.ufunc
+) -> list[Array]:
+    """Reduce each figure of a pair of blocks, which is never negative, over every channel."""
+
+    def reduced(ours: Array, theirs: Array) -> list[list[Array]]:
+        return [*map(_by_axis, figures(ours, theirs), by)]
+
+    shape = reference.shape or (1,)
+    totals = [[np.zeros(size) for size in shape] for _ in by]
+    for block, parts in over_pairs(reduced, got, reference):
+        for reduce, vectors, part in zip(by, totals, parts, strict=True):
+            for cut, vector, new in zip(block, vectors, part, strict=True):
+                reduce(vector[cut], new, out=vector[cut])
+    return [np.concatenate([v for v in vectors if v.size > 1] or vectors[:1]) for vectors in totals]
+
+
+def deviations(
+    got: Array, reference: Array, where: Callable[[Array, Array], Array] | None = None
+) -> Array:
+    """Return max |got - reference| for each channel, over the reference's ordinary numbers.
+
+    `where` marks the values that count in a block of each.
+    """
+
+    def figures(ours: Array, theirs: Array) -> list[Array]:
+        return [gaps_of(np.where(where(ours, theirs), ours, theirs) if where else ours, theirs)]
+
+    return _without_nan(*_by_channel(got, reference, figures, np.maximum))
+
+
+def _without_nan(errors: Array) -> Array:
+    return np.where(np.isnan(errors), np.inf, errors)
 
 
 def relative_noise(got: Array, reference: Array) -> float:
     """Return the RMS error over the RMS, for the whole array or for its worst channel."""
-    theirs = reference.astype(np.float64)
+
+    def figures(ours: Array, theirs: Array) -> list[Array]:
+        return [gaps_of(ours, theirs) ** 2, squares := theirs**2, squares > 0]
+
     with np.errstate(all="ignore"):
-        counted = ordinary(theirs)
-        noise = np.where(counted, got.astype(np.float64) - theirs, 0.0) ** 2
-        energy = np.where(counted, theirs, 0.0) ** 2
-        solid = _by_channel(energy > 0, np.sum) >= SOLID_COUNT
-        ratios = _by_channel(noise, np.sum)[solid] / _by_channel(energy, np.sum)[solid]
-        return float(np.sqrt(np.max(ratios, initial=noise.sum() / (energy.sum() or 1.0))))
+        noise, energy, counts = _by_channel(got, reference, figures, np.add, np.add, np.add)
+        # The channels of any one axis hold every value once.
+        first = slice(next((size for size in reference.shape if size > 1), 1))
+        whole, solid = noise[first].sum() / (energy[first].sum() or 1.0), counts >= SOLID_COUNT
+        return float(np.sqrt(np.max(noise[solid] / energy[solid], initial=whole)))
 
 
 @dataclass(frozen=True)
@@ -69,10 +98,11 @@ class Channels:
 
     @classmethod
     def of(cls, got: Array, want: Array) -> "Channels":
-        theirs = want.astype(np.float64)
-        magnitudes = np.where(ordinary(theirs), np.abs(theirs), 0.0)
-        solid = _by_channel(magnitudes > 0, np.sum) >= SOLID_COUNT
-        return cls(want.shape, _by_channel(magnitudes, np.max), deviations(got, theirs), solid)
+        def figures(ours: Array, theirs: Array) -> list[Array]:
+            return [gaps_of(ours, theirs), np.abs(theirs, out=theirs), theirs > 0]
+
+        errors, scales, counts = _by_channel(got, want, figures, np.maximum, np.maximum, np.add)
+        return cls(want.shape, scales, _without_nan(errors), counts >= SOLID_COUNT)
 
     @property
     def relative_error(self) -> float:

@@ -8,9 +8,7 @@ import numpy as np
 from trtgraft.core.arrays import Array, is_float
 from trtgraft.core.output_limits import Limits
 from trtgraft.core.report import FAILED, HISTOGRAM_EDGES, PASSED, Comparison
-from trtgraft.validate.compare import ordinary
-
-_BLOCK = 1 << 18  # values at a time, so that a huge output needs no float64 copies
+from trtgraft.validate.compare import gaps_of, ordinary, over_pairs
 
 
 def measured(result: Comparison, got: Array, want: Array, limits: Limits) -> Comparison:
@@ -40,23 +38,31 @@ def measured(result: Comparison, got: Array, want: Array, limits: Limits) -> Com
 
 def _closeness(got: Array, want: Array, signal: float) -> tuple[float, float, tuple[int, ...]]:
     """Cosine, SNR in dB and the error histogram, where the reference holds ordinary numbers."""
-    counted = ordinary(want if want.dtype == np.float32 else want.astype(np.float64)).ravel()
-    got, want, scale = got.ravel(), want.ravel(), signal or 1.0
+
+    def totals(ours: Array, theirs: Array) -> tuple[list[float], list[int]]:
+        ours, theirs = (np.divide(a, signal or 1.0, out=a).ravel() for a in (ours, theirs))
+        products = [_dot(ours, theirs), _dot(ours, ours), _dot(theirs, theirs)]
+        error = gaps_of(ours, theirs)
+        counts = [int(np.count_nonzero(error > edge)) for edge in HISTOGRAM_EDGES]
+        return [*products, _dot(error, error)], counts
+
     sums, above = np.zeros(4), np.zeros(len(HISTOGRAM_EDGES), np.int64)
-    for start in range(0, want.size, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        ours, theirs = (a[block][counted[block]].astype(np.float64) / scale for a in (got, want))
-        error = np.abs(ours - theirs)
+    for _, (products, counts) in over_pairs(totals, got, want):
         with np.errstate(over="ignore"):
-            sums += (ours @ theirs, ours @ ours, theirs @ theirs, error @ error)
-        above += [np.count_nonzero(error > edge) for edge in HISTOGRAM_EDGES]
-    histogram = tuple((-np.diff([np.count_nonzero(counted), *above, 0])).tolist())
+            sums += products
+        above += counts
+    histogram = tuple((-np.diff([np.count_nonzero(ordinary(want)), *above, 0])).tolist())
     product, our_energy, energy, noise = sums.tolist()
     if noise == 0:
         return 1.0, math.inf, histogram
     norms = math.sqrt(our_energy) * math.sqrt(energy)
     cosine = min(product / norms, 1.0) if 0 < norms < math.inf else 0.0
     return cosine, 10 * math.log10(ratio) if (ratio := energy / noise) else -math.inf, histogram
+
+
+def _dot(one: Array, other: Array) -> float:
+    """`@` would start the threads of BLAS, though the blocks have the cores already."""
+    return float(np.einsum("i,i", one, other))
 
 
 def top_k_agreement(got: Array, want: Array, k: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,74 +26,80 @@ _RETREATS = (1.0, 2.0**-4, 2.0**-8)
 _FLIP_SHARE = 0.1
 
 
+class _Moves(NamedTuple):
+    """How far one output moved in one run, scaled to the engine's own rounding."""
+
+    by_channel: Array
+    is_flip: bool
+
+
 class Noise:
     """The measurements of rounding for each case. They are kept in the work folder."""
 
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
-        self._kept: dict[object, Spooled] = {}
         self._jitter: Jitter | None = None
         self._is_unmeasurable = False
 
     def own_run(self, case: Case, output: str) -> Array | None:
         """Return the output from which the other runs deviate, if the model runs."""
         with suppress(OracleError):
-            return self._reference.run(case)[output]
+            own: Array = self._reference.kept_run(case).get(output)
+            return own
         return None
 
     def other_runs(self, case: Case, output: str) -> dict[str, Array]:
         """Return the output of each equally valid run, by method."""
 
         def measure() -> dict[str, Feeds]:
-            return self._reference.probe.other_runs(case.feeds)
+            by_output: dict[str, Feeds] = {}
+            for method, run in self._reference.probe.other_runs(case.feeds).items():
+                for name, array in run.items():
+                    by_output.setdefault(name, {})[method] = array
+            return by_output
 
-        return {method: run[output] for method, run in self._once(measure, case, "other").items()}
+        return self._once(measure, case, "other").get(output) or {}
 
     def tf32_run(self, case: Case, output: str) -> Array | None:
         def measure() -> Feeds:
             return self._reference.probe.tf32_run(case.feeds) or {}
 
-        return self._once(measure, case, "tf32").get(output)
+        rounded: Array | None = self._once(measure, case, "tf32").get(output)
+        return rounded
 
     def by_channel(self, case: Case, output: str, precision: str) -> Iterator[Array]:
         """Yield how far each channel moves in one more run with this precision's rounding."""
         for seed in range(len(_GAINS)):
-            moves = self._once(partial(self._moves, case, precision, seed), case, precision, seed)
-            if output in moves:
-                yield moves[output]
+            flipped = []  # If every run flips a decision, the coarsest one counts.
+            for retreat in _RETREATS:
+                run = (case, precision, seed, retreat)
+                if moves := self._once(partial(self._moves, *run), *run).get(output):
+                    if not moves.is_flip:
+                        yield moves.by_channel
+                        break
+                    flipped.append(moves.by_channel)
+            else:
+                yield from flipped[:1]
 
-    def _once(
-        self, measure: Callable[[], dict[str, Any]], case: Case, *key: object
-    ) -> dict[str, Any]:
-        if (case, key) in self._kept:
-            return self._kept[case, key]()
-        announce("measuring rounding error", case.name)
-        result = {}
-        with suppress(OracleError):
-            result = measure()
-        self._kept[case, key] = Spooled(result, self._reference.folder)
-        return result
+    def _once(self, measure: Callable[[], dict[str, Any]], case: Case, *key: object) -> Spooled:
+        def attempt() -> dict[str, Any]:
+            announce("measuring rounding error", case.name)
+            with suppress(OracleError):
+                return measure()
+            return {}
 
-    def _moves(self, case: Case, precision: str, seed: int) -> Feeds:
-        own, jitter = self._reference.run(case), self._jitter_for(case)
-        pending = {name for name, array in own.items() if is_float(array.dtype) and array.size}
-        moves: Feeds = {}
-        for retreat in _RETREATS:
-            if not pending:
-                break
-            try:
-                run = jitter.run(case.feeds, precision, seed, gain := _GAINS[seed] * retreat)
-            except OracleError:
-                continue
-            for name in [name for name in pending if run[name].shape == own[name].shape]:
-                counted = _is_rounding(run[name], own[name], only_zeros=_GAINS[seed] > 1)
-                moved = deviations(run[name], own[name], counted)
-                most = _FLIP_SHARE * _GAINS[seed] * signal_of(own[name])
-                if moved.max() <= most or own[name].size < FEW_VALUES:
-                    moves[name] = moved / gain
-                    pending.remove(name)
-                else:
-                    moves.setdefault(name, moved / gain)
+        return self._reference.once(attempt, case, *key)
+
+    def _moves(self, case: Case, precision: str, seed: int, retreat: float) -> dict[str, _Moves]:
+        kept, gain = self._reference.kept_run(case), _GAINS[seed] * retreat
+        counted = partial(_is_rounding, only_zeros=_GAINS[seed] > 1)
+        moves = {}
+        for name, got in self._jitter_for(case).run(case.feeds, precision, seed, gain).items():
+            own = kept.get(name)
+            if is_float(own.dtype) and own.size and got.shape == own.shape:
+                moved = deviations(got, own, counted)
+                most = _FLIP_SHARE * _GAINS[seed] * signal_of(own)
+                moves[name] = _Moves(moved / gain, moved.max() > most and own.size >= FEW_VALUES)
         return moves
 
     def _jitter_for(self, case: Case) -> Jitter:
@@ -105,8 +111,7 @@ class Noise:
         return self._jitter
 
 
-def _is_rounding(moved: Array, own: Array, only_zeros: bool) -> Array:
+def _is_rounding(ours: Array, theirs: Array, only_zeros: bool) -> Array:
     """A label or an index that becomes another shows a flipped decision, which is not noise."""
-    ours, theirs = moved.astype(np.float64), own.astype(np.float64)
     is_whole = (ours == np.floor(ours)) & (theirs == np.floor(theirs))
     return np.asarray(~is_whole & (theirs == 0) if only_zeros else ~is_whole)
