@@ -47,7 +47,7 @@ _ARITHMETIC = {
     "bfloat16": _Arithmetic(7, 7, 2.0**-4),
 }
 _SIGNIFICANT_BITS = {"float32": 24, "float64": 53}
-_SETTINGS = ("dither", "operand", "result", "saturating", "underflowing")
+_SETTINGS = ("dither", "operand", "result", "saturating", "underflowing", "lowest", "highest")
 
 _SUMS_OF_FIRST_OPERAND = (
     NORMS
@@ -87,6 +87,9 @@ class Jitter:
                 "result": max(2.0 ** (bits - arithmetic.result_bits) * gain, 1) + 1,
                 "saturating": arithmetic.saturating,
                 "underflowing": arithmetic.underflowing,
+                # Every number beyond these two is whole.
+                "lowest": -(2.0**bits),
+                "highest": 2.0**bits,
             }
             for setting, value in values.items():
                 settings[self._editor.inputs[dtype, setting]] = np.array(value, dtype)
@@ -172,7 +175,16 @@ class _Editor:
             split = emit("Mul", value, self.inputs[dtype, role])
             return emit("Sub", split, emit("Sub", split, value))
 
-        dithered = emit("Mul", x, dither := self.inputs[dtype, "dither"])
+        dither = self.inputs[dtype, "dither"]
+        if dtype == "float32" and not kind:
+            # ONNX Runtime runs a Where on one thread. So the commonest rounding does without one:
+            # it rounds a zero in place of each whole number, and then adds that number back.
+            finite = emit("Clip", x, self.inputs[dtype, "lowest"], self.inputs[dtype, "highest"])
+            part = emit("Mul", finite, emit("Sub", emit("Ceil", finite), emit("Floor", finite)))
+            moved = emit("Div", shortened(emit("Mul", part, dither)), dither)
+            last = helper.make_node("Sub", [moved, emit("Sub", part, x)], [result])
+            return [*nodes, last]
+        dithered = emit("Mul", x, dither)
         if kind:
             # The offset is added after the dither, or its own rounding would fall alike each time.
             offset = emit("Mul", self.inputs[dtype, kind], dither)
