@@ -24,11 +24,15 @@ RUNS = 100
 ROUNDS = 21  # short and many, since the speed of a core drifts
 
 
-def stack(layer: str, shape: list[int], weights: list[int], depth: int) -> onnx.ModelProto:
+def stack(
+    layer: str, shape: list[int], weights: list[int], depth: int, inputs: int = 1
+) -> onnx.ModelProto:
+    names = [f"input{i}" for i in range(inputs)]
     nodes = " ".join(f"p{i} = {layer}(x{i}, w{i}) x{i + 1} = Relu(p{i})" for i in range(depth))
     model = onnx.parser.parse_model(
         f"""<ir_version: 8, opset_import: ["" : 17]>
-        stack (float{shape} x0) => (float{shape} x{depth}) {{ {nodes} }}"""
+        stack ({", ".join(f"float{shape} {name}" for name in names)}) => (float{shape} x{depth})
+        {{ x0 = Sum({", ".join(names)}) {nodes} }}"""
     )
     for i in range(depth):
         values = np.random.default_rng(i).normal(0, 0.05, weights).astype(np.float32)
@@ -36,17 +40,16 @@ def stack(layer: str, shape: list[int], weights: list[int], depth: int) -> onnx.
     return model
 
 
+def convolutions(depth: int, inputs: int = 1) -> onnx.ModelProto:
+    return stack("Conv<pads = [1, 1, 1, 1]>", [1, 32, 56, 56], [32, 32, 3, 3], depth, inputs)
+
+
 CASES = {
     "One Add and Relu, 256 values": (stack("Add", [1, 256], [256], 1), {}),
     "Perceptron, 4 layers of 256": (stack("MatMul", [8, 256], [256, 256], 4), {}),
-    "8 convolutions, 32x56x56": (
-        stack("Conv<pads = [1, 1, 1, 1]>", [1, 32, 56, 56], [32, 32, 3, 3], 8),
-        {},
-    ),
-    "32 convolutions, 32x56x56": (
-        stack("Conv<pads = [1, 1, 1, 1]>", [1, 32, 56, 56], [32, 32, 3, 3], 32),
-        {},
-    ),
+    "10 convolutions, 32x56x56": (convolutions(10), {}),
+    "The same, on the sum of three inputs": (convolutions(10, inputs=3), {}),
+    "32 convolutions, 32x56x56": (convolutions(32), {}),
     "The demo model, 2 x 48,000": (demo_model(), {"batch": "2", "frames": "48000"}),
 }
 
@@ -67,7 +70,7 @@ def loops(plan: Path, graphs: ExitStack) -> list[Callable[[], None]]:
 
     def ours() -> None:
         for _ in range(RUNS):
-            engine.run(feeds)
+            _kept = engine.run(feeds)  # As in a caller's loop, they last during the next run.
 
     def queueing() -> None:
         for _ in range(RUNS):

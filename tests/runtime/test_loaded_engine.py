@@ -131,6 +131,35 @@ def test_repeated_runs_wait_for_the_producer_and_draw_afresh(stream, tmp_path):
         assert engine.last_rng[1] == step
 
 
+def test_noise_that_was_sent_ahead_gives_way_to_any_other(tmp_path):
+    torch = pytest.importorskip("torch")
+    text = "(float[64] x) => (float[64] y) { u = RandomUniformLike(x) y = Add(u, x) }"
+    engine, x, stream = load(text, tmp_path), torch.zeros(64, device="cuda"), torch.cuda.Stream()
+    ways = {"own": {}, "given": {"rng": (5, 7)}, "queued": {"stream": stream}}
+    ways["both"] = ways["given"] | ways["queued"]
+    for way in np.random.default_rng(0).choice([*ways], 60, p=[0.55, 0.15, 0.15, 0.15]):
+        y = engine.run({"x": x}, **ways[way])["y"]
+        stream.synchronize()
+        expected = noise_oracle.uniform((64,), engine.last_rng)
+        np.testing.assert_array_equal(torch.from_dlpack(y).cpu(), expected)
+
+
+def test_repeated_runs_wait_for_every_input(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine = load(DOUBLE, tmp_path, dims={"n": "2"})
+    x, z = torch.zeros(2, 2, device="cuda"), torch.zeros(2, 2, device="cuda")
+    results = []
+    for step in range(9):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x.fill_(step)
+            torch.cuda._sleep(10**7)
+            results = [
+                *results[-(step % 3) - 1 :],
+                (step, engine.run({"x": x, "z": z.fill_(step)})),
+            ]
+        assert all((torch.from_dlpack(outputs["y"]) == 2 * n).all() for n, outputs in results)
+
+
 def test_a_cuda_graph_does_the_engines_work(tmp_path):
     engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), np.ones((3, 2), np.float32)
     executor = engine._executor
@@ -162,7 +191,7 @@ def test_an_outputs_memory_serves_again_only_once_nothing_reads_it(tmp_path):
     def double(value):
         return engine.run({"x": x * value, "z": x * value})["y"]
 
-    assert len({double(0).ptr for _ in range(6)}) <= 2
+    assert len({double(0).ptr for _ in range(9)}) <= 3
     tensors = [torch.from_dlpack(double(value))[1] for value in range(4)]
     capsules = [double(value).__dlpack__() for value in range(4, 8)]
     double(99), double(99)

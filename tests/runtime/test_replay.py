@@ -28,7 +28,7 @@ LAYERS = """(float[n,64,32,32] x) => (float[n,256,1024] y) <int64[3] rows = {0, 
 
 
 def graphs_of(engine):
-    return [graph for graph in engine._executor._plain._replayer._graphs.values() if graph]
+    return [graph for graph in engine._executor._plain.replayer._graphs.values() if graph]
 
 
 def test_each_shape_gets_its_own_result(tmp_path):
@@ -67,7 +67,10 @@ def test_graphs_stay_right_while_specialised_kernels_arrive(tmp_path):
 
 def test_graphs_can_be_turned_off(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTGRAFT_CUDA_GRAPHS", "0")
-    assert load(FILL, tmp_path, dims={"n": "2"})._executor._plain._replayer is None
+    engine = load(FILL, tmp_path, dims={"n": "2"})
+    for _ in range(3):
+        assert (engine.run({"x": np.ones((2, 3), np.float32)})["y"] == 7).all()
+    assert not graphs_of(engine)
 
 
 def test_a_loop_runs_as_often_as_its_data_say(tmp_path):

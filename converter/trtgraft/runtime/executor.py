@@ -50,8 +50,10 @@ class Executor:
         kernels: Kernels = "adaptive",
         manifest: Manifest | None = None,
     ) -> None:
-        data = read_plan(plan, manifest)
-        self._memory = memory = Memory()
+        with ThreadPoolExecutor() as pool:  # CUDA takes as long to start as a plan does to check.
+            reading = pool.submit(read_plan, plan, manifest)
+            self._memory = memory = Memory()
+        data = reading.result()
         self._tensors = Tensors(memory)
         self._bound = 0  # how many stages are bound before anything runs
         self._plain: EngineStage | None = None

@@ -10,6 +10,8 @@ from operator import attrgetter
 from sys import getrefcount
 from typing import Any
 
+import numpy as np
+
 from trtgraft.core.arrays import Array
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.shapes import Shape
@@ -17,6 +19,10 @@ from trtgraft.runtime.memory import ALIGNMENT, Memory
 from trtgraft.runtime.stages import EngineStage
 from trtgraft.runtime.views import view_of, view_over
 
+Noise = tuple[int, int]  # a seed and an offset
+
+_MOST_SETS = 3  # One that the caller still holds, one that is being written, and a spare.
+_MOST_SPARE_BYTES = 2**24  # A run that writes more takes so long that a spare gains nothing.
 _NO_WAIT = -1  # DLPack's number for no stream.
 _form = attrgetter("shape", "strides", "dtype", "device_id")
 
@@ -25,6 +31,7 @@ class _Outputs:
     """One set of output buffers. It is reused, because binding a new address is slow."""
 
     def __init__(self, memory: Memory, forms: Sequence[tuple[str, str, Shape, Any]]) -> None:
+        self.token = object()  # It names the set's CUDA graphs, which must not keep it alive.
         self.views: dict[str, Any] = {}
         self.addresses: dict[str, int] = {}
         self._owners: list[Any] = []
@@ -55,12 +62,24 @@ class Rerun:
         outputs: Mapping[str, tuple[str, Any]],
     ) -> None:
         """Each mapping takes a plan's name to the caller's name and that run's view."""
-        self._stage, self._memory = stage, memory
-        self._inputs = [(name, key, _form(view)) for name, (key, view) in inputs.items()]
-        self._given = [(name, key, _form(view)) for name, (key, view) in given_outputs.items()]
+        self._stage, self._memory, self._replay = stage, memory, stage.replayer.run
+        self._stream = memory.handle
+        self._names, self._counts = (*inputs, *given_outputs), (len(inputs), len(given_outputs))
+        self._expected = [
+            (views is given_outputs, key, _form(view))
+            for views in (inputs, given_outputs)
+            for key, view in views.values()
+        ]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
-        self._addresses: dict[str, int] = {}
-        self._sets: list[_Outputs] = []  # the first is bound
+        self._addresses: list[int] = []  # of the caller's tensors
+        self._key: tuple[int, ...] = ()  # the same, for a dictionary
+        self._sets: list[_Outputs] = []
+        self._spare: _Outputs | None = None  # A set that is free stays so until we give it out.
+        size = sum(y.size * y.dtype.itemsize for _, y in outputs.values())
+        self._looks_ahead = size <= _MOST_SPARE_BYTES
+        self._written: dict[str, int] = {}  # the addresses of the run's own outputs
+        self._pointed: dict[str, int] = {}
+        self._sent_ahead: Noise | None = None
 
     def bind(
         self, feeds: Mapping[str, Any], out: Mapping[str, Any], are_ready: bool
@@ -69,45 +88,70 @@ class Rerun:
 
         With `are_ready`, our stream already waits for the work that produces the tensors.
         """
-        if len(feeds) != len(self._inputs) or len(out) != len(self._given):
+        if (len(feeds), len(out)) != self._counts:
             return None
-        stream, addresses = _NO_WAIT if are_ready else self._memory.handle, self._addresses
-        views, moved = [], False
-        for tensors, forms in ((feeds, self._inputs), (out, self._given)):
-            for name, key, form in forms:
-                try:
-                    view = view_of(tensors[key], stream)
-                    if _form(view) != form:
-                        return None
-                except Exception:  # The general path will accept the tensor or name its fault.
+        stream, followed = _NO_WAIT if are_ready else self._stream, None
+        views, addresses = [], []
+        try:
+            for is_output, key, form in self._expected:
+                kind = type(tensor := out[key] if is_output else feeds[key])
+                # PyTorch hands all its tensors over from one stream, so one wait serves them all.
+                is_ready = kind is followed and kind.__module__ == "torch"
+                view, followed = view_of(tensor, _NO_WAIT if is_ready else stream), kind
+                if _form(view) != form:
                     return None
-                if (address := view.ptr) != addresses.get(name):
-                    if address % ALIGNMENT or not address:
-                        return None
-                    self._stage.point(name, address)
-                    addresses[name], moved = address, True
                 views.append(view)
-        return None if moved and out and _any_overlaps(views, len(feeds)) else views
+                addresses.append(view.ptr)
+        except Exception:  # The general path will accept the tensor or name its fault.
+            return None
+        if addresses != self._addresses:
+            if any(address % ALIGNMENT or not address for address in addresses):
+                return None
+            if out and _any_overlaps(views, len(feeds)):
+                return None
+            self._addresses, self._key = addresses, (*addresses,)
+        return views
 
-    def launch(self, noise: Array | None) -> dict[str, Any]:
+    def launch(self, noise: Noise | None, waits: bool) -> dict[str, Any]:
         """Start the run, and return the outputs that the caller did not give."""
-        memory = self._memory
-        outputs = self._sets[0] if self._sets and self._sets[0].are_free() else self._change_sets()
-        if noise is not None:
-            memory.upload(RNG_INPUT, noise)  # to the address that is bound
-        self._stage.launch()
-        return outputs.views.copy()
+        outputs, self._spare = self._spare or self._free_set(), None
+        if noise is not None and (noise != self._sent_ahead or not waits):
+            self._memory.upload(RNG_INPUT, as_state(noise))  # to the address that is bound
+        self._sent_ahead = None
+        self._written = outputs.addresses
+        self._replay(self._execute, (self._key, outputs.token), not waits)
+        views = outputs.views.copy()
+        if self._looks_ahead:  # The GPU is at work now, so this costs the caller no time.
+            self._spare = self._free_set()
+        return views
 
-    def _change_sets(self) -> _Outputs:
-        """Bind another set. Two suffice for a caller that keeps outputs during the next run."""
-        sets = self._sets
-        reusable = len(sets) > 1 and sets[1].are_free()
-        outputs = sets[1] if reusable else _Outputs(self._memory, self._outputs)
-        self._sets = []  # none is bound if this fails half way
-        for name, address in outputs.addresses.items():
-            self._stage.point(name, address)
-        self._sets = [outputs, *sets[:1]]
-        return outputs
+    def wait(self, next_noise: Noise) -> None:
+        """Wait for the run. The next one's noise follows it to the GPU, and so costs no time."""
+        self._memory.mark()
+        self._memory.upload(RNG_INPUT, as_state(next_noise))
+        self._sent_ahead = next_noise
+        self._memory.wait_for_mark()
+
+    def _execute(self) -> None:
+        """A CUDA graph keeps its own addresses, so only a plain run needs them set."""
+        given = zip(self._names, self._addresses, strict=True)
+        for name, address in (*given, *self._written.items()):
+            if self._pointed.get(name) != address:
+                self._stage.point(name, address)
+                self._pointed[name] = address
+        self._stage.execute()
+
+    def _free_set(self) -> _Outputs:
+        for outputs in self._sets:
+            if outputs.are_free():
+                return outputs
+        self._sets = [*self._sets[1 - _MOST_SETS :], _Outputs(self._memory, self._outputs)]
+        return self._sets[-1]
+
+
+def as_state(noise: Noise) -> Array:
+    """Return a seed and an offset as the engine's input."""
+    return np.array([number % 2**64 for number in noise], np.uint64).view(np.int64)
 
 
 def _any_overlaps(views: Sequence[Any], first_output: int) -> bool:

@@ -12,6 +12,7 @@ from trtgraft.core.interface import OVERFLOW_OUTPUT, RNG_INPUT, TensorSpec
 from trtgraft.core.overflow_flag import check_alarm
 from trtgraft.core.shapes import Shape
 from trtgraft.core.state import State
+from trtgraft.runtime.fast_path import as_state
 from trtgraft.runtime.pinned import PinnedArrays
 from trtgraft.runtime.tensors import Tensors
 from trtgraft.runtime.views import is_on_gpu, view_over
@@ -91,7 +92,7 @@ class GpuCarrier:
         on_gpu, self._was_fed_from_gpu = self._was_fed_from_gpu, False
         with self._turn():
             if engine.takes_rng:
-                memory.copy(self._buffer(RNG_INPUT, (2,)).ptr, engine._noise_state(None))
+                memory.copy(self._buffer(RNG_INPUT, (2,)).ptr, as_state(engine._noise(None)))
             if executor.tensors is not self._bound or not executor.is_all_on_gpu:
                 engine._rerun = self._bound = None
                 executor.bind(self._buffers, are_ours=True)

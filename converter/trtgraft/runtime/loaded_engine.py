@@ -23,7 +23,7 @@ from trtgraft.core.session import Session
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.executor import Executor
-from trtgraft.runtime.fast_path import Rerun
+from trtgraft.runtime.fast_path import Noise, Rerun, as_state
 from trtgraft.runtime.given_outputs import fill
 from trtgraft.runtime.gpu_carrier import GpuCarrier
 from trtgraft.runtime.memory import handle_of
@@ -127,19 +127,21 @@ class Engine:
         ordered on that CUDA stream, and is not waited for unless the host needs a result.
         The thread's current GPU is left as it was.
         """
-        memory, out = self._memory, out or {}
-        handle = None if stream is None else handle_of(stream)
+        memory, out, waits = self._memory, out or {}, stream is None
+        handle = None if waits else handle_of(stream)
         with self._lock:
             previous = memory.enter()  # A context manager would slow the fast path.
             try:
                 if handle is not None:
                     memory.follow(handle)
-                if self._rerun and (_views := self._rerun.bind(feeds, out, handle is not None)):
-                    outputs = self._rerun.launch(self._noise_state(rng) if self.takes_rng else None)
+                if (rerun := self._rerun) and (_views := rerun.bind(feeds, out, not waits)):
+                    outputs = rerun.launch(self._noise(rng) if self.takes_rng else None, waits)
                 else:
-                    outputs = self._launch(feeds, rng, out, waits=handle is None)
+                    outputs, rerun = self._launch(feeds, rng, out, waits), None
                 outputs.update(out)
-                if handle is None:
+                if waits and rerun and self.takes_rng:
+                    rerun.wait(self._next_rng)
+                elif handle is None:
                     memory.wait()
                 else:
                     if ours := {n: y for n, y in outputs.items() if n not in out and is_on_gpu(y)}:
@@ -206,19 +208,25 @@ class Engine:
         check_names(feeds.keys() - {RNG_INPUT}, self.inputs)
         typed = {spec.name: _conform(feeds[spec.name], spec) for spec in self.inputs}
         if self.takes_rng:
-            typed[RNG_INPUT] = self._noise_state(feeds.get(RNG_INPUT) if rng is None else rng)
+            typed[RNG_INPUT] = as_state(self._noise(feeds.get(RNG_INPUT) if rng is None else rng))
         return {name: typed[self._alias(name)] for name in self._executor.inputs}
 
-    def _noise_state(self, given: Any) -> Any:
+    def _noise(self, given: Any) -> Noise:
         if given is None:
-            given = seed, offset = self._next_rng
+            noise = seed, offset = self._next_rng
             self._next_rng = (seed, offset + 1)
-        try:
-            seed, offset = map(operator.index, given)
-        except (TypeError, ValueError):
-            raise InputError(f"rng must be two integers, (seed, offset), not {given!r}.") from None
-        self._this_thread.rng = (seed, offset)
-        return np.array([seed % 2**64, offset % 2**64], np.uint64).view(np.int64)
+        else:
+            noise = _two_integers(given)
+        self._this_thread.rng = noise
+        return noise
+
+
+def _two_integers(rng: Any) -> Noise:
+    try:
+        seed, offset = map(operator.index, rng)
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be two integers, (seed, offset), not {rng!r}.") from None
+    return seed, offset
 
 
 def _finish(executor: Executor) -> None:

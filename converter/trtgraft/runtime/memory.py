@@ -171,8 +171,14 @@ class Memory:
 
     def lead(self, stream: int) -> None:
         """Make a caller's later work wait for what is on our stream now."""
-        call(driver.cuEventRecord(self._event, self._stream))
+        self.mark()
         call(driver.cuStreamWaitEvent(stream, self._event, 0))
+
+    def mark(self) -> None:
+        call(driver.cuEventRecord(self._event, self._stream))
+
+    def wait_for_mark(self) -> None:
+        call(driver.cuEventSynchronize(self._event))
 
     def wait(self) -> None:
         call(driver.cuStreamSynchronize(self._stream))

@@ -14,7 +14,7 @@ from cuda.bindings import driver
 
 from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph, Work
 
-_MOST_GRAPHS = 8
+_MOST_GRAPHS = 12
 _MOST_FAILURES = 2  # One may be by chance.
 _FIRST_RENEWAL = 0.5  # in seconds
 _NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
@@ -27,36 +27,42 @@ def replays_are_wanted() -> bool:
 class Replayer:
     """Runs work on a stream. Call `forget` whenever anything changes but the addresses."""
 
-    def __init__(self, stream: int, on_failure: Callable[[], object]) -> None:
+    def __init__(self, stream: int, records: bool, on_failure: Callable[[], object]) -> None:
         self._stream = driver.CUstream(stream)
         self._graphs: dict[Hashable, CudaGraph | None] = {}  # None stands for one plain run.
-        self._on_failure, self._tries_left = on_failure, _MOST_FAILURES
+        self._on_failure, self._tries_left = on_failure, _MOST_FAILURES * records
         self.forget(kernels_may_change=False)
 
     def forget(self, kernels_may_change: bool) -> None:
         """Kernels for a new shape are compiled in the background, and need new graphs later."""
         self._graphs.clear()
         self._started = time.monotonic()
-        self._lifetime = _FIRST_RENEWAL if kernels_may_change else math.inf
+        self._renewal = self._started + (_FIRST_RENEWAL if kernels_may_change else math.inf)
 
-    def run(self, work: Work, addresses: Hashable) -> None:
+    def run(self, work: Work, addresses: Hashable, may_be_captured: bool = True) -> None:
         """Put one run on the stream. If someone else is capturing it, they get the kernels."""
-        is_free = self._tries_left and driver.cuStreamIsCapturing(self._stream)[1] == _NOT_CAPTURING
-        if is_free and (graph := self._graph_for(work, addresses)):
+        if not self._tries_left or (may_be_captured and self._is_captured()):
+            work()
+            return
+        if (now := time.monotonic()) > self._renewal:
+            self._graphs.clear()
+            self._renewal = now + (now - self._started)
+        if graph := self._graphs.get(addresses) or self._record(work, addresses):
             graph.launch()
         else:
             work()
 
-    def _graph_for(self, work: Work, addresses: Hashable) -> CudaGraph | None:
+    def _is_captured(self) -> bool:
+        return bool(driver.cuStreamIsCapturing(self._stream)[1] != _NOT_CAPTURING)
+
+    def _record(self, work: Work, addresses: Hashable) -> CudaGraph | None:
+        """Return a graph for addresses that have had their plain run."""
         graphs = self._graphs
-        if (age := time.monotonic() - self._started) > self._lifetime:
-            graphs.clear()
-            self._lifetime = 2 * age
         if addresses not in graphs:
             if len(graphs) == _MOST_GRAPHS:
                 del graphs[next(iter(graphs))]
             graphs[addresses] = None
-        elif graphs[addresses] is None:
+        else:
             try:
                 graphs[addresses] = CudaGraph(int(self._stream), work)
             except CaptureError:

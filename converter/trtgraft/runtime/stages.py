@@ -117,7 +117,7 @@ class EngineStage:
         self._sizes_known = False
         self._stream, self._adapts = memory.handle, kernels == "adaptive"
         replays = compiles_at_load(trt) and kernels != "timed" and replays_are_wanted()
-        self._replayer = Replayer(memory.handle, trt.take_errors) if replays else None
+        self.replayer = Replayer(memory.handle, replays, trt.take_errors)
         self._bound_shapes: object = None
         self._addresses: dict[str, int] = {}
 
@@ -151,7 +151,7 @@ class EngineStage:
                 raise MachineError(
                     f"TensorRT cannot use profile {index}: {self._trt.take_errors()}."
                 )
-            self._profile, self._bound_shapes = index, None
+            self._profile = index
 
     def bind(self, tensors: Tensors) -> bool:
         context, earlier = self._context, self._bound_shapes
@@ -173,9 +173,9 @@ class EngineStage:
                 self.point(name, tensors.allocate(name, shape, spec.dtype, name in self._on_host))
         self._sizes_known = known
         shapes = (self._profile, [tensors.shapes[name] for name in self.inputs])
-        if self._replayer and shapes != earlier:
+        if shapes != earlier:
             is_dynamic = any(s.min != s.max for s in self.profiles[self._profile].values())
-            self._replayer.forget(kernels_may_change=self._adapts and is_dynamic)
+            self.replayer.forget(kernels_may_change=self._adapts and is_dynamic)
         self._bound_shapes = shapes
         return known
 
@@ -189,13 +189,7 @@ class EngineStage:
             raise InputError(f"TensorRT rejects {name!r}: {self._trt.take_errors()}.")
         self._addresses[name] = address
 
-    def launch(self) -> None:
-        if self._replayer and self.depends_only_on_shapes:
-            self._replayer.run(self._execute, (*self._addresses.values(),))
-        else:
-            self._execute()
-
-    def _execute(self) -> None:
+    def execute(self) -> None:
         if not self._context.execute_async_v3(self._stream):
             raise self._allocator.take_failure() or ConversionError(
                 f"The engine failed to run: {self._trt.take_errors()}.",
@@ -204,7 +198,10 @@ class EngineStage:
 
     def enqueue(self, tensors: Tensors) -> None:
         started = time.monotonic()
-        self.launch()
+        if self.depends_only_on_shapes:
+            self.replayer.run(self.execute, (*self._addresses.values(),))
+        else:
+            self.execute()
         if time.monotonic() - started > _COMPILING_SECONDS:
             self.keep_kernels()
         while self._allocator.shapes:
