@@ -33,6 +33,11 @@ SELF = f"""(float[b,s,32] x, bool[b,1,1,s] keep) => (float[b,4,s,16] y) {CONSTAN
     {{ {PROJECT} {SWAP} {BIAS} {CORE} }}"""
 GROUPED = f"""(float[b,4,s,16] q, float[b,2,t,16] k0, float[b,2,t,16] v0, bool[b,1,s,t] keep)
     => (float[b,4,s,16] y) {CONSTANTS} {{ {REPEAT} {SWAP} {BIAS} {CORE} }}"""
+CUT = " ".join(
+    f"{n}2 = Reshape({n}1, cut)  {n} = Transpose<perm = [0, 2, 1, 3]>({n}2)" for n in "qkv"
+)
+JOINED = f"""(float[b,s,192] x, bool[b,1,1,s] keep) => (float[b,4,s,16] y) {CONSTANTS}
+    {{ q1, k1, v1 = Split<axis = 2>(x) {CUT} {SWAP} {BIAS} {CORE} }}"""
 STACKED = "m = Reshape(k, stack)  n = Transpose<perm = [0, 2, 1]>(m)  kt = Reshape(n, unstack)"
 
 
@@ -58,6 +63,11 @@ def evaluated(text, folder, name, level="graph", **options):
 def test_three_projections_become_one(text, level, tmp_path):
     applied, ops = evaluated(text, tmp_path, "pack_projections", level)
     assert applied and ops.count("MatMul") == 3
+
+
+def test_a_joined_projection_is_cut_into_heads_before_it_is_split(level, tmp_path):
+    applied, ops = evaluated(JOINED, tmp_path, "pack_projections", level)
+    assert applied and "Split" not in ops
 
 
 @pytest.mark.parametrize("mask", ["b,1,s,t", "b,1,1,t", "1,1,s,t"])
@@ -96,6 +106,7 @@ def test_half_attention_becomes_the_operator(text, level, tmp_path):
             GROUPED.replace("two = {2}", "two = {1}").replace("1, 1, 2, 1", "1, 2, 1, 1"),
         ),
         ("scale_queries", GROUPED.replace("Mul(kt, root)", "Identity(kt)")),
+        ("pack_projections", JOINED.replace("q1, k1, v1 =", "k1, q1, v1 =")),
     ],
     ids=[
         "float32",
@@ -105,6 +116,7 @@ def test_half_attention_becomes_the_operator(text, level, tmp_path):
         "a mask for each head",
         "tiled",
         "scaled",
+        "split in another order",
     ],
 )
 def test_other_forms_stay_as_they_are(name, text, tmp_path):
@@ -139,6 +151,19 @@ def test_a_mask_that_repeats_for_each_query_becomes_one_row(precision, level, tm
 def test_a_mask_that_hides_nothing_is_dropped(level, tmp_path):
     applied, ops = evaluated(spread("Identity(every)"), tmp_path, "shrink_masks", level)
     assert applied and ops.count("Add") == 3  # These add the projections' biases.
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_dropped"), [("asymmetric", True), ("tf_crop_and_resize", False)]
+)
+def test_a_mask_of_ones_hides_nothing_once_it_is_resized(mode, is_dropped, tmp_path):
+    resized = f"""size = Shape(keep)  pair = Constant<value_ints = [1, 1, 2, 2]>()
+        ones = ConstantOfShape<value = float[1] {{1}}>(pair)
+        roi = Constant<value_floats = [0., 0., 0., 0., 1., 1., 1., 1.]>()
+        wide = Resize<coordinate_transformation_mode = "{mode}">(ones, roi, , size)
+        seen = Cast<to = 9>(wide)  bias = Where(seen, zero, hidden)"""
+    applied, ops = evaluated(SELF.replace(BIAS, resized), tmp_path, "shrink_masks")
+    assert (applied and ops.count("Add") == 3) == is_dropped
 
 
 def test_a_mask_keeps_an_axis_along_which_it_differs(tmp_path):

@@ -14,7 +14,7 @@ from trtgraft.core.arrays import Array
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.pattern import either, match, op
-from trtgraft.graph.surgery import Tensor, op_of, past_identities, walk
+from trtgraft.graph.surgery import Tensor, op_of, past_identities, producer, walk
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.optimise.spelled_attention import (
     AS_IT_IS,
@@ -110,34 +110,54 @@ class _Projection:
     x: Tensor
     matrix: Array
     bias: Array
-    heads: tuple[int, ...]  # how many, and how wide
 
 
-def _projection(b: Builder, source: Source, shapes_of: ShapesOf) -> _Projection | None:
-    if source[1] != _HEADS_FIRST or not (found := match(_PROJECTION, source[0])):
+def _projection(b: Builder, heads: Tensor, shapes_of: ShapesOf) -> _Projection | None:
+    if not (found := match(_PROJECTION, heads)):
         return None
     if (matrix := b.surgery.values_of(past_identities(found["matrix"]))) is None:
         return None
     bias = np.zeros(matrix.shape[-1:], matrix.dtype)
     given = b.surgery.values_of(past_identities(found["bias"])) if "bias" in found else bias
-    rows, cut = shapes_of(found["x"]), shapes_of(source[0])
-    if given is None or given.shape != bias.shape or matrix.ndim != 2 or not cut:
+    rows, cut = shapes_of(found["x"]), shapes_of(heads)
+    if given is None or given.shape != bias.shape or matrix.ndim != 2:
         return None
     fits = cut == [(*shape[:-1], *cut[0][2:]) for shape in rows]
-    return _Projection(past_identities(found["x"]), matrix, given, cut[0][2:]) if fits else None
+    return _Projection(past_identities(found["x"]), matrix, given) if fits else None
 
 
 def _packed(
     b: Builder, found: SpelledAttention, sources: list[Source], shapes_of: ShapesOf
 ) -> Value | None:
-    parts = [part for source in sources if (part := _projection(b, source, shapes_of))]
-    if len(parts) < 3 or len({(id(part.x), part.heads) for part in parts}) > 1:
+    shapes = [shapes_of(tensor) for tensor, perm in sources if perm == _HEADS_FIRST]
+    if len(shapes) < 3 or not all(shapes) or len({s[2:] for each in shapes for s in each}) > 1:
         return None
-    x, (heads, width) = b.value(parts[0].x), parts[0].heads
-    packed = b.MatMul(x, weights(b, np.concatenate([part.matrix for part in parts], 1)))
-    packed += weights(b, np.concatenate([part.bias for part in parts]))
+    heads, width = shapes[0][0][2:]
+    cut = [tensor for tensor, _ in sources]
+    if not (packed := _before_split(b, cut, shapes_of) or _one_product(b, cut, shapes_of)):
+        return None
     by_head = b.Transpose(
-        b.reshape(packed, [b.shape(x, (0, 1)), 3 * heads, width]), perm=_HEADS_FIRST
+        b.reshape(packed, [b.shape(packed, (0, 1)), 3 * heads, width]), perm=_HEADS_FIRST
     )
     q, k, v = (b.slice(by_head, 1, n * heads, (n + 1) * heads) for n in range(3))
     return found.spell(b, q, k, v, _bias(b, found))
+
+
+def _before_split(b: Builder, cut: list[Tensor], shapes_of: ShapesOf) -> Value | None:
+    """The builder turns a product that is split by columns into three, and copies each result."""
+    pieces = [found for tensor in cut if (found := match(op("Reshape", "x", None), tensor))]
+    if len(pieces) < 3 or not (split := producer(pieces[0]["x"], "Split")):
+        return None
+    is_in_order = [past_identities(p["x"]).name for p in pieces] == [x.name for x in split.outputs]
+    whole, is_by_columns = shapes_of(split.inputs[0]), split.attrs.get("axis", 0) in (2, -1)
+    fits = all(whole == [(*s[:2], 3 * s[2] * s[3]) for s in shapes_of(x)] for x in cut)
+    return b.value(split.inputs[0]) if is_in_order and fits and is_by_columns else None
+
+
+def _one_product(b: Builder, cut: list[Tensor], shapes_of: ShapesOf) -> Value | None:
+    parts = [part for tensor in cut if (part := _projection(b, tensor, shapes_of))]
+    if len(parts) < 3 or len({id(part.x) for part in parts}) > 1:
+        return None
+    matrix = weights(b, np.concatenate([part.matrix for part in parts], 1))
+    bias = weights(b, np.concatenate([part.bias for part in parts]))
+    return b.MatMul(b.value(parts[0].x), matrix) + bias

@@ -20,7 +20,7 @@ from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.examples import probes_of
 
 _STEPS = {"Where", "And", "Or", "Not", "Cast", "Add", "Sub", "Mul"}
-_DEEPEST = 12
+_DEEPEST = 24
 
 
 def shrink_masks(context: Context) -> None:
@@ -64,6 +64,12 @@ def _with_rank(b: Builder, x: Value, rank: int) -> Value:
     return x
 
 
+def _picks_nearest(resize: Node) -> bool:
+    """Tell whether a Resize only repeats or drops values. A crop may also fill in its own."""
+    crops = resize.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return bool(resize.attrs.get("mode", "nearest") == "nearest" and not crops)
+
+
 def _uniform(x: Value) -> Any:
     """Return the one value that a constant holds throughout, or None."""
     values = x.builder.known(x)
@@ -101,7 +107,7 @@ class _Shrinker:
             left, right = map(self._ranges.of, node.inputs)
             is_whole = np.issubdtype(b.value(node.inputs[0]).dtype or float, np.integer)
             return b.constant(True) if is_whole and left.low >= right.high else None
-        if op in MOVERS:
+        if op in MOVERS or (op == "Resize" and _picks_nearest(node)):
             only = _uniform(self.of(node.inputs[0], depth - 1))
             return None if only is None or x.dtype is None else b.constant(only, x.dtype)
         return self._step(node, depth) if op in _STEPS else None
