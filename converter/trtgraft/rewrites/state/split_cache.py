@@ -9,6 +9,7 @@ GPU idle. In the profile for one token the second part is empty, and the builder
 from trtgraft.core.shapes import Shape
 from trtgraft.graph.builder import END, Builder, Value
 from trtgraft.graph.opsets.retry import edit
+from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.surgery import Surgery, past, producer
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.optimise.spelled_attention import AS_IT_IS, SWAP_LAST, ShapesOf, untransposed
@@ -25,7 +26,8 @@ _LEAST_ROWS = 2  # For one row, the builder picks a far slower kernel.
 
 def split_cache_attention(program: Program, settings: Settings) -> Program | None:
     """Computes a decode step's attention on pieces of a long --kv-cache, side by side."""
-    if (settings.recipe.kv_cache or 0) < _LEAST_POSITIONS:
+    is_fused = any(node.op_type == "Attention" for node in all_nodes(program.model.graph))
+    if (settings.recipe.kv_cache or 0) < _LEAST_POSITIONS or not is_fused:
         return None
 
     def change(surgery: Surgery) -> Program | None:
