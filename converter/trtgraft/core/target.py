@@ -22,6 +22,7 @@ BRANCHES_OF_ONE_SHAPE = "branches-of-one-shape"
 STALE_SHAPES_IN_BRANCHES = "stale-shapes-in-branches"
 DROPS_REJOINED_PIECES = "drops-rejoined-pieces"
 RACES_ON_SHORTCUTS = "races-on-shortcuts"
+COMPILES_EACH_LENGTH = "compiles-each-length"
 OVERWRITES_STATES = "overwrites-states"
 RESTARTS_LOOPS = "restarts-loops"
 NO_INT8_CONVOLUTIONS = "no-int8-convolutions"
@@ -42,6 +43,7 @@ _KNOWN_FAULTS: tuple[tuple[str, str, tuple[int, int], tuple[int, int] | None], .
     (DROPS_REJOINED_PIECES, RTX, (1, 6), None),  # no kernel writes the Concat's result
     (RESTARTS_LOOPS, RTX, (1, 6), None),  # the loop is wrong, or never ends
     (RACES_ON_SHORTCUTS, RTX, (1, 6), (1, 7)),  # in a kernel for Hopper, which 1.7 refuses
+    (COMPILES_EACH_LENGTH, RTX, (1, 6), (1, 7)),  # for a convolution; seen on Hopper
     (OVERWRITES_STATES, RTX, (1, 6), None),  # a reduction reads the state one iteration ahead
     (NO_INT8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the builder fails
     (UNSCALED_FP8_CONVOLUTIONS, RTX, (1, 6), (1, 7)),  # the result is not scaled; 1.7 is untried

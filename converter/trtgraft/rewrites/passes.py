@@ -28,6 +28,7 @@ from trtgraft.rewrites.lowering.random import draws
 from trtgraft.rewrites.lowering.sizes import bounds
 from trtgraft.rewrites.lowering.workarounds import (
     builder_faults,
+    changing_lengths,
     copied_states,
     empty_loops,
     foreign,
@@ -38,7 +39,13 @@ from trtgraft.rewrites.lowering.workarounds import (
     twin_products,
 )
 from trtgraft.rewrites.manager import Lowering, Pass, Transform
-from trtgraft.rewrites.optimise import attention, convolutions, fused_attention, gelu, products
+from trtgraft.rewrites.optimise import (
+    activations,
+    attention,
+    convolutions,
+    fused_attention,
+    products,
+)
 from trtgraft.rewrites.optimise.masks import shrink_masks
 from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
@@ -88,12 +95,15 @@ _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
     Pass("align_widths", "lower", products.align_widths, optional=True),
 )
 _FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
-_GELU_BY_TANH = Pass("gelu_by_tanh", "precision", gelu.gelu_by_tanh, optional=True)
+_RESPELL_ACTIVATIONS: Sequence[Pass[Transform]] = (
+    Pass("gelu_by_tanh", "precision", activations.gelu_by_tanh, optional=True),
+    Pass("widen_activations", "precision", activations.widen_activations, optional=True),
+)
 FOR_SPEED: Sequence[Pass[Any]] = (
     _FUSE_ATTENTION,
     _SHRINK_MASKS,
     *_RESPELL_FOR_SPEED,
-    _GELU_BY_TANH,
+    *_RESPELL_ACTIVATIONS,
 )
 
 NORMALISE: Sequence[Pass[Transform]] = (
@@ -143,18 +153,20 @@ LOWER: Sequence[Pass[Lowering]] = (
 REFINE: Sequence[Pass[Transform]] = (
     Pass(SPLIT_LONG_SUMS, "refine", split_sums.split_long_sums, optional=True),
 )
-JOIN_SUMMED_CONVOLUTIONS = Pass(
-    "join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions
+# These are exact in any precision, so level `graph` judges them too.
+RESPELL_CONVOLUTIONS: Sequence[Pass[Transform]] = (
+    Pass("join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions),
+    Pass("multiply_out_convolutions", "precision", changing_lengths.multiply_out_convolutions),
 )
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
     _FUSE_ATTENTION,
-    _GELU_BY_TANH,
+    *_RESPELL_ACTIVATIONS,
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
-    # This comes after those that name the model's own nodes, which it would remove.
-    JOIN_SUMMED_CONVOLUTIONS,
+    # These come after those that name the model's own nodes, which they would remove.
+    *RESPELL_CONVOLUTIONS,
     Pass("split_cache_attention", "precision", split_cache.split_cache_attention),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),

@@ -1,4 +1,4 @@
-"""The other forms of convolution and of GELU must give the same values."""
+"""The other forms of convolution must give the same values."""
 
 import pytest
 
@@ -82,11 +82,3 @@ def test_only_what_goes_by_channel_is_folded(tmp_path):
     assert folded(tmp_path, shift=(6,)) == ["Conv", "Add"]
     assert folded(tmp_path, scale=(6, 1)) is None
     assert folded(tmp_path, SCALED.replace("m, shift", "m, a")) is None
-
-
-def test_gelu_takes_tanh_only_in_half_precision(level, tmp_path):
-    text = """(float[16,64] x) => (float[16,64] y) <float one = {1}> {
-        a = MatMul(x, w)  e = Erf(a)  f = Add(e, one)  g = Mul(a, f)  y = MatMul(g, w) }"""
-    ops = operators(text, tmp_path, "gelu_by_tanh", level, precision="fp16", w=(64, 64))
-    assert "Tanh" in ops and "Erf" not in ops
-    assert operators(text, tmp_path, "gelu_by_tanh", w=(64, 64)) is None

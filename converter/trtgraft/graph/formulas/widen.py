@@ -19,17 +19,17 @@ class Widener:
 
     def recompute(self, b: Builder) -> list[Value]:
         """Repeat the builder's node on wide operands, and cast back for the narrow readers."""
-        operands, outputs = [self._wide(b, tensor) for tensor in b.node.inputs], b.node.outputs
+        operands, outputs = [self.wide(b, tensor) for tensor in b.node.inputs], b.node.outputs
         results = b.emit_like(b.surgery.proto_of(b.node), operands, len(outputs))
-        return list(map(self._narrowed, results, outputs))
+        return list(map(self.narrowed, results, outputs))
 
-    def _narrowed(self, result: Value, output: Tensor) -> Value:
+    def narrowed(self, result: Value, output: Tensor) -> Value:
         narrow = result.builder.surgery.fact(output).dtype
         if narrow is None or narrow == result.dtype:
             return result
         self._twins[output.name] = result.tensor
         return result.to(narrow)
 
-    def _wide(self, b: Builder, tensor: Tensor) -> Value:
+    def wide(self, b: Builder, tensor: Tensor) -> Value:
         value = b.value(self._twins.get(tensor.name, tensor))
         return value.to(self._dtype) if value.dtype is not None and is_float(value.dtype) else value

@@ -28,7 +28,7 @@ def stack_pixels(context: Context) -> None:
 
 def interleave_upsampling(context: Context) -> None:
     """Computes a strided ConvTranspose by a plain convolution that gives every phase at once."""
-    context.apply("speed", {"ConvTranspose"}, _interleaved)
+    context.apply("speed", {"ConvTranspose"}, interleaved)
 
 
 def fold_channel_scales(context: Context) -> None:
@@ -81,7 +81,7 @@ def _stacked(b: Builder) -> Outcome:
     return y, "a convolution over blocks of pixels"
 
 
-def _interleaved(b: Builder) -> Outcome:
+def interleaved(b: Builder) -> Outcome:
     x, shape = b.input(0), b.input(1).fact.static_shape or ()
     rank = len(shape) - 2
     if rank not in (1, 2) or not _is_plain(b) or b.attribute("output_shape"):

@@ -13,13 +13,14 @@ import numpy as np
 
 from trtgraft.core.errors import InputError
 from trtgraft.graph.analysis.facts import Fact
-from trtgraft.graph.analysis.infer import infer
+from trtgraft.graph.analysis.infer import Facts, infer
 from trtgraft.graph.analysis.inner_shapes import HEADROOM
 from trtgraft.graph.analysis.value_ranges import ValueRanges
 from trtgraft.graph.parts.ancestors import computing
-from trtgraft.graph.surgery import Tensor
+from trtgraft.graph.surgery import Tensor, producer
 from trtgraft.rewrites.context import Context
 from trtgraft.rewrites.examples import examples_of
+from trtgraft.rewrites.lowering.sizes.origins import find_sizes
 
 _LARGEST_BOUND = 2**31 - 2
 _UNSEEN_BOUND = 1024  # for `inspect`, which builds nothing
@@ -60,6 +61,19 @@ def choose_bounds(context: Context, sizes: Sequence[Size]) -> None:
         context.warnings.append(_guess_warning(guessed, context.settings.has_samples))
 
 
+def largest_facts(context: Context) -> Facts:
+    """Infer the tensors of a bounded graph at the largest inputs, with each size at its bound."""
+    surgery = context.surgery
+
+    def limit(size: Tensor) -> int | None:  # TensorRT plans for this, whatever the graph implies.
+        operands = node.inputs if (node := producer(size, "Min")) else ()
+        values = (surgery.fact(each).value for each in operands)
+        return min((int(each.max()) for each in values if each is not None), default=None)
+
+    sizes = [Size(x, x.name, True, limit(x)) for x in find_sizes(surgery, context.shape_inputs)]
+    return _Planner(context, sizes).largest_facts({})
+
+
 def _observed(context: Context, sizes: Mapping[str, Size]) -> dict[str, float]:
     runs = context.settings.observe(computing(context.surgery.export(), sizes))
     if runs is None:
@@ -98,13 +112,16 @@ class _Planner:
         self._largest_inputs = examples[-1]
         self._fixed = {n for n, fact in estimates[-1].items() if fact.static_shape is not None}
 
-    def _largest_tensor(self, bounds: Mapping[str, float]) -> int:
+    def largest_facts(self, bounds: Mapping[str, float]) -> Facts:
         assumed = {}
         for name, bound in {**self._settled, **bounds}.items():
             fact = self._surgery.facts[name]
             if bound <= _LARGEST_BOUND and fact.static_shape is not None:
                 assumed[name] = Fact.of_array(np.full(fact.static_shape, bound).astype(fact.dtype))
-        facts = infer(self._model, {**assumed, **self._largest_inputs})
+        return infer(self._model, {**assumed, **self._largest_inputs})
+
+    def _largest_tensor(self, bounds: Mapping[str, float]) -> int:
+        facts = self.largest_facts(bounds)
         shapes = (fact.shape or () for name, fact in facts.items() if name not in self._fixed)
         return max((math.prod(size or 1 for size in shape) for shape in shapes), default=0)
 

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from tests.rewrites.precision.halves import with_weights
+from tests.support import convert, prove
+from trtgraft.core.target import COMPILES_EACH_LENGTH, Target
+
+PASS, DIMS = "multiply_out_convolutions", "b=1:2:3,n=9:12:21"
+# The first convolution has the input's length, and the second has one that the data decide.
+STRETCHED = """(float[b,8,n] x, float[1] pace) => (float[b,c,t] y)
+    <int64 zero = {0}, int64 one = {1}, int64 nine = {9}, float gain = {9}, float least = {20}> {
+    h = Conv<pads = [1, 1]>(x, first)  s = Sigmoid(pace)  g = Mul(s, gain)  l = Add(g, least)
+    total = ReduceSum<keepdims = 0>(l)  length = Cast<to = 7>(total)  r = Range(zero, length, one)
+    places = Mod(r, nine)  frames = Gather<axis = 2>(h, places)  y = LAYER }"""
+LAYERS = {
+    "pointwise": ("Conv(frames, w, bias)", (8, 8, 1)),
+    "dilated": ("Conv<dilations = [3], pads = [6, 6]>(frames, w, bias)", (8, 8, 5)),
+    "causal": ("Conv<pads = [6, 0]>(frames, w)", (1, 8, 7)),
+    "strided": ("Conv<strides = [3], pads = [1, 2]>(frames, w, bias)", (8, 8, 4)),
+    "skipping": ("Conv<strides = [2]>(frames, w)", (3, 8, 1)),
+    "same": ('Conv<auto_pad = "SAME_LOWER", strides = [2]>(frames, w)', (8, 8, 4)),
+    "depthwise": ("Conv<group = 8, dilations = [2], pads = [2, 2]>(frames, w, bias)", (8, 1, 3)),
+    "upsampling": ("ConvTranspose<strides = [4], pads = [2, 2]>(frames, w, bias)", (8, 8, 8)),
+}
+
+
+@pytest.fixture(autouse=True)
+def _on_any_release(monkeypatch):
+    known = Target.has_fault
+    monkeypatch.setattr(Target, "has_fault", lambda t, f: f == COMPILES_EACH_LENGTH or known(t, f))
+
+
+def speech(layer, kernel, text=STRETCHED):
+    return with_weights(text.replace("LAYER", layer), first=(8, 8, 3), w=kernel, bias=(8,))
+
+
+def convolutions(proof):
+    return [op for op in proof.ops if op.startswith("Conv")]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_convolutions_become_products_where_data_decide_a_length(name, level, tmp_path):
+    proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS)
+    assert PASS in proof.result.program.passes and not convolutions(proof)
+
+
+@pytest.mark.parametrize("name", ["dilated", "depthwise"])
+def test_the_products_keep_half_precision(name, level, tmp_path):
+    proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS, precision="fp16")
+    assert {PASS, "cast_to_half"} <= {*proof.result.program.passes} and not convolutions(proof)
+
+
+def test_level_graph_judges_the_products(tmp_path, monkeypatch):
+    from trtgraft.rewrites.lowering.workarounds import changing_lengths as module
+
+    weights = module.weights
+    monkeypatch.setattr(module, "weights", lambda b, values: weights(b, np.flip(values, 0).copy()))
+    checks = convert(speech(*LAYERS["dilated"]), tmp_path, dims=DIMS).report.checks
+    assert any(c.level == "graph" and c.outputs[0].verdict == "failed" for c in checks)
+
+
+def test_a_grouped_convolution_stays(tmp_path):
+    proof = prove(speech("Conv<group = 2>(frames, w)", (8, 4, 3)), tmp_path, dims=DIMS)
+    assert convolutions(proof) == ["Conv"]
+
+
+def test_a_convolution_whose_windows_would_be_huge_stays(tmp_path):
+    model = speech(*LAYERS["dilated"])
+    proof = convert(model, tmp_path, dims=DIMS, bound=2**22)
+    assert convolutions(proof) == ["Conv"]
+
+
+def test_convolutions_stay_where_the_inputs_decide_their_lengths(tmp_path):
+    text = STRETCHED.replace("(h, places)", "(x, places)").replace("y = LAYER", "LAYER")
+    proof = prove(speech("m = ReduceMean(frames) y = Add(h, m)", (1,), text), tmp_path, dims=DIMS)
+    assert proof.result.program.bounds and PASS not in proof.result.program.passes
