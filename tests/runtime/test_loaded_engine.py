@@ -144,6 +144,16 @@ def test_noise_that_was_sent_ahead_gives_way_to_any_other(tmp_path):
         np.testing.assert_array_equal(torch.from_dlpack(y).cpu(), expected)
 
 
+def test_noise_is_not_frozen_into_a_callers_graph(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine, stream = load(NOISE.format(""), tmp_path), torch.cuda.Stream()
+    y = torch.zeros(64, device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+        y += 1
+        with pytest.raises(trtgraft.Error, match="outside the capture"):
+            engine.run({}, out={"y": y}, stream=stream)
+
+
 def test_repeated_runs_wait_for_every_input(tmp_path):
     torch = pytest.importorskip("torch")
     engine = load(DOUBLE, tmp_path, dims={"n": "2"})

@@ -20,6 +20,11 @@ class CaptureError(Exception):
     """The work cannot be captured as a CUDA graph."""
 
 
+def is_being_captured(stream: int | driver.CUstream) -> bool:
+    status = driver.cuStreamIsCapturing(stream)[1]
+    return bool(status != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+
 class CudaGraph:
     """A recording of `work`, which must have run once, to allocate and compile."""
 

@@ -6,6 +6,7 @@ only on a tensor's form (shape, strides, type and device), so they need not be r
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from sys import getrefcount
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from trtgraft.core.arrays import Array
+from trtgraft.core.errors import MachineError
 from trtgraft.core.interface import RNG_INPUT
 from trtgraft.core.shapes import Shape
 from trtgraft.runtime.memory import ALIGNMENT, Memory
@@ -71,8 +73,7 @@ class Rerun:
             for key, view in views.values()
         ]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
-        self._addresses: list[int] = []  # of the caller's tensors
-        self._key: tuple[int, ...] = ()  # the same, for a dictionary
+        self._addresses: tuple[int, ...] = ()  # of the caller's tensors
         self._sets: list[_Outputs] = []
         self._spare: _Outputs | None = None  # A set that is free stays so until we give it out.
         size = sum(y.size * y.dtype.itemsize for _, y in outputs.values())
@@ -91,7 +92,8 @@ class Rerun:
         if (len(feeds), len(out)) != self._counts:
             return None
         stream, followed = _NO_WAIT if are_ready else self._stream, None
-        views, addresses = [], []
+        views = []
+        addresses: tuple[int, ...] = ()
         try:
             for is_output, key, form in self._expected:
                 kind = type(tensor := out[key] if is_output else feeds[key])
@@ -101,7 +103,7 @@ class Rerun:
                 if _form(view) != form:
                     return None
                 views.append(view)
-                addresses.append(view.ptr)
+                addresses += (view.ptr,)
         except Exception:  # The general path will accept the tensor or name its fault.
             return None
         if addresses != self._addresses:
@@ -109,7 +111,7 @@ class Rerun:
                 return None
             if out and _any_overlaps(views, len(feeds)):
                 return None
-            self._addresses, self._key = addresses, (*addresses,)
+            self._addresses = addresses
         return views
 
     def launch(self, noise: Noise | None, waits: bool) -> dict[str, Any]:
@@ -119,10 +121,11 @@ class Rerun:
             self._memory.upload(RNG_INPUT, as_state(noise))  # to the address that is bound
         self._sent_ahead = None
         self._written = outputs.addresses
-        self._replay(self._execute, (self._key, outputs.token), not waits)
+        self._replay(self._execute, (self._addresses, outputs.token), not waits)
         views = outputs.views.copy()
         if self._looks_ahead:  # The GPU is at work now, so this costs the caller no time.
-            self._spare = self._free_set()
+            with suppress(MachineError):  # This run has the memory that it needs.
+                self._spare = self._free_set()
         return views
 
     def wait(self, next_noise: Noise) -> None:

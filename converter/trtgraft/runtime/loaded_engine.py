@@ -22,6 +22,7 @@ from trtgraft.core.overflow_flag import check_alarm
 from trtgraft.core.session import Session
 from trtgraft.core.shapes import Profile
 from trtgraft.core.target import Kernels
+from trtgraft.runtime.cuda_graph import is_being_captured
 from trtgraft.runtime.executor import Executor
 from trtgraft.runtime.fast_path import Noise, Rerun, as_state
 from trtgraft.runtime.given_outputs import fill
@@ -128,28 +129,35 @@ class Engine:
         The thread's current GPU is left as it was.
         """
         memory, out, waits = self._memory, out or {}, stream is None
-        handle = None if waits else handle_of(stream)
         with self._lock:
             previous = memory.enter()  # A context manager would slow the fast path.
             try:
-                if handle is not None:
-                    memory.follow(handle)
+                if not waits:
+                    self._follow(handle := handle_of(stream))
                 if (rerun := self._rerun) and (_views := rerun.bind(feeds, out, not waits)):
                     outputs = rerun.launch(self._noise(rng) if self.takes_rng else None, waits)
                 else:
-                    outputs, rerun = self._launch(feeds, rng, out, waits), None
+                    outputs = self._launch(feeds, rng, out, waits)
                 outputs.update(out)
-                if waits and rerun and self.takes_rng:
-                    rerun.wait(self._next_rng)
-                elif handle is None:
-                    memory.wait()
-                else:
+                if not waits:
                     if ours := {n: y for n, y in outputs.items() if n not in out and is_on_gpu(y)}:
                         outputs |= memory.handed_over(ours, stream)
                     memory.lead(handle)
+                elif self.takes_rng and self._rerun:
+                    self._rerun.wait(self._next_rng)
+                else:
+                    memory.wait()
             finally:
                 memory.leave(previous)
         return outputs
+
+    def _follow(self, stream: int) -> None:
+        if self.takes_rng and is_being_captured(stream):
+            raise InputError(
+                "The engine draws noise, which a CUDA graph of yours could not renew.",
+                "Call `run` outside the capture: it replays graphs of its own.",
+            )
+        self._memory.follow(stream)
 
     def session(self) -> Session:
         """Start a session, which keeps the model's state on the GPU from one step to the next.

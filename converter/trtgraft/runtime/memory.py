@@ -81,7 +81,7 @@ class Memory:
         return int(buffer.handle)
 
     def upload(self, name: str, array: Array) -> int:
-        """Start to copy a contiguous array to the GPU. It must live until the next `wait`."""
+        """Start to copy a contiguous array to the GPU. If pinned, it must last until `wait`."""
         address = self.reserve(name, array.nbytes)
         self.upload_to(address, array)
         return address

@@ -12,12 +12,11 @@ from collections.abc import Callable, Hashable
 
 from cuda.bindings import driver
 
-from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph, Work
+from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph, Work, is_being_captured
 
 _MOST_GRAPHS = 12
 _MOST_FAILURES = 2  # One may be by chance.
 _FIRST_RENEWAL = 0.5  # in seconds
-_NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
 
 
 def replays_are_wanted() -> bool:
@@ -30,7 +29,7 @@ class Replayer:
     def __init__(self, stream: int, records: bool, on_failure: Callable[[], object]) -> None:
         self._stream = driver.CUstream(stream)
         self._graphs: dict[Hashable, CudaGraph | None] = {}  # None stands for one plain run.
-        self._on_failure, self._tries_left = on_failure, _MOST_FAILURES * records
+        self._on_failure, self._tries_left = on_failure, _MOST_FAILURES if records else 0
         self.forget(kernels_may_change=False)
 
     def forget(self, kernels_may_change: bool) -> None:
@@ -41,7 +40,7 @@ class Replayer:
 
     def run(self, work: Work, addresses: Hashable, may_be_captured: bool = True) -> None:
         """Put one run on the stream. If someone else is capturing it, they get the kernels."""
-        if not self._tries_left or (may_be_captured and self._is_captured()):
+        if not self._tries_left or (may_be_captured and is_being_captured(self._stream)):
             work()
             return
         if (now := time.monotonic()) > self._renewal:
@@ -51,9 +50,6 @@ class Replayer:
             graph.launch()
         else:
             work()
-
-    def _is_captured(self) -> bool:
-        return bool(driver.cuStreamIsCapturing(self._stream)[1] != _NOT_CAPTURING)
 
     def _record(self, work: Work, addresses: Hashable) -> CudaGraph | None:
         """Return a graph for addresses that have had their plain run."""
