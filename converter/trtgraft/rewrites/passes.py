@@ -56,6 +56,7 @@ RAISE_OPSET = "raise_opset_for_bfloat16"
 RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
 CAST_TO_HALF = "cast_to_half"
 QUANTISE = "quantise_layers"
+MULTIPLY_OUT = "multiply_out_convolutions"
 
 _EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES, *vendors.RULES)
 NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
@@ -156,16 +157,16 @@ REFINE: Sequence[Pass[Transform]] = (
 # These are exact in any precision, so level `graph` judges them too.
 RESPELL_CONVOLUTIONS: Sequence[Pass[Transform]] = (
     Pass("join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions),
-    Pass("multiply_out_convolutions", "precision", changing_lengths.multiply_out_convolutions),
+    Pass(MULTIPLY_OUT, "precision", changing_lengths.multiply_out_convolutions),
 )
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
     _FUSE_ATTENTION,
-    *_RESPELL_ACTIVATIONS,
     Pass(QUANTISE, "precision", quantise.quantise_layers),
     Pass("apply_repairs", "precision", repairs.apply_repairs),
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
     # These come after those that name the model's own nodes, which they would remove.
+    *_RESPELL_ACTIVATIONS,
     *RESPELL_CONVOLUTIONS,
     Pass("split_cache_attention", "precision", split_cache.split_cache_attention),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),

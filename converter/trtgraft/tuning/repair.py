@@ -16,15 +16,18 @@ from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import ConversionError, Error
 from trtgraft.core.progress import Listener, announce, current_listener, listening
-from trtgraft.core.recipe import Repair
+from trtgraft.core.recipe import Recipe, Repair
 from trtgraft.core.report import FAILED, PASSED
 from trtgraft.diagnose.budget import Budget
 from trtgraft.diagnose.inquiry import locate_fault, shrink_unbuildable
 from trtgraft.graph.parts.wiring import Wiring
+from trtgraft.rewrites.passes import MULTIPLY_OUT
 from trtgraft.rewrites.program import Settings
 from trtgraft.rewrites.repairs import COMPENSATED, FORMS, apply_repairs
 from trtgraft.tuning.compensation import is_rounding, products_to_compensate
 from trtgraft.validate.oracle import OracleError
+
+_Proposal = tuple[str, Recipe]  # with its title
 
 _MOST_BUILDS = 80
 _MOST_NODES = 12  # A place that is larger than this says too little to try forms there.
@@ -82,35 +85,32 @@ class _Search:
         """Return the first try that fails less. There may be several faults, for several rounds."""
         assert current.program
         with suppress(Error, OracleError):  # Looking for the place failed too.
-            for mend in self._proposals(current, may_compensate):
+            for title, recipe in self._proposals(current, may_compensate):
                 if not self._budget.remains():
                     break
-                earlier = (
-                    replace(r, nodes=tuple(n for n in r.nodes if n not in mend.nodes))
-                    for r in current.recipe.repairs
-                )
-                recipe = replace(current.recipe, repairs=(*(r for r in earlier if r.nodes), mend))
-                self.tried.append(f"{mend.form} at {_listed(mend.nodes)}")
-                announce(f"trying a repair: {self.tried[-1]}")
+                self.tried.append(title)
+                announce(f"trying a repair: {title}")
                 result = evaluate(self._workload, recipe, self._bench)
                 if _shortfall(result) < _shortfall(current):
                     return result
         return None
 
-    def _proposals(self, current: Evaluation, may_compensate: bool) -> Iterator[Repair]:
-        workload, program = self._workload, current.program
+    def _proposals(self, current: Evaluation, may_compensate: bool) -> Iterator[_Proposal]:
+        workload, program, recipe = self._workload, current.program, current.recipe
         assert program
         if may_compensate and not current.failure and is_rounding(workload, current):
             for products in products_to_compensate(workload, current):
-                yield Repair(COMPENSATED, products)
+                yield _with_repair(recipe, Repair(COMPENSATED, products))
             return
         self.rounding_is_ruled_out = may_compensate
+        if MULTIPLY_OUT in program.passes:  # No repair can name the nodes that it made.
+            yield f"no {MULTIPLY_OUT}", replace(recipe, disabled=(*recipe.disabled, MULTIPLY_OUT))
         nodes = self._place(current)
         for form in (form for form in FORMS if may_compensate or form != COMPENSATED):
             mend = Repair(form, tuple(nodes))
-            alone = Settings(replace(current.recipe, repairs=(mend,)), program.target)
+            alone = Settings(replace(recipe, repairs=(mend,)), program.target)
             if nodes and apply_repairs(program, alone):  # The form is one for such nodes.
-                yield mend
+                yield _with_repair(recipe, mend)
 
     def _place(self, current: Evaluation) -> list[str]:
         """Name the nodes at fault, and all that are like them: one bad kernel serves them all."""
@@ -130,6 +130,14 @@ class _Search:
         kinds = {_kind(node, wiring) for node in nodes} if len(nodes) <= _MOST_NODES else set()
         original = {node.name for node in current.lowered.model.graph.node}
         return [n.name for n in wiring.nodes if n.name in original and _kind(n, wiring) in kinds]
+
+
+def _with_repair(recipe: Recipe, mend: Repair) -> _Proposal:
+    earlier = (
+        replace(r, nodes=tuple(n for n in r.nodes if n not in mend.nodes)) for r in recipe.repairs
+    )
+    repairs = (*(r for r in earlier if r.nodes), mend)
+    return f"{mend.form} at {_listed(mend.nodes)}", replace(recipe, repairs=repairs)
 
 
 def _kind(node: onnx.NodeProto, wiring: Wiring) -> object:

@@ -1,10 +1,15 @@
 """The other forms of an activation in half precision must give the same values."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from tests.rewrites.optimise.forms import operators
+from tests.rewrites.precision.halves import with_weights
+from tests.support import bench_for, request_for
+from trtgraft.compiler.evaluate import evaluate
+from trtgraft.core.recipe import Repair
 
 CONSTANTS = "<float one = {1}, float steep = {40}, float three = {3}, float small = {0.044715}>"
 ACTIVATIONS = {
@@ -34,9 +39,21 @@ def test_an_activation_is_rounded_once(form, level, tmp_path):
     assert ops[3:-3].count("Cast") == reads and "Sigmoid" not in ops
 
 
-def test_a_step_that_others_read_keeps_its_own_type(level, tmp_path):
+def test_a_product_may_read_a_step_in_between(level, tmp_path):
     shared = "e = Erf(a)  f = Add(e, one)  h = Mul(a, f)  m = MatMul(e, w)  g = Add(h, m)"
     assert between_products(shared, tmp_path, "widen_activations", level)
+
+
+@pytest.mark.parametrize(
+    ("name", "node"), [("gelu_by_tanh", "Erf_e"), ("widen_activations", "Mul_g")]
+)
+def test_a_repair_still_finds_its_node(name, node, tmp_path):
+    text = f"""(float[16,64] x) => (float[16,64] g) {CONSTANTS} {{
+        a = MatMul(x, w)  {ACTIVATIONS["erf"]} }}"""
+    workload, recipe, _ = request_for(with_weights(text, w=(64, 64)), tmp_path, precision="fp16")
+    recipe = replace(recipe, enabled=(name,), repairs=(Repair("cut after", (node,)),))
+    result = evaluate(workload, recipe, bench_for(workload, recipe, "graph"))
+    assert result.has_passed and {name, "apply_repairs"} <= {*result.program.passes}
 
 
 @pytest.mark.parametrize(

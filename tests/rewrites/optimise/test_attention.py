@@ -157,9 +157,10 @@ def test_a_mask_that_hides_nothing_is_dropped(level, tmp_path):
     ("mode", "is_dropped"), [("asymmetric", True), ("tf_crop_and_resize", False)]
 )
 def test_a_mask_of_ones_hides_nothing_once_it_is_resized(mode, is_dropped, tmp_path):
+    """The crop reaches past the edge, where it fills in zeros."""
     resized = f"""size = Shape(keep)  pair = Constant<value_ints = [1, 1, 2, 2]>()
         ones = ConstantOfShape<value = float[1] {{1}}>(pair)
-        roi = Constant<value_floats = [0., 0., 0., 0., 1., 1., 1., 1.]>()
+        roi = Constant<value_floats = [0., 0., 0., 0., 1., 1., 1., 2.]>()
         wide = Resize<coordinate_transformation_mode = "{mode}">(ones, roi, , size)
         seen = Cast<to = 9>(wide)  bias = Where(seen, zero, hidden)"""
     applied, ops = evaluated(SELF.replace(BIAS, resized), tmp_path, "shrink_masks")

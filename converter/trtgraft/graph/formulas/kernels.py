@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtgraft.core.arrays import Array
+from trtgraft.core.arrays import Array, is_float
 from trtgraft.graph.surgery import Node, Surgery, Tensor, op_of, operand, past_identities, producer
 
 
@@ -23,7 +23,7 @@ class Convolution:
         with np.errstate(all="ignore"):
             kernel = exact.astype(self.kernel.dtype)
             bias = (self.bias * scale + shift).astype(self.bias.dtype)
-            allowed = np.finfo(kernel.dtype).eps * np.abs(exact).max(1)
+            allowed = float(np.spacing(kernel.dtype.type(1))) * np.abs(exact).max(1)
             fits = (np.abs(kernel - exact).max(1) <= allowed).all() and np.isfinite(bias).all()
         return Convolution(self.node, kernel.reshape(self.kernel.shape), bias) if fits else None
 
@@ -32,7 +32,7 @@ def kernel_and_bias(surgery: Surgery, conv: Node) -> tuple[Array, Array | None] 
     """Return a convolution's kernel and its bias, if both are known floats."""
     given = [tensor for index in (1, 2) if (tensor := operand(conv, index)) is not None]
     known = [x for t in given if (x := surgery.values_of(past_identities(t))) is not None]
-    if len(known) < len(given) or known[0].dtype.kind != "f" or not known[0].size:
+    if len(known) < len(given) or not is_float(known[0].dtype) or not known[0].size:
         return None
     return known[0], known[1] if known[1:] else None
 

@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from tests.rewrites.precision.halves import with_weights
-from tests.support import convert, prove
+from tests.support import bench_for, convert, prove, request_for
+from trtgraft.compiler.evaluate import evaluate
+from trtgraft.core.errors import ConversionError
 from trtgraft.core.target import COMPILES_EACH_LENGTH, Target
+from trtgraft.rewrites.lowering.workarounds import changing_lengths
+from trtgraft.tuning.repair import repair
 
 PASS, DIMS = "multiply_out_convolutions", "b=1:2:3,n=9:12:21"
 # The first convolution has the input's length, and the second has one that the data decide.
@@ -44,19 +50,26 @@ def test_convolutions_become_products_where_data_decide_a_length(name, level, tm
     assert PASS in proof.result.program.passes and not convolutions(proof)
 
 
-@pytest.mark.parametrize("name", ["dilated", "depthwise"])
-def test_the_products_keep_half_precision(name, level, tmp_path):
-    proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS, precision="fp16")
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("name", ["upsampling", "depthwise"])
+def test_the_products_keep_half_precision(name, precision, level, tmp_path):
+    proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS, precision=precision)
     assert {PASS, "cast_to_half"} <= {*proof.result.program.passes} and not convolutions(proof)
 
 
 def test_level_graph_judges_the_products(tmp_path, monkeypatch):
-    from trtgraft.rewrites.lowering.workarounds import changing_lengths as module
-
-    weights = module.weights
-    monkeypatch.setattr(module, "weights", lambda b, values: weights(b, np.flip(values, 0).copy()))
+    weights = changing_lengths.weights
+    monkeypatch.setattr(changing_lengths, "weights", lambda b, x: weights(b, np.flip(x, 0).copy()))
     checks = convert(speech(*LAYERS["dilated"]), tmp_path, dims=DIMS).report.checks
     assert any(c.level == "graph" and c.outputs[0].verdict == "failed" for c in checks)
+
+
+def test_a_repair_goes_back_to_the_convolutions(tmp_path):
+    workload, recipe, _ = request_for(speech(*LAYERS["dilated"]), tmp_path, dims=DIMS)
+    built = evaluate(workload, recipe, bench := bench_for(workload, recipe, "build"))
+    failed = replace(built, failure=ConversionError("The builder failed."), artifact=None)
+    mended = repair(workload, failed, bench, may_compensate=True, seconds=300)
+    assert mended.has_passed and mended.recipe.disabled == (PASS,)
 
 
 def test_a_grouped_convolution_stays(tmp_path):

@@ -42,6 +42,12 @@ def test_a_projection_shortcut_joins_the_last_convolution(form, stride, level, t
     assert proof.ops.count("Conv") == 2 and "Add" not in proof.ops
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_shortcut_in_half_precision_is_joined_too(precision, level, tmp_path):
+    model = bottleneck(SHORTCUTS["frozen norm"], stride=2)
+    assert prove(model, tmp_path, level, dims=DIMS, precision=precision).ops.count("Conv") == 2
+
+
 @pytest.mark.parametrize(
     ("shortcut", "side"),
     [

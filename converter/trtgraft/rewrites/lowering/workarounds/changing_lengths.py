@@ -75,8 +75,9 @@ def _product(b: Builder, most_taps: int) -> Value | None:
     (slide,) = slides(b, x, [taps])
     windows = _windows(b, b.Transpose(x, perm=_SWAP), slide)
     if groups > 1:
-        terms = b.reshape(windows, [-1, taps, filters]).to(wide := np.result_type(kernel, "f"))
-        rows = b.reduce("ReduceSum", terms * weights(b, kernel[:, 0].astype(wide)), [1]).to(x.dtype)
+        terms = b.reshape(windows, [-1, taps, filters]).to(np.float32)
+        terms *= weights(b, kernel[:, 0].astype(np.float32))
+        rows = b.reduce("ReduceSum", terms, [1]).to(x.dtype)
     else:
         # With more than two axes, the builder moves the length last, and then the run may fail.
         matrix = weights(b, kernel.reshape(-1, filters))
