@@ -73,9 +73,9 @@ def refine(program: Program, recipe: Recipe) -> Program:
 
 
 def as_judged(workload: Workload, lowered: Program, recipe: Recipe) -> Program:
-    """Return the graph for level `graph`, with the later passes that are exact in any precision."""
+    """Return the graph for level `graph`, with the later pass that is exact in any precision."""
     settings = Settings(recipe, lowered.target, workload.examples)
-    return manager.transform(lowered, passes.RESPELL_CONVOLUTIONS, settings)
+    return manager.transform(lowered, [passes.JOIN_SUMMED_CONVOLUTIONS], settings)
 
 
 def set_precision(

@@ -154,10 +154,8 @@ LOWER: Sequence[Pass[Lowering]] = (
 REFINE: Sequence[Pass[Transform]] = (
     Pass(SPLIT_LONG_SUMS, "refine", split_sums.split_long_sums, optional=True),
 )
-# These are exact in any precision, so level `graph` judges them too.
-RESPELL_CONVOLUTIONS: Sequence[Pass[Transform]] = (
-    Pass("join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions),
-    Pass(MULTIPLY_OUT, "precision", changing_lengths.multiply_out_convolutions),
+JOIN_SUMMED_CONVOLUTIONS = Pass(
+    "join_summed_convolutions", "precision", summed_convolutions.join_summed_convolutions
 )
 PRECISION: Sequence[Pass[Transform]] = (
     Pass(CAST_TO_HALF, "precision", half.cast_to_half),
@@ -167,7 +165,8 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass("compensate_tf32_matmuls", "precision", compensate.compensate_tf32_matmuls),
     # These come after those that name the model's own nodes, which they would remove.
     *_RESPELL_ACTIVATIONS,
-    *RESPELL_CONVOLUTIONS,
+    JOIN_SUMMED_CONVOLUTIONS,
+    Pass(MULTIPLY_OUT, "precision", changing_lengths.multiply_out_convolutions),
     Pass("split_cache_attention", "precision", split_cache.split_cache_attention),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),

@@ -1,14 +1,13 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from tests.rewrites.precision.halves import with_weights
+from tests.rewrites.trials import holds
 from tests.support import bench_for, convert, prove, request_for
 from trtgraft.compiler.evaluate import evaluate
 from trtgraft.core.errors import ConversionError
 from trtgraft.core.target import COMPILES_EACH_LENGTH, Target
-from trtgraft.rewrites.lowering.workarounds import changing_lengths
 from trtgraft.tuning.repair import repair
 
 PASS, DIMS = "multiply_out_convolutions", "b=1:2:3,n=9:12:21"
@@ -46,7 +45,7 @@ def convolutions(proof):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_convolutions_become_products_where_data_decide_a_length(name, level, tmp_path):
-    proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS)
+    proof = holds(speech(*LAYERS[name]), tmp_path, level, {"b": (1, 3), "n": (9, 21)}, trials=8)
     assert PASS in proof.result.program.passes and not convolutions(proof)
 
 
@@ -55,13 +54,6 @@ def test_convolutions_become_products_where_data_decide_a_length(name, level, tm
 def test_the_products_keep_half_precision(name, precision, level, tmp_path):
     proof = prove(speech(*LAYERS[name]), tmp_path, level, dims=DIMS, precision=precision)
     assert {PASS, "cast_to_half"} <= {*proof.result.program.passes} and not convolutions(proof)
-
-
-def test_level_graph_judges_the_products(tmp_path, monkeypatch):
-    weights = changing_lengths.weights
-    monkeypatch.setattr(changing_lengths, "weights", lambda b, x: weights(b, np.flip(x, 0).copy()))
-    checks = convert(speech(*LAYERS["dilated"]), tmp_path, dims=DIMS).report.checks
-    assert any(c.level == "graph" and c.outputs[0].verdict == "failed" for c in checks)
 
 
 def test_a_repair_goes_back_to_the_convolutions(tmp_path):

@@ -4,6 +4,9 @@
 
 On Hopper, TensorRT-RTX stops a run to compile each convolution anew for a shape that it has not
 seen. Where the data decide the length, nearly every run has such a shape, and waits for seconds.
+
+The products add in another order, and speech models magnify that. So, like compensation, this comes
+after level `graph` has been judged.
 """
 
 import math
