@@ -13,6 +13,7 @@ import math
 
 import numpy as np
 
+from trtgraft.core.recipe import SPLIT_LONG_SUMS
 from trtgraft.core.target import COMPILES_EACH_LENGTH
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.builder import Builder, Value
@@ -40,6 +41,8 @@ def multiply_out_convolutions(program: Program, settings: Settings) -> Program |
     has_convolutions = any(n.op_type in _CONVOLUTIONS for n in all_nodes(program.model.graph))
     is_affected = program.target.has_fault(COMPILES_EACH_LENGTH) and has_convolutions
     if not (is_affected and program.bounds and settings.examples):
+        return None
+    if SPLIT_LONG_SUMS in program.passes:  # Together they miss strict FP32's limit on Piper.
         return None
 
     def change(surgery: Surgery) -> Program | None:
