@@ -104,7 +104,7 @@ def test_a_change_that_is_wrong_takes_no_other_with_it(tmp_path):
 def test_a_winner_that_is_wrong_at_another_size_gives_way_to_the_one_before(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(ruinous="group_query_heads", spared_batch=2))
     assert best.verdict == "passed" and not best.recipe.enabled
-    assert rows[USUAL].outcome == "faster, but it did not pass"
+    assert rows[USUAL].outcome.startswith("faster, but it did not pass: 'y' on 'min'")
 
 
 @pytest.mark.builds

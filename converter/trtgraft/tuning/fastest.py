@@ -104,6 +104,17 @@ def _is_right(workload: Workload, result: Evaluation, case: Case, outputs: Feeds
     return all(each.verdict == PASSED for each in comparisons)
 
 
+def _why_not_passed(result: Evaluation) -> str:
+    """The report keeps no checks of a candidate that lost, so this names where it failed."""
+    if result.failure:
+        return first_line(result.failure)
+    for check in result.checks:
+        for each in (each for each in check.outputs if each.verdict == result.verdict):
+            place = f"{each.output!r} on {check.case!r}" + f" ({each.note})" * bool(each.note)
+            return f"it did not pass: {place}"
+    return "it did not pass"
+
+
 def changes_in(recipe: Recipe) -> list[str]:
     """Name what a recipe does for speed."""
     return [_FIXED_SHAPES] * bool(recipe.fixed_shapes) + [*recipe.enabled]
@@ -233,7 +244,8 @@ class _Search:
             if checked.has_passed:
                 entry.outcome += ", and passed"
                 break
-            entry.outcome += f", but {first_line(checked.failure or 'it did not pass')}"
+            entry.outcome += f", but {(why := _why_not_passed(checked))}"
+            announce(f"dropping {entry.change}: {why}")
         return entry
 
     def _stock(self) -> _Entry:
