@@ -26,8 +26,9 @@ _LEAST_ROWS = 2  # For one row, the builder picks a far slower kernel.
 
 def split_cache_attention(program: Program, settings: Settings) -> Program | None:
     """Computes a decode step's attention on pieces of a long --kv-cache, side by side."""
-    is_fused = any(node.op_type == "Attention" for node in all_nodes(program.model.graph))
-    if (settings.recipe.kv_cache or 0) < _LEAST_POSITIONS or not is_fused:
+    if (settings.recipe.kv_cache or 0) < _LEAST_POSITIONS:
+        return None
+    if not any(node.op_type == "Attention" for node in all_nodes(program.model.graph)):
         return None
 
     def change(surgery: Surgery) -> Program | None:

@@ -16,12 +16,12 @@ import numpy as np
 from trtgraft.core.recipe import SPLIT_LONG_SUMS
 from trtgraft.core.target import COMPILES_EACH_LENGTH
 from trtgraft.graph.analysis.facts import Fact
+from trtgraft.graph.analysis.infer import infer
 from trtgraft.graph.builder import Builder, Value
 from trtgraft.graph.formulas.axes import known_size
 from trtgraft.graph.formulas.constants import weights
 from trtgraft.graph.formulas.kernels import kernel_and_bias
 from trtgraft.graph.opsets.retry import edit
-from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.surgery import Surgery
 from trtgraft.rewrites.context import Context, Outcome
 from trtgraft.rewrites.lowering.layers.sliding import Slide, slides
@@ -38,20 +38,15 @@ _RULE, _WHY = "changing-lengths", "a product, or TensorRT compiles it again for 
 
 def multiply_out_convolutions(program: Program, settings: Settings) -> Program | None:
     """Computes convolutions along one axis as products, in a model whose data decide a length."""
-    has_convolutions = any(n.op_type in _CONVOLUTIONS for n in all_nodes(program.model.graph))
-    is_affected = program.target.has_fault(COMPILES_EACH_LENGTH) and has_convolutions
-    if not (is_affected and program.bounds and settings.examples):
+    if not (program.target.has_fault(COMPILES_EACH_LENGTH) and program.bounds):
         return None
     if SPLIT_LONG_SUMS in program.passes:  # Together they miss strict FP32's limit on Piper.
         return None
+    if not _convolves_a_length_from_data(program, settings):
+        return None
 
     def change(surgery: Surgery) -> Program | None:
-        (context := Context(surgery, settings)).estimate_all()
-        inputs = [node.inputs[0] for node in surgery.graph.nodes if node.op in _CONVOLUTIONS]
-        shapes = (surgery.estimates[-1].get(x.name, Fact()).shape or () for x in inputs)
-        if not any(shape[2:] == (None,) for shape in shapes):
-            return None
-        largest = largest_facts(context)
+        largest = largest_facts(Context(surgery, settings))
 
         def taps_allowed(b: Builder) -> int:
             x = b.input(0)
@@ -59,16 +54,25 @@ def multiply_out_convolutions(program: Program, settings: Settings) -> Program |
             changes = len(shape) == len(x.fact.dims) == 3 and x.fact.static_shape is None
             return _MOST_ELEMENTS // max(math.prod(shape), 1) if changes else 0
 
-        def as_convolution(b: Builder) -> Outcome:
+        def as_plain(b: Builder) -> Outcome:
             return interleaved(b) if taps_allowed(b) else (None, "")
 
         def as_product(b: Builder) -> Outcome:
             return _product(b, taps_allowed(b)), _WHY
 
-        plain = respelled(program, surgery, _RULE, {"ConvTranspose"}, as_convolution)
+        plain = respelled(program, surgery, _RULE, {"ConvTranspose"}, as_plain)
         return respelled(plain or program, surgery, _RULE, {"Conv"}, as_product) or plain
 
     return edit(program.model, program.source.folder, change)
+
+
+def _convolves_a_length_from_data(program: Program, settings: Settings) -> bool:
+    """Such a length stays unknown even when the shape of every input is given."""
+    read = [node.input[0] for node in program.model.graph.node if node.op_type in _CONVOLUTIONS]
+    if not (read and settings.examples):
+        return False
+    facts = infer(program.model, settings.examples[-1])
+    return any((facts.get(name, Fact()).shape or ())[2:] == (None,) for name in read)
 
 
 def _product(b: Builder, most_taps: int) -> Value | None:
