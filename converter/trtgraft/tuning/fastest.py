@@ -108,11 +108,13 @@ def _why_not_passed(result: Evaluation) -> str:
     """The report keeps no checks of a candidate that lost, so this names where it failed."""
     if result.failure:
         return first_line(result.failure)
-    for check in result.checks:
-        for each in (each for each in check.outputs if each.verdict == result.verdict):
-            place = f"{each.output!r} on {check.case!r}" + f" ({each.note})" * bool(each.note)
-            return f"it did not pass: {place}"
-    return "it did not pass"
+    places = (
+        f": {each.output!r} on {check.case!r}" + f" ({each.note})" * bool(each.note)
+        for check in result.checks
+        for each in check.outputs
+        if each.verdict == result.verdict
+    )
+    return "it did not pass" + next(places, "")
 
 
 def changes_in(recipe: Recipe) -> list[str]:
