@@ -170,6 +170,18 @@ def test_repeated_runs_wait_for_every_input(tmp_path):
         assert all((torch.from_dlpack(outputs["y"]) == 2 * n).all() for n, outputs in results)
 
 
+def test_repeated_runs_see_a_tensor_change_in_place(tmp_path):
+    torch = pytest.importorskip("torch")
+    engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), torch.ones(4, 2, device="cuda")
+    for change in (x.mul_, lambda n: x.resize_(n, 2), lambda n: x.set_(x + n)):
+        for _ in range(3):
+            engine.run({"x": x, "z": x})
+        change(2)
+        assert torch.from_dlpack(engine.run({"x": x, "z": x})["y"]).tolist() == (x * 2).tolist()
+    with pytest.raises(trtgraft.Error, match="contiguous"):
+        engine.run({"x": x.t_(), "z": x})
+
+
 def test_a_cuda_graph_does_the_engines_work(tmp_path):
     engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), np.ones((3, 2), np.float32)
     executor = engine._executor

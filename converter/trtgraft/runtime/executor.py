@@ -18,7 +18,7 @@ from trtgraft.core.profile_sets import best_profile, outside, serves
 from trtgraft.core.shapes import ShapeRange
 from trtgraft.core.target import Kernels
 from trtgraft.runtime.cuda_graph import CaptureError, CudaGraph
-from trtgraft.runtime.fast_path import Rerun
+from trtgraft.runtime.fast_path import Given, Rerun
 from trtgraft.runtime.memory import Memory
 from trtgraft.runtime.stages import EngineStage, PluginStage, Stage
 from trtgraft.runtime.stopwatch import Stopwatch
@@ -172,18 +172,13 @@ class Executor:
             return None
         if not given or not all(map(is_on_gpu, (*given.values(), *out.values()))):
             return None
-        views = {name: (alias(name), self._memory.borrow(name, x)) for name, x in given.items()}
-        if any(view.dtype != self.inputs[name].dtype for name, (_, view) in views.items()):
+        borrow = self._memory.borrow
+        inputs = {name: Given(alias(name), x, borrow(name, x)) for name, x in given.items()}
+        if any(each.view.dtype != self.inputs[name].dtype for name, each in inputs.items()):
             return None  # An input needs converting.
-        results = {name: (alias(name), y) for name, y in outputs.items()}
-        into = {
-            n: (key, self._memory.borrow(n, out[key]))
-            for n, (key, _) in results.items()
-            if key in out
-        }
-        return Rerun(
-            stage, self._memory, views, into, {n: y for n, y in results.items() if n not in into}
-        )
+        into = {n: Given(k, out[k], borrow(n, out[k])) for n in outputs if (k := alias(n)) in out}
+        own = {name: (alias(name), y) for name, y in outputs.items() if name not in into}
+        return Rerun(stage, self._memory, inputs, into, own)
 
     def finish(self) -> None:
         """Wait for the last run, and keep the kernels that were compiled in the background."""

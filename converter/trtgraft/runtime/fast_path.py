@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from sys import getrefcount
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,24 @@ _MOST_SETS = 3  # One that the caller still holds, one that is being written, an
 _MOST_SPARE_BYTES = 2**24  # A run that writes more takes so long that a spare gains nothing.
 _NO_WAIT = -1  # DLPack's number for no stream.
 _form = attrgetter("shape", "strides", "dtype", "device_id")
+
+
+def _torch_form(tensor: Any) -> object:
+    """PyTorch gives a tensor's form in a third of the time that a view of it takes."""
+    return tensor.shape, tensor.dtype, tensor.get_device(), tensor.is_contiguous()
+
+
+class Given(NamedTuple):
+    """A caller's tensor, under the caller's name."""
+
+    key: str
+    tensor: Any
+    view: Any
+
+    def in_torch(self) -> tuple[Any, object]:
+        """Return the tensor's class and its own form, if it is one of PyTorch's."""
+        kind = type(self.tensor)
+        return (kind, _torch_form(self.tensor)) if kind.__module__ == "torch" else (None, None)
 
 
 class _Outputs:
@@ -59,19 +77,21 @@ class Rerun:
         self,
         stage: EngineStage,
         memory: Memory,
-        inputs: Mapping[str, tuple[str, Any]],
-        given_outputs: Mapping[str, tuple[str, Any]],
+        inputs: Mapping[str, Given],
+        given_outputs: Mapping[str, Given],
         outputs: Mapping[str, tuple[str, Any]],
     ) -> None:
-        """Each mapping takes a plan's name to the caller's name and that run's view."""
+        """Each mapping goes by the plan's names. `outputs` has the caller's name and a view."""
         self._stage, self._memory, self._replay = stage, memory, stage.replayer.run
         self._stream = memory.handle
         self._names, self._counts = (*inputs, *given_outputs), (len(inputs), len(given_outputs))
         self._expected = [
-            (views is given_outputs, key, _form(view))
-            for views in (inputs, given_outputs)
-            for key, view in views.values()
+            (each is given_outputs, given.key, _form(given.view), *given.in_torch())
+            for each in (inputs, given_outputs)
+            for given in each.values()
         ]
+        views = (given.view for given in (*inputs.values(), *given_outputs.values()))
+        self._sizes = [view.size * view.dtype.itemsize for view in views]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
         self._addresses: tuple[int, ...] = ()  # of the caller's tensors
         self._sets: list[_Outputs] = []
@@ -79,40 +99,42 @@ class Rerun:
         size = sum(y.size * y.dtype.itemsize for _, y in outputs.values())
         self._looks_ahead = size <= _MOST_SPARE_BYTES
         self._written: dict[str, int] = {}  # the addresses of the run's own outputs
-        self._pointed: dict[str, int] = {}
         self._sent_ahead: Noise | None = None
 
     def bind(
         self, feeds: Mapping[str, Any], out: Mapping[str, Any], are_ready: bool
     ) -> list[Any] | None:
-        """Return views to keep until the run ends, or None if the general path is needed.
+        """Return what to hold until the run ends, or None if the general path is needed.
 
         With `are_ready`, our stream already waits for the work that produces the tensors.
         """
         if (len(feeds), len(out)) != self._counts:
             return None
-        stream, followed = _NO_WAIT if are_ready else self._stream, None
-        views = []
+        stream, is_torch_ready = _NO_WAIT if are_ready else self._stream, are_ready
+        held = []
         addresses: tuple[int, ...] = ()
         try:
-            for is_output, key, form in self._expected:
-                kind = type(tensor := out[key] if is_output else feeds[key])
-                # PyTorch hands all its tensors over from one stream, so one wait serves them all.
-                is_ready = kind is followed and kind.__module__ == "torch"
-                view, followed = view_of(tensor, _NO_WAIT if is_ready else stream), kind
-                if _form(view) != form:
+            for is_output, key, form, torch_type, torch_form in self._expected:
+                tensor = out[key] if is_output else feeds[key]
+                if type(tensor) is torch_type and _torch_form(tensor) == torch_form:
+                    if not is_torch_ready:  # All its tensors come from one stream.
+                        view_of(tensor, stream)
+                        is_torch_ready = True
+                    addresses += (tensor.data_ptr(),)
+                elif _form(tensor := view_of(tensor, stream)) == form:
+                    addresses += (tensor.ptr,)
+                else:
                     return None
-                views.append(view)
-                addresses += (view.ptr,)
+                held.append(tensor)
         except Exception:  # The general path will accept the tensor or name its fault.
             return None
         if addresses != self._addresses:
             if any(address % ALIGNMENT or not address for address in addresses):
                 return None
-            if out and _any_overlaps(views, len(feeds)):
+            if out and _any_overlaps(addresses, self._sizes, len(feeds)):
                 return None
             self._addresses = addresses
-        return views
+        return held
 
     def launch(self, noise: Noise | None, waits: bool) -> dict[str, Any]:
         """Start the run, and return the outputs that the caller did not give."""
@@ -139,9 +161,8 @@ class Rerun:
         """A CUDA graph keeps its own addresses, so only a plain run needs them set."""
         given = zip(self._names, self._addresses, strict=True)
         for name, address in (*given, *self._written.items()):
-            if self._pointed.get(name) != address:
+            if self._stage.addresses[name] != address:
                 self._stage.point(name, address)
-                self._pointed[name] = address
         self._stage.execute()
 
     def _free_set(self) -> _Outputs:
@@ -157,9 +178,9 @@ def as_state(noise: Noise) -> Array:
     return np.array([number % 2**64 for number in noise], np.uint64).view(np.int64)
 
 
-def _any_overlaps(views: Sequence[Any], first_output: int) -> bool:
+def _any_overlaps(addresses: Sequence[int], sizes: Sequence[int], first_output: int) -> bool:
     """An engine may write an output before it has read an input in the same memory."""
-    spans = [(view.ptr, view.ptr + view.size * view.dtype.itemsize) for view in views]
+    spans = [(start, start + size) for start, size in zip(addresses, sizes, strict=True)]
     return any(
         start < spans[index][1] and spans[index][0] < end
         for index in range(first_output, len(spans))

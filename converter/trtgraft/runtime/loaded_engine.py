@@ -134,7 +134,7 @@ class Engine:
             try:
                 if not waits:
                     self._follow(handle := handle_of(stream))
-                if (rerun := self._rerun) and (_views := rerun.bind(feeds, out, not waits)):
+                if (rerun := self._rerun) and (_held := rerun.bind(feeds, out, not waits)):
                     outputs = rerun.launch(self._noise(rng) if self.takes_rng else None, waits)
                 else:
                     outputs = self._launch(feeds, rng, out, waits)

@@ -119,7 +119,7 @@ class EngineStage:
         replays = compiles_at_load(trt) and kernels != "timed" and replays_are_wanted()
         self.replayer = Replayer(memory.handle, replays, trt.take_errors)
         self._bound_shapes: object = None
-        self._addresses: dict[str, int] = {}
+        self.addresses: dict[str, int] = {}
 
     def _spec(self, name: str) -> TensorSpec:
         engine = self._engine
@@ -187,7 +187,7 @@ class EngineStage:
     def point(self, name: str, address: int) -> None:
         if not self._context.set_tensor_address(name, address):
             raise InputError(f"TensorRT rejects {name!r}: {self._trt.take_errors()}.")
-        self._addresses[name] = address
+        self.addresses[name] = address
 
     def execute(self) -> None:
         if not self._context.execute_async_v3(self._stream):
@@ -199,7 +199,7 @@ class EngineStage:
     def enqueue(self, tensors: Tensors) -> None:
         started = time.monotonic()
         if self.depends_only_on_shapes:
-            self.replayer.run(self.execute, (*self._addresses.values(),))
+            self.replayer.run(self.execute, (*self.addresses.values(),))
         else:
             self.execute()
         if time.monotonic() - started > _COMPILING_SECONDS:
