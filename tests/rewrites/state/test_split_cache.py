@@ -77,9 +77,13 @@ def test_a_short_cache_and_a_large_batch_keep_the_fused_kernel(options, tmp_path
     assert "Attention" in proof.ops and SPLIT not in proof.result.program.passes
 
 
-def test_one_row_keeps_its_sums_whole(tmp_path):
-    proof = convert(decoder(2), tmp_path, validate=False, **LONG | {"dims": "batch=1"})
-    assert max(len(w.dims) for w in proof.model.graph.initializer if 512 in w.dims) == 2
+@pytest.mark.parametrize(("rows", "rank"), [(1, 2), (2, 3)])
+def test_only_a_batch_cuts_its_sums_even_if_the_model_fixes_it(rows, rank, tmp_path):
+    model = decoder(2)
+    for info in (*model.graph.input, *model.graph.output):
+        info.type.tensor_type.shape.dim[0].dim_value = rows
+    proof = convert(model, tmp_path, validate=False, **LONG | {"dims": "new=1:4:8"})
+    assert max(len(w.dims) for w in proof.model.graph.initializer if 512 in w.dims) == rank
 
 
 @pytest.mark.builds

@@ -35,9 +35,10 @@ def transpose_decoder_weights(program: Program, settings: Settings) -> Program |
         return None
 
     # The kernel for a single row gains nothing from shorter sums.
+    fixed = (spec.static_shape or () for spec in program.source.inputs)
     largest = (fact.shape or () for example in settings.examples[-1:] for fact in example.values())
     is_batched = any(
-        shape[2:3] == (settings.recipe.kv_cache,) and shape[0] != 1 for shape in largest
+        shape[2:3] == (settings.recipe.kv_cache,) and shape[0] != 1 for shape in (*fixed, *largest)
     )
 
     def change(surgery: Surgery) -> Program | None:
