@@ -52,7 +52,7 @@ def test_it_moves_back_only_what_it_must(tmp_path):
 @pytest.mark.builds
 def test_it_ends_at_strict_fp32_with_that_environment(tmp_path):
     report, manifest = built(PRODUCT, tmp_path, EmulatedDevice(), rtol=1e-5)
-    assert [each.precision for each in report.types.trials] == ["fp16", "tf32", "fp32"]
+    assert [each.precision for each in report.types.trials] == ["fp16", "fp16", "tf32", "fp32"]
     assert report.outcome == "passed" and manifest.recipe.choice is None
     assert manifest.environment == {"NVIDIA_TF32_OVERRIDE": "0"}
 
@@ -76,7 +76,7 @@ def test_one_node_in_a_thousand_is_found_within_the_builds(culprit):
     def error_of(group):
         return 1.0 if str(culprit) in group else 1e-4 * len(group) ** 0.5
 
-    def moving(groups):
+    def moving(first, groups):
         moved = tuple(node for group in groups for node in group.nodes)
         return bisection.Candidate("fp16", moved, len(moved))
 
@@ -84,9 +84,8 @@ def test_one_node_in_a_thousand_is_found_within_the_builds(culprit):
         tried.append(candidate)
         return candidate == bisection.TF32 or str(culprit) in candidate.choice
 
-    found = [
-        *bisection.candidates(moving([]), passes, lambda: bisection.rank(nodes, error_of), moving)
-    ]
+    ranked = bisection.rank(nodes, error_of)
+    found = [*bisection.candidates(moving(None, []), passes, lambda first: ranked, moving)]
     assert found[0].choice == (str(culprit),) and found[-2:] == [bisection.TF32, bisection.STRICT]
     assert len(tried) < bisection.MOST_BUILDS
 

@@ -17,7 +17,7 @@ from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import Report
 from trtgraft.graph.io.load import Model, load_model
 from trtgraft.report.diagnose_hint import flags_of
-from trtgraft.rewrites.passes import sparing_the_cache
+from trtgraft.rewrites.passes import for_decoders
 from trtgraft.rewrites.precision.own_types import computes_in_half, is_quantised
 
 
@@ -35,7 +35,7 @@ def read_request(
     given |= {"precision": options.precision or "tf32", "disabled": options.disable}
     recipe = Recipe(**given)
     if recipe.kv_cache:
-        recipe = replace(recipe, enabled=sparing_the_cache(recipe.precision))
+        recipe = replace(recipe, enabled=for_decoders(recipe.precision))
     if recipe.precision in ("fp16", *CALIBRATED) and not options.replay:
         recipe = _for_own_quantisation(model, recipe, report)
     if calibrates := recipe.precision in CALIBRATED and not options.replay:

@@ -16,6 +16,7 @@ from trtgraft.trt.gpu import require_gpu
 from trtgraft.tuning.fastest import search_fastest, unchecked_start
 from trtgraft.tuning.first_engine import first_engine
 from trtgraft.tuning.outcome import Outcome
+from trtgraft.tuning.sums import with_exacter_sums
 
 _SHARE_OF_TIMEOUT = 0.75  # The rest is for validating the winner.
 _RESERVE = 0.35  # That can take as long as the search, so later candidates leave it this much more.
@@ -53,10 +54,17 @@ def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) 
         recipe = replace(recipe, judged_as="fp16")
         hoped = replace(recipe, precision="fp16")
     first = None if hoped.precision in CALIBRATED else unchecked_start(workload, hoped, bench)
-    if is_open and not first and (checked := evaluate(workload, hoped, bench)).has_passed:
-        first = checked  # Only the full check follows an engine through its decisions.
-    if first and (outcome := fastest(first)).best.has_passed:
-        return outcome
+    failed = None
+    if first:
+        if (outcome := fastest(first)).best.has_passed:
+            return outcome
+        failed = outcome.best
+    elif is_open:  # Only the full check follows an engine through its decisions.
+        if (checked := evaluate(workload, hoped, bench)).has_passed:
+            return fastest(checked)
+        failed = checked
+    if failed and failed.recipe.precision == "fp16" and (exacter := with_exacter_sums(failed)):
+        recipe = replace(recipe, enabled=exacter.enabled)  # The plain one would only fail again.
     outcome = first_engine(workload, recipe, bench, is_open, False, seconds_left(options))
     if not outcome.best.has_passed:
         return outcome

@@ -8,6 +8,7 @@ from trtgraft.core.precision import Choice, Quantisation
 from trtgraft.core.shapes import Shape
 
 SPLIT_LONG_SUMS = "split_long_sums"
+ACCUMULATE_IN_FP32 = "accumulate_in_fp32"
 
 
 @dataclass(frozen=True)

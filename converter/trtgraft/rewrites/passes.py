@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtgraft.core.errors import InputError, suggest
-from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
+from trtgraft.core.recipe import ACCUMULATE_IN_FP32, SPLIT_LONG_SUMS, Recipe
 from trtgraft.graph.surgery import op_of, walk
 from trtgraft.rewrites import repairs
 from trtgraft.rewrites.context import Context
@@ -47,7 +47,7 @@ from trtgraft.rewrites.optimise import (
     products,
 )
 from trtgraft.rewrites.optimise.masks import shrink_masks
-from trtgraft.rewrites.precision import compensate, half, quantise, split_sums
+from trtgraft.rewrites.precision import accumulate, compensate, half, quantise, split_sums
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.rule import Rule, apply_rules
 from trtgraft.rewrites.state import in_place, one_layout, split_cache
@@ -57,6 +57,8 @@ RAISE_OPSET_FOR_SCALES = "raise_opset_for_half_scales"
 CAST_TO_HALF = "cast_to_half"
 QUANTISE = "quantise_layers"
 MULTIPLY_OUT = "multiply_out_convolutions"
+FUSE_ATTENTION = "fuse_attention"
+GROUP_QUERY_HEADS = "group_query_heads"
 
 _EARLY_RULES: tuple[Rule, ...] = (*sequences.RULES, *layers.RULES, *numeric.RULES, *vendors.RULES)
 NODE_RULES: tuple[Rule, ...] = (*indexing.RULES, *_EARLY_RULES)
@@ -86,7 +88,7 @@ def _lower_indexing(context: Context) -> None:
 
 _SHRINK_MASKS = Pass("shrink_masks", "lower", shrink_masks, optional=True)
 _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
-    Pass("group_query_heads", "lower", attention.group_query_heads, optional=True),
+    Pass(GROUP_QUERY_HEADS, "lower", attention.group_query_heads, optional=True),
     Pass("pack_projections", "lower", attention.pack_projections, optional=True),
     Pass("scale_queries", "lower", attention.scale_queries, optional=True),
     Pass("fold_channel_scales", "lower", convolutions.fold_channel_scales, optional=True),
@@ -95,7 +97,7 @@ _RESPELL_FOR_SPEED: Sequence[Pass[Lowering]] = (
     Pass("flatten_rows", "lower", products.flatten_rows, optional=True),
     Pass("align_widths", "lower", products.align_widths, optional=True),
 )
-_FUSE_ATTENTION = Pass("fuse_attention", "precision", fused_attention.fuse_attention, optional=True)
+_FUSE_ATTENTION = Pass(FUSE_ATTENTION, "precision", fused_attention.fuse_attention, optional=True)
 _RESPELL_ACTIVATIONS: Sequence[Pass[Transform]] = (
     Pass("gelu_by_tanh", "precision", activations.gelu_by_tanh, optional=True),
     Pass("widen_activations", "precision", activations.widen_activations, optional=True),
@@ -169,6 +171,7 @@ PRECISION: Sequence[Pass[Transform]] = (
     Pass(MULTIPLY_OUT, "precision", changing_lengths.multiply_out_convolutions),
     Pass("split_cache_attention", "precision", split_cache.split_cache_attention),
     Pass("transpose_decoder_weights", "precision", one_layout.transpose_decoder_weights),
+    Pass(ACCUMULATE_IN_FP32, "precision", accumulate.accumulate_in_fp32, optional=True),
     Pass("update_caches_in_place", "precision", in_place.update_caches_in_place),
 )
 PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFINE, *PRECISION)
@@ -176,15 +179,15 @@ PASSES: Sequence[Pass[Lowering] | Pass[Transform]] = (*NORMALISE, *LOWER, *REFIN
 
 def usually_faster(recipe: Recipe) -> list[Pass[Any]]:
     """List the passes for speed that seldom lose, and that the recipe lacks."""
-    is_fused = _FUSE_ATTENTION.name in recipe.enabled  # The operator shares heads by itself.
-    left_out = {*recipe.enabled, _FUSE_ATTENTION.name, *["group_query_heads"] * is_fused}
+    is_fused = FUSE_ATTENTION in recipe.enabled  # The operator shares heads by itself.
+    left_out = {*recipe.enabled, FUSE_ATTENTION, *[GROUP_QUERY_HEADS] * is_fused}
     return [step for step in FOR_SPEED if step.name not in left_out]
 
 
-def sparing_the_cache(precision: str) -> tuple[str, ...]:
-    """Name the optional passes without which each step of a decoder copies its whole cache."""
+def for_decoders(precision: str) -> tuple[str, ...]:
+    """Name the optional passes that spare a step from copying its cache, or erring by its size."""
     is_half = precision not in ("tf32", "fp32")
-    return ("fuse_attention" if is_half else "group_query_heads", "scale_queries")
+    return (FUSE_ATTENTION if is_half else GROUP_QUERY_HEADS, "scale_queries", ACCUMULATE_IN_FP32)
 
 
 def check_pass_names(recipe: Recipe) -> None:

@@ -12,11 +12,11 @@ from trtgraft.core.report import FAILED, PASSED, Check, verdict_of, worst_error
 from trtgraft.rewrites.precision.half import caster_for
 from trtgraft.rewrites.precision.policy import keeping_more
 from trtgraft.tuning import bisection
-from trtgraft.tuning.bisection import SHORT_SUMS, STRICT, TF32, Candidate, Group
+from trtgraft.tuning.bisection import STRICT, TF32, Candidate, Group
 from trtgraft.tuning.candidates import Candidates
-from trtgraft.tuning.fixed import SPLIT_NOTICE, with_split_sums
 from trtgraft.tuning.outcome import Outcome, speed_up
 from trtgraft.tuning.sensitivity import most_sensitive_first
+from trtgraft.tuning.sums import notice_for, with_exacter_sums
 
 _CLEARLY_SLOWER = 1.05  # Two loads of one plan differ by a few per cent.
 _NONE_HELD_OUT = "The result was judged only on inputs that the search saw. Add --inputs."
@@ -35,25 +35,35 @@ class _Search:
 
     def run(self, times: bool) -> Outcome:
         candidates = self._candidates
-        self._half = half = candidates.evaluate(Candidate("fp16"))
+        half = candidates.evaluate(Candidate("fp16"))
         if half.level is None or verdict_of(half.at("graph")) == FAILED:
             return Outcome(half)  # No precision mends a graph that is refused or wrong.
         first = Candidate("fp16", half.recipe.choice) if half.recipe.precision == "fp16" else None
         candidates.results[first or TF32] = half
+        if first and (exacter := self._with_exacter_sums(first)):
+            first = exacter
         for best in bisection.candidates(first, self._passes, self._ranked, self._moving):
             if best != STRICT and not self._passes(best, held_out=True):
                 self._rejections[best] = "passed, but not on the unseen inputs"
-            elif best.choice and self._loses_to_tf32(best):
+            elif best.precision == "fp16" and self._loses_to_tf32(best):
                 self._rejections[best] = "passed, but is slower than TF32"
             else:
                 break
-        if best == STRICT and with_split_sums(candidates.result(STRICT)) and self._wins(SHORT_SUMS):
-            best = SHORT_SUMS
+        if best == STRICT and (exacter := self._with_exacter_sums(STRICT)) and self._wins(exacter):
+            best = exacter
         return self._outcome(best, times)
+
+    def _with_exacter_sums(self, candidate: Candidate) -> Candidate | None:
+        """Return a form of a candidate that only rounding failed, if that form can be built."""
+        if (recipe := with_exacter_sums(self._candidates.result(candidate))) is None:
+            return None
+        exacter = Candidate(candidate.precision, recipe.choice, enabled=recipe.enabled)
+        return None if self._candidates.result(exacter).failure else exacter
 
     def _outcome(self, best: Candidate, times: bool) -> Outcome:
         gain = self._speed_up(best) if self._device and times else None
-        result = self._candidates.built(best).warned(*[SPLIT_NOTICE] * best.short_sums)
+        result = self._candidates.built(best)
+        result = result.warned(notice_for(result.recipe)) if best.enabled else result
         result = result.warned(
             *[_NONE_HELD_OUT] * (not self._candidates.checks(best, held_out=True))
         )
@@ -62,7 +72,8 @@ class _Search:
     def _trial(self, candidate: Candidate) -> Trial:
         row = self._candidates.row(candidate, self._passes(candidate))
         outcome = self._rejections.get(candidate, row.outcome)
-        return replace(row, outcome=outcome + ", with short sums" * candidate.short_sums)
+        sums = ", with short sums" if candidate.precision == "fp32" else ", with sums in FP32"
+        return replace(row, outcome=outcome + sums * bool(candidate.enabled))
 
     def _passes(self, candidate: Candidate, held_out: bool = False) -> bool:
         checks = self._candidates.checks(candidate, held_out)
@@ -83,16 +94,17 @@ class _Search:
                 candidates.results[each] = timed(self._workload, candidates.result(each), bench)
         return speed_up(candidates.results[candidate], candidates.results[TF32])
 
-    def _ranked(self) -> list[Group]:
-        cases = self._candidates.worst_first(Candidate("fp16", self._half.recipe.choice), _error_of)
-        return most_sensitive_first(self._half, cases[0].feeds)
+    def _ranked(self, half: Candidate) -> list[Group]:
+        cases = self._candidates.worst_first(half, _error_of)
+        return most_sensitive_first(self._candidates.result(half), cases[0].feeds)
 
-    def _moving(self, groups: Sequence[Group]) -> Candidate:
-        assert self._half.lowered and self._half.recipe.choice
+    def _moving(self, half: Candidate, groups: Sequence[Group]) -> Candidate:
+        result = self._candidates.result(half)
+        assert result.lowered and result.recipe.choice
         why = "auto moved it back: its group of {} alone gives an error of {:.1e}"
         more = {node: why.format(len(g.nodes), g.error) for g in groups for node in g.nodes}
-        view = caster_for(self._half.lowered, "fp16").view
-        return Candidate("fp16", keeping_more(view, self._half.recipe.choice, more), len(more))
+        choice = keeping_more(caster_for(result.lowered, "fp16").view, result.recipe.choice, more)
+        return replace(half, choice=choice, moved=len(more))
 
 
 def _error_of(check: Check) -> float:

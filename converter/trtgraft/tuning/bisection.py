@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from trtgraft.core.precision import Choice, Quantisation
 
 MOST_BISECTIONS = 5
-MOST_BUILDS = MOST_BISECTIONS + 4  # with FP16, TF32, and strict FP32 in both its forms
+MOST_BUILDS = MOST_BISECTIONS + 5  # with TF32, and both forms of FP16 and of strict FP32
 _MOST_GROUPS = 2**MOST_BISECTIONS
 
 
@@ -18,12 +19,11 @@ class Candidate:
     precision: str
     choice: Choice | None = None
     moved: int = 0  # nodes moved back to FP32, or layers to FP16, for their error
-    short_sums: bool = False
     quantisation: Quantisation | None = None
+    enabled: tuple[str, ...] | None = None  # The optional passes, if it needs more exact sums.
 
 
 TF32, STRICT = Candidate("tf32"), Candidate("fp32")
-SHORT_SUMS = Candidate("fp32", short_sums=True)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def rank(nodes: Sequence[str], error_of: Callable[[Sequence[str]], float]) -> li
 def candidates(
     first: Candidate | None,
     passes: Callable[[Candidate], bool],
-    ranked: Callable[[], Sequence[Group]],
-    moving: Callable[[Sequence[Group]], Candidate],
+    ranked: Callable[[Candidate], Sequence[Group]],
+    moving: Callable[[Candidate, Sequence[Group]], Candidate],
 ) -> Iterator[Candidate]:
     """Those that pass, with the most half precision first, and then strict FP32 in any case.
 
@@ -61,7 +61,7 @@ def candidates(
         first = None
     if passes(TF32):  # else no mixture of it with FP16 can
         if first:
-            yield from fewest_moved(ranked(), passes, moving)
+            yield from fewest_moved(ranked(first), passes, partial(moving, first))
         yield TF32
     yield STRICT
 

@@ -11,7 +11,7 @@ from trtgraft.core.errors import ConversionError, first_line
 from trtgraft.core.precision import Trial
 from trtgraft.core.process import Worker
 from trtgraft.core.progress import announce
-from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
+from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import PASSED, Check, verdict_of, worst_error
 from trtgraft.trt.flavour import required_environment
 from trtgraft.tuning.bisection import MOST_BUILDS, Candidate
@@ -52,7 +52,7 @@ class Candidates:
             precision=candidate.precision,
             choice=candidate.choice,
             quantisation=candidate.quantisation,
-            enabled=(*self._recipe.enabled, *[SPLIT_LONG_SUMS] * candidate.short_sums),
+            enabled=candidate.enabled or self._recipe.enabled,
         )
         trial = replace(self._bench, estimates=True, builds=self._bench.device is not None)
         with self.apart(candidate, trial) as bench:

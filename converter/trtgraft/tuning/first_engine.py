@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from trtgraft.compiler.evaluate import Bench, evaluate
+from trtgraft.compiler.evaluate import Bench
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.recipe import Recipe
 from trtgraft.tuning.auto import search_precision
-from trtgraft.tuning.fixed import search_strict
+from trtgraft.tuning.fixed import search_named
 from trtgraft.tuning.fixed_profile import with_fixed_profile
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.quantised import search_quantised
@@ -23,11 +24,7 @@ def first_engine(
     compares_speed: bool,
     seconds_left: Callable[[], float],
 ) -> Outcome:
-    def as_named(bench: Bench) -> Outcome:
-        if recipe.precision == "fp32":
-            return search_strict(workload, recipe, bench)
-        return Outcome(evaluate(workload, recipe, bench))
-
+    as_named = partial(search_named, workload, recipe)
     if recipe.precision == "auto":
         outcome = search_precision(workload, recipe, bench, compares_speed)
     elif recipe.precision in CALIBRATED and bench.validates:

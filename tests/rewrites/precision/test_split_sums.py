@@ -12,7 +12,7 @@ from trtgraft.compiler.compile import lower, refine
 from trtgraft.compiler.judge import judge_graph
 from trtgraft.core.recipe import SPLIT_LONG_SUMS
 from trtgraft.core.report import verdict_of
-from trtgraft.tuning.fixed import SPLIT_NOTICE
+from trtgraft.tuning.sums import SPLIT_NOTICE
 
 FORMS = {
     "conv": ("float[n,48,9] x", "Conv<pads = [2, 2]>(x, w, c)", {"w": (6, 48, 5), "c": (6,)}),

@@ -1,9 +1,10 @@
 """Spread a decode step's attention over the GPU, by cutting the cache into pieces.
 
-    Attention(q, k, v)  ->  Concat(Sum(Softmax(q[0] @ k') @ v, by pieces), Attention(q, k, v)[1:])
+    Attention  ->  Concat(Sum(Softmax(q[0] @ k') @ v, by pieces), (Softmax(q @ k') @ v)[1:])
 
 TensorRT's fused kernel walks a head's whole cache in one block of threads, which leaves most of the
 GPU idle. In the profile for one token the second part is empty, and the builder drops it.
+Elsewhere it fuses that part, which unlike the operator can accumulate in FP32.
 """
 
 from trtgraft.core.shapes import Shape
@@ -12,6 +13,7 @@ from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.protos import all_nodes
 from trtgraft.graph.surgery import Surgery, past, producer
 from trtgraft.rewrites.context import Context, Outcome
+from trtgraft.rewrites.lowering.layers.attention import spelled_out
 from trtgraft.rewrites.optimise.spelled_attention import AS_IT_IS, SWAP_LAST, ShapesOf, untransposed
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.respell import respelled
@@ -44,7 +46,7 @@ def split_cache_attention(program: Program, settings: Settings) -> Program | Non
             if max(shape[0] * shape[1] for shape in keys) > _MOST_HEADS:
                 return None, ""
             first = _for_first_token(b, queries[0][1], keys[0])
-            rest = b.slice(b.repeat(*b.inputs()), 2, 1, END)
+            rest = b.slice(spelled_out(b)[0], 2, 1, END)
             return b.Concat(first, rest, axis=2), "the first token reads the cache in pieces"
 
         return respelled(program, surgery, "kv-cache", {"Attention"}, split)

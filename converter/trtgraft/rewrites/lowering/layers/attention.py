@@ -26,6 +26,11 @@ def _lower(b: Builder) -> Outcome:
     if _suits_the_layer(b) and (mask := b.optional(_MASK)) and b.rank(b.input(0)) == 4:
         y = b.Where(attends_nothing(b, _additive(b, mask)), 0, b.repeat(*b.inputs()))
         return y, "the fused layer, with zeros for a row that is wholly masked"
+    return spelled_out(b), "matrix products and a softmax"
+
+
+def spelled_out(b: Builder) -> list[Value]:
+    """Return all four outputs of the builder's Attention node, computed by plain layers."""
     q = _by_head(b, b.input(0), "q_num_heads")
     k, v = (_by_head(b, b.input(index), "kv_num_heads") for index in (1, 2))
     if (past_key := b.optional(_PAST_KEY)) and (past_value := b.optional(_PAST_VALUE)):
@@ -40,15 +45,16 @@ def _lower(b: Builder) -> Outcome:
         width = b.size(q, 1) * b.size(v, 3)
         y = b.reshape(b.Transpose(y, perm=[0, 2, 1, 3]), [b.shape(q, (0, 2)), width])
     shown = stages[b.attribute("qk_matmul_output_mode", 0)]
-    return [y.to(q.dtype), k, v, shown.to(q.dtype)], "matrix products and a softmax"
+    return [y.to(q.dtype), k, v, shown.to(q.dtype)]
 
 
 def _stages(b: Builder, q: Value, k: Value, bias: Value | None) -> list[Value]:
     """Return the scores at each stage: scaled, capped, with the bias added, and after softmax."""
-    scale = b.attribute("scale")
-    if scale is None:
-        scale = (1 / b.Sqrt(b.size(q, 3).to(np.float32))).to(q.dtype)
-    scores = b.MatMul(q * scale, b.Transpose(k, perm=[0, 1, 3, 2]))
+    if (scale := b.attribute("scale")) is None:
+        q = q * (1 / b.Sqrt(b.size(q, 3).to(np.float32))).to(q.dtype)
+    elif scale != 1:
+        q = q * scale
+    scores = b.MatMul(q, b.Transpose(k, perm=[0, 1, 3, 2]))
     cap = b.attribute("softcap", 0.0)
     capped = b.Tanh(scores / cap) * cap if cap > 0 else scores
     biased = capped + bias if bias else capped

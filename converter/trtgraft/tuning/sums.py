@@ -1,0 +1,60 @@
+"""Recipes that add up products more exactly, for an engine that misses its limit by rounding."""
+
+from dataclasses import replace
+
+from trtgraft.compiler.compile import refine
+from trtgraft.compiler.evaluate import Evaluation
+from trtgraft.core.recipe import ACCUMULATE_IN_FP32, SPLIT_LONG_SUMS, Recipe
+from trtgraft.core.report import FAILED
+from trtgraft.graph.protos import all_nodes
+from trtgraft.rewrites.passes import FUSE_ATTENTION, GROUP_QUERY_HEADS
+from trtgraft.rewrites.precision.accumulate import accumulate_in_fp32
+from trtgraft.rewrites.program import Settings
+
+SPLIT_NOTICE = (
+    "Strict FP32 missed the limit by rounding, so the long sums of its matrix products were split. "
+    "That is slower and takes more memory; a wider --limit keeps the faster engine."
+)
+ACCUMULATION_NOTICE = (
+    "FP16 missed the limit by rounding, so its matrix products and attention accumulate in FP32. "
+    "That may be slower; a wider --limit keeps the faster engine."
+)
+# In dB, by precision. An engine that is further off has some other fault.
+_ROUNDING_SNR = {"fp32": 40, "fp16": 20}
+
+
+def with_exacter_sums(result: Evaluation) -> Recipe | None:
+    """Return the recipe to try next, if only rounding failed this one, and its sums can change."""
+    least = _ROUNDING_SNR.get(result.recipe.precision)
+    failures = [o for check in result.at("engine") for o in check.outputs if o.verdict == FAILED]
+    if not (least and failures and all((o.snr or 0) >= least for o in failures)):
+        return None
+    return _split(result) if result.recipe.precision == "fp32" else _accumulating(result)
+
+
+def notice_for(recipe: Recipe) -> str:
+    return SPLIT_NOTICE if recipe.precision == "fp32" else ACCUMULATION_NOTICE
+
+
+def _split(strict: Evaluation) -> Recipe | None:
+    recipe = replace(strict.recipe, enabled=(*strict.recipe.enabled, SPLIT_LONG_SUMS))
+    changes = strict.lowered and SPLIT_LONG_SUMS in refine(strict.lowered, recipe).passes
+    return recipe if changes else None
+
+
+def _accumulating(half: Evaluation) -> Recipe | None:
+    """The Attention operator has no choice of accumulator, so attention stays spelled out."""
+    recipe, program = half.recipe, half.program
+    if not program or ACCUMULATE_IN_FP32 in recipe.disabled:
+        return None
+    ops = {node.op_type for node in all_nodes(program.model.graph)}
+    is_fused = FUSE_ATTENTION in program.passes and "Attention" in ops
+    if not (is_fused or accumulate_in_fp32(program, Settings(recipe, program.target))):
+        return None
+    enabled = {*recipe.enabled, ACCUMULATE_IN_FP32}
+    if is_fused:  # Grouping takes over the sharing of heads. It gives new nodes to choose from.
+        enabled, recipe = (
+            {*enabled, GROUP_QUERY_HEADS} - {FUSE_ATTENTION},
+            replace(recipe, choice=None),
+        )
+    return replace(recipe, enabled=tuple(sorted(enabled)))
