@@ -182,6 +182,16 @@ def test_repeated_runs_see_a_tensor_change_in_place(tmp_path):
         engine.run({"x": x.t_(), "z": x})
 
 
+def test_a_run_that_starts_again_for_a_resized_tensor_draws_only_once(tmp_path):
+    torch = pytest.importorskip("torch")
+    text = "(float[n] x) => (float[n] y) { u = RandomUniformLike(x) y = Add(u, x) }"
+    engine, x = load(text, tmp_path, dims={"n": "1:8:64"}), torch.zeros(64, device="cuda")
+    for step, size in enumerate((64, 64, 64, 8, 8)):
+        y = torch.from_dlpack(engine.run({"x": x.resize_(size)})["y"])
+        np.testing.assert_array_equal(y.cpu(), noise_oracle.uniform((size,), engine.last_rng))
+        assert engine.last_rng[1] == step
+
+
 def test_a_cuda_graph_does_the_engines_work(tmp_path):
     engine, x = load(DOUBLE, tmp_path, dims={"n": "1:2:8"}), np.ones((3, 2), np.float32)
     executor = engine._executor

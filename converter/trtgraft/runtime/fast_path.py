@@ -1,10 +1,12 @@
 """The fast path: run a plain engine again on GPU tensors like those of the last run.
 
 A small engine runs in microseconds, less than the general path's checks take. Those checks depend
-only on a tensor's form (shape, strides, type and device), so they need not be repeated.
+only on a tensor's form (shape, strides, type and device), so they need not be repeated. For the
+very tensors of the last run, even the forms are compared only after the launch.
 """
 
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -94,6 +96,7 @@ class Rerun:
         self._sizes = [view.size * view.dtype.itemsize for view in views]
         self._outputs = [(name, key, y.shape, y.dtype) for name, (key, y) in outputs.items()]
         self._addresses: tuple[int, ...] = ()  # of the caller's tensors
+        self._known: list[tuple[str, Any, int]] = []  # The last feeds, if PyTorch's, held weakly.
         self._sets: list[_Outputs] = []
         self._spare: _Outputs | None = None  # A set that is free stays so until we give it out.
         size = sum(y.size * y.dtype.itemsize for _, y in outputs.values())
@@ -110,6 +113,17 @@ class Rerun:
         """
         if (len(feeds), len(out)) != self._counts:
             return None
+        if self._known and not are_ready:
+            try:
+                for key, reference, address in self._known:
+                    if (tensor := feeds[key]) is not reference() or tensor.data_ptr() != address:
+                        break
+                else:  # It is safe to read them, so their forms can wait for `confirm`.
+                    view_of(tensor, self._stream)
+                    return self._known
+            except Exception:  # The general path will accept the tensor or name its fault.
+                return None
+        self._known = []
         stream, is_torch_ready = _NO_WAIT if are_ready else self._stream, are_ready
         held = []
         addresses: tuple[int, ...] = ()
@@ -149,6 +163,16 @@ class Rerun:
             with suppress(MachineError):  # This run has the memory that it needs.
                 self._spare = self._free_set()
         return views
+
+    def confirm(self, feeds: Mapping[str, Any]) -> bool:
+        """Make the checks that `bind` put off. The GPU is at work now, so they cost no time."""
+        if self._known:
+            return all(_torch_form(feeds[key]) == form for _, key, _, _, form in self._expected)
+        if all(not out and type(feeds[key]) is kind for out, key, _, kind, _ in self._expected):
+            keys = (key for _, key, *_ in self._expected)
+            pairs = zip(keys, self._addresses, strict=True)
+            self._known = [(key, weakref.ref(feeds[key]), address) for key, address in pairs]
+        return True
 
     def wait(self, next_noise: Noise) -> None:
         """Wait for the run. The next one's noise follows it to the GPU, and so costs no time."""

@@ -136,6 +136,8 @@ class Engine:
                     self._follow(handle := handle_of(stream))
                 if (rerun := self._rerun) and (_held := rerun.bind(feeds, out, not waits)):
                     outputs = rerun.launch(self._noise(rng) if self.takes_rng else None, waits)
+                    if waits and not rerun.confirm(feeds):
+                        outputs = self._launch(feeds, self.last_rng, out, waits)
                 else:
                     outputs = self._launch(feeds, rng, out, waits)
                 outputs.update(out)
