@@ -19,6 +19,7 @@ from trtgraft.validate.oracle import Oracle
 
 FORMS = {
     "matmul": ("MatMul(x, w)", {"w": (512, 512)}),
+    "einsum": ('Einsum<equation = "ik,jk->ij">(x, w)', {"w": (512, 512)}),
     "gemm": ("Gemm<transB = 1, alpha = 0.5, beta = 3.0>(x, w, c)", {"w": (512, 512), "c": (512,)}),
 }
 LONG = with_weights("(float[256,4096] x) => (y) { y = MatMul(x, w) }", w=(4096, 512))
@@ -82,7 +83,7 @@ def test_a_large_error_is_not_put_down_to_the_sums(tmp_path):
     ("command", "limit"), [("convert", TIGHT), ("convert", "snr=40"), ("tune", TIGHT)]
 )
 def test_fp16_accumulates_in_fp32_only_to_pass(command, limit, tmp_path):
-    report = getattr(trtgraft, command)(LONG, tmp_path / "x.engine", precision="fp16", limit=limit)
+    report = getattr(trtgraft, command)(LONG, tmp_path / "x.engine", precision="fp16", outputs=limit)
     assert report.passed
     recipe = json.loads((tmp_path / "x.engine.json").read_text())["recipe"]
     assert recipe["precision"] == "fp16"
@@ -102,6 +103,6 @@ def test_a_short_prompt_loses_nothing_to_a_large_buffer(level, tmp_path):
 @pytest.mark.gpu
 def test_a_decoder_gives_up_the_attention_operator_to_pass(tmp_path):
     options = {"kv_cache": 2048, "precision": "fp16", "dims": "batch=17,new=1:16:128"}
-    report = trtgraft.convert(decoder(2), tmp_path / "x.engine", limit="snr=54", **options)
+    report = trtgraft.convert(decoder(2), tmp_path / "x.engine", outputs="snr=54", **options)
     assert report.passed and ACCUMULATION_NOTICE in report.warnings
     assert "group_query_heads" in report.passes and "fuse_attention" not in report.passes

@@ -7,6 +7,8 @@ keeps a running sum in FP16. Fused attention then rounds its result again for ea
 even a block that the mask hides, so its error grows with the size of a decoder's buffers.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trtgraft.graph.analysis.flow import MOVERS
@@ -16,7 +18,7 @@ from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.program import Program, Settings
 from trtgraft.rewrites.respell import respelled
 
-_PRODUCTS = frozenset({"MatMul", "Gemm"})  # A Conv in this form would get FP32 operands.
+_PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})  # A Conv in this form gets FP32 operands.
 
 
 def accumulate_in_fp32(program: Program, settings: Settings) -> Program | None:
@@ -29,11 +31,20 @@ def _widened(b: Builder) -> Outcome:
     is_quantised = any(producer(past(x, *MOVERS), "DequantizeLinear") for x in b.node.inputs)
     if b.input(0).dtype != np.float16 or is_quantised:
         return None, ""
-    # The builder would give a Gemm its operands in FP32.
+    y = _as_matmul(b) if b.node.op == "Gemm" else _in_fp32(b.repeat, *map(b.value, b.node.inputs))
+    return y, "accumulates in FP32"
+
+
+def _in_fp32(product: Callable[..., Value], *operands: Value) -> Value:
+    return product(*(x.to(np.float32) for x in operands)).to(np.float16)
+
+
+def _as_matmul(b: Builder) -> Value:
+    """The builder would give a Gemm its operands in FP32."""
     operands = (b.input(0), "transA"), (b.input(1), "transB")
-    y = b.MatMul(*((b.Transpose(x) if b.attribute(t) else x).to(np.float32) for x, t in operands))
-    y = _times(b, "alpha", y.to(np.float16))
-    return y + _times(b, "beta", bias) if (bias := b.optional(2)) else y, "accumulates in FP32"
+    turned = (b.Transpose(x) if b.attribute(flag) else x for x, flag in operands)
+    y = _times(b, "alpha", _in_fp32(b.MatMul, *turned))
+    return y + _times(b, "beta", bias) if (bias := b.optional(2)) else y
 
 
 def _times(b: Builder, factor: str, x: Value) -> Value:
