@@ -17,11 +17,13 @@ from trtgraft.compiler.evaluate import evaluate
 from trtgraft.compiler.race import gpu_turn
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.options import Options
+from trtgraft.core.recipe import ACCUMULATE_IN_FP32
 from trtgraft.core.report import Report
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.report.html import to_html
 from trtgraft.rewrites.passes import FOR_SPEED
 from trtgraft.tuning.fastest import search_fastest, timed_cases, unchecked_start
+from trtgraft.tuning.sums import ACCUMULATION_NOTICE
 from trtgraft.tuning.switches import with_passes_switched
 from trtgraft.validate.emulate import emulated
 from trtgraft.validate.oracle import Oracle
@@ -220,3 +222,28 @@ def test_tune_writes_its_winner_and_a_replay_builds_it_again(tmp_path):
     manifests = [json.loads(p.with_suffix(".engine.json").read_text()) for p in (first, again)]
     assert replayed.passed and not replayed.contenders
     assert all(manifests[0][key] == manifests[1][key] for key in ("graph_sha256", "profiles"))
+
+
+@dataclass
+class RoundingDevice(TimedDevice):
+    """Sums in FP16 miss the limit, but not on the shapes that are timed."""
+
+    def load(self, artifact, toolchain, kernels):
+        run, recipe = super().load(artifact, toolchain, kernels), artifact.manifest.recipe
+        is_exact = ACCUMULATE_IN_FP32 in recipe.enabled and "fuse_attention" not in recipe.enabled
+
+        def answer(feeds):
+            gain = np.float32(1 if is_exact or len(feeds["q"]) == 2 else 0.96)
+            return {name: y * gain for name, y in run(feeds).items()}
+
+        return answer
+
+
+@pytest.mark.builds
+def test_the_search_starts_again_with_sums_in_fp32_and_says_so(tmp_path):
+    workload, recipe, _ = request_for(GROUPED, tmp_path, dims=DIMS, precision="fp16")
+    bench = bench_for(workload, recipe, "build", device=RoundingDevice())
+    outcome = _search(workload, recipe, bench, Options())
+    assert outcome.best.has_passed and ACCUMULATION_NOTICE in outcome.best.warnings
+    assert {ACCUMULATE_IN_FP32, "group_query_heads"} <= {*outcome.best.recipe.enabled}
+    assert not [row for row in outcome.contenders if "fuse_attention" in row.change]

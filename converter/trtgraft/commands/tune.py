@@ -16,7 +16,7 @@ from trtgraft.trt.gpu import require_gpu
 from trtgraft.tuning.fastest import search_fastest, unchecked_start
 from trtgraft.tuning.first_engine import first_engine
 from trtgraft.tuning.outcome import Outcome
-from trtgraft.tuning.sums import with_exacter_sums
+from trtgraft.tuning.sums import notice_for, with_exacter_sums
 
 _SHARE_OF_TIMEOUT = 0.75  # The rest is for validating the winner.
 _RESERVE = 0.35  # That can take as long as the search, so later candidates leave it this much more.
@@ -48,23 +48,26 @@ def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) 
         seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
         return search_fastest(workload, first, bench, is_open, seconds, options.timeout * _RESERVE)
 
+    def hoping_for(hoped: Recipe, *notices: str) -> Outcome | None:
+        """Search from a recipe that is likely to pass, before it has been checked in full."""
+        if first := unchecked_start(workload, hoped, bench):
+            return fastest(first.warned(*notices))
+        if not is_open:
+            return None
+        # Only the full check follows an engine through its decisions.
+        checked = evaluate(workload, hoped, bench)
+        return fastest(checked.warned(*notices)) if checked.has_passed else Outcome(checked)
+
     hoped = recipe
     if is_open := recipe.precision == "auto":
         # Every candidate gets one budget. FP16 usually meets it, which saves a search.
         recipe = replace(recipe, judged_as="fp16")
         hoped = replace(recipe, precision="fp16")
-    first = None if hoped.precision in CALIBRATED else unchecked_start(workload, hoped, bench)
-    failed = None
-    if first:
-        if (outcome := fastest(first)).best.has_passed:
-            return outcome
-        failed = outcome.best
-    elif is_open:  # Only the full check follows an engine through its decisions.
-        if (checked := evaluate(workload, hoped, bench)).has_passed:
-            return fastest(checked)
-        failed = checked
-    if failed and failed.recipe.precision == "fp16" and (exacter := with_exacter_sums(failed)):
-        recipe = replace(recipe, enabled=exacter.enabled)  # The plain one would only fail again.
+    outcome = None if hoped.precision in CALIBRATED else hoping_for(hoped)
+    if outcome and (exacter := with_exacter_sums(outcome.best)):
+        outcome = hoping_for(exacter, notice_for(exacter))
+    if outcome and outcome.best.has_passed:
+        return outcome
     outcome = first_engine(workload, recipe, bench, is_open, False, seconds_left(options))
     if not outcome.best.has_passed:
         return outcome

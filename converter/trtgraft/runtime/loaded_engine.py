@@ -137,6 +137,7 @@ class Engine:
                 if (rerun := self._rerun) and (_held := rerun.bind(feeds, out, not waits)):
                     outputs = rerun.launch(self._noise(rng) if self.takes_rng else None, waits)
                     if waits and not rerun.confirm(feeds):
+                        memory.wait()  # That run reads the tensors, even if they are now refused.
                         outputs = self._launch(feeds, self.last_rng, out, waits)
                 else:
                     outputs = self._launch(feeds, rng, out, waits)

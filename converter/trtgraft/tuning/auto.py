@@ -7,7 +7,7 @@ from dataclasses import replace
 from trtgraft.compiler.evaluate import Bench, timed
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.precision import Trial
-from trtgraft.core.recipe import Recipe
+from trtgraft.core.recipe import SPLIT_LONG_SUMS, Recipe
 from trtgraft.core.report import FAILED, PASSED, Check, verdict_of, worst_error
 from trtgraft.rewrites.precision.half import caster_for
 from trtgraft.rewrites.precision.policy import keeping_more
@@ -19,6 +19,8 @@ from trtgraft.tuning.sensitivity import most_sensitive_first
 from trtgraft.tuning.sums import notice_for, with_exacter_sums
 
 _CLEARLY_SLOWER = 1.05  # Two loads of one plan differ by a few per cent.
+_CLEARLY_CLOSER = 0.75
+_FAILED_UNSEEN = "passed, but not on the unseen inputs"
 _NONE_HELD_OUT = "The result was judged only on inputs that the search saw. Add --inputs."
 
 
@@ -40,11 +42,13 @@ class _Search:
             return Outcome(half)  # No precision mends a graph that is refused or wrong.
         first = Candidate("fp16", half.recipe.choice) if half.recipe.precision == "fp16" else None
         candidates.results[first or TF32] = half
-        if first and (exacter := self._with_exacter_sums(first)):
+        if first and (exacter := self._with_exacter_sums(first)) and self._gains(exacter, first):
+            if self._passes(first):
+                self._rejections[first] = _FAILED_UNSEEN
             first = exacter
         for best in bisection.candidates(first, self._passes, self._ranked, self._moving):
             if best != STRICT and not self._passes(best, held_out=True):
-                self._rejections[best] = "passed, but not on the unseen inputs"
+                self._rejections[best] = _FAILED_UNSEEN
             elif best.precision == "fp16" and self._loses_to_tf32(best):
                 self._rejections[best] = "passed, but is slower than TF32"
             else:
@@ -54,11 +58,16 @@ class _Search:
         return self._outcome(best, times)
 
     def _with_exacter_sums(self, candidate: Candidate) -> Candidate | None:
-        """Return a form of a candidate that only rounding failed, if that form can be built."""
+        """Return a form of a candidate that only rounding failed, if that form can be run."""
         if (recipe := with_exacter_sums(self._candidates.result(candidate))) is None:
             return None
         exacter = Candidate(candidate.precision, recipe.choice, enabled=recipe.enabled)
-        return None if self._candidates.result(exacter).failure else exacter
+        return exacter if self._candidates.checks(exacter) else None
+
+    def _gains(self, exacter: Candidate, plain: Candidate) -> bool:
+        """Sums in FP32 may cost time, so the mixtures get them only if they do some good."""
+        ours, theirs = (max(map(_error_of, self._candidates.checks(c))) for c in (exacter, plain))
+        return self._wins(exacter) or ours < _CLEARLY_CLOSER * theirs
 
     def _outcome(self, best: Candidate, times: bool) -> Outcome:
         gain = self._speed_up(best) if self._device and times else None
@@ -72,7 +81,8 @@ class _Search:
     def _trial(self, candidate: Candidate) -> Trial:
         row = self._candidates.row(candidate, self._passes(candidate))
         outcome = self._rejections.get(candidate, row.outcome)
-        sums = ", with short sums" if candidate.precision == "fp32" else ", with sums in FP32"
+        is_split = SPLIT_LONG_SUMS in (candidate.enabled or ())
+        sums = ", with short sums" if is_split else ", with sums in FP32"
         return replace(row, outcome=outcome + sums * bool(candidate.enabled))
 
     def _passes(self, candidate: Candidate, held_out: bool = False) -> bool:

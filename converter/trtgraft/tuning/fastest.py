@@ -27,11 +27,12 @@ from trtgraft.core.report import PASSED
 from trtgraft.core.speed import Contender, LoadTimes
 from trtgraft.diagnose.budget import Budget
 from trtgraft.rewrites.manager import Pass
-from trtgraft.rewrites.passes import FOR_SPEED, PASSES, usually_faster
+from trtgraft.rewrites.passes import FOR_SPEED, FUSE_ATTENTION, PASSES, usually_faster
 from trtgraft.rewrites.precision.own_types import is_quantised
 from trtgraft.trt.flavour import required_environment
 from trtgraft.tuning.outcome import Outcome
 from trtgraft.tuning.quantised import search_quantised
+from trtgraft.tuning.sums import ACCUMULATION_NOTICE, notice_for
 from trtgraft.tuning.switches import with_passes_switched
 from trtgraft.validate.cases import Case
 from trtgraft.validate.channels import Channels
@@ -78,7 +79,10 @@ def search_fastest(
         search.run(may_use_tf32)
     with closing(Worker(folder, environment)) as worker:
         best = search.validated_winner(replace(bench, process=worker))
-    return Outcome(best.result, contenders=tuple(e.row(e is best) for e in search.entries))
+    result, notice = best.result, notice_for(first.recipe)
+    if result.recipe.precision == first.recipe.precision:  # It has the sums of the first engine.
+        result = result.warned(*{notice}.intersection(first.warnings).difference(result.warnings))
+    return Outcome(result, contenders=tuple(e.row(e is best) for e in search.entries))
 
 
 def unchecked_start(workload: Workload, recipe: Recipe, bench: Bench) -> Evaluation | None:
@@ -171,7 +175,11 @@ class _Search:
         is_far_ahead = stock.times and half and stock.times.median > _FAR_AHEAD * half.median
         if may_use_tf32 and self._leading.precision in HALF_TYPES and not is_far_ahead:
             self._change(partial(self._in_precision, "tf32", self._leading))
-        for step in FOR_SPEED:
+        # The operator would bring back the sums in FP16 that have failed.
+        is_spelled = ACCUMULATION_NOTICE in self._leaders[0].result.warnings
+        for step in (
+            each for each in FOR_SPEED if not (is_spelled and each.name == FUSE_ATTENTION)
+        ):
             self._change(partial(self._switched, [step]))
         other = () if self._leading.fixed_shapes else shapes
         self._change(lambda: replace(self._leading, fixed_shapes=other))

@@ -19,21 +19,23 @@ ACCUMULATION_NOTICE = (
     "FP16 missed the limit by rounding, so its matrix products and attention accumulate in FP32. "
     "That may be slower; a wider --limit keeps the faster engine."
 )
-# In dB, by precision. An engine that is further off has some other fault.
-_ROUNDING_SNR = {"fp32": 40, "fp16": 20}
+# In dB. An engine that is further off has some other fault.
+_HALF_ROUNDING_SNR, _STRICT_ROUNDING_SNR = 20, 40
 
 
 def with_exacter_sums(result: Evaluation) -> Recipe | None:
     """Return the recipe to try next, if only rounding failed this one, and its sums can change."""
-    least = _ROUNDING_SNR.get(result.recipe.precision)
     failures = [o for check in result.at("engine") for o in check.outputs if o.verdict == FAILED]
-    if not (least and failures and all((o.snr or 0) >= least for o in failures)):
-        return None
-    return _split(result) if result.recipe.precision == "fp32" else _accumulating(result)
+    snr = min((each.snr or 0 for each in failures), default=0)
+    # A model that came in FP16 keeps those products under any precision.
+    if snr >= _HALF_ROUNDING_SNR and (recipe := _accumulating(result)):
+        return recipe
+    is_strict = result.recipe.precision == "fp32"
+    return _split(result) if is_strict and snr >= _STRICT_ROUNDING_SNR else None
 
 
 def notice_for(recipe: Recipe) -> str:
-    return SPLIT_NOTICE if recipe.precision == "fp32" else ACCUMULATION_NOTICE
+    return SPLIT_NOTICE if SPLIT_LONG_SUMS in recipe.enabled else ACCUMULATION_NOTICE
 
 
 def _split(strict: Evaluation) -> Recipe | None:
@@ -45,7 +47,7 @@ def _split(strict: Evaluation) -> Recipe | None:
 def _accumulating(half: Evaluation) -> Recipe | None:
     """The Attention operator has no choice of accumulator, so attention stays spelled out."""
     recipe, program = half.recipe, half.program
-    if not program or ACCUMULATE_IN_FP32 in recipe.disabled:
+    if not program or recipe.precision == "bf16" or ACCUMULATE_IN_FP32 in recipe.disabled:
         return None
     ops = {node.op_type for node in all_nodes(program.model.graph)}
     is_fused = FUSE_ATTENTION in program.passes and "Attention" in ops

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array, to_array
 
 import trtgraft
 from tests.decoders import session_of
@@ -18,12 +19,17 @@ from trtgraft.tuning.sums import ACCUMULATION_NOTICE
 from trtgraft.validate.oracle import Oracle
 
 FORMS = {
-    "matmul": ("MatMul(x, w)", {"w": (512, 512)}),
-    "einsum": ('Einsum<equation = "ik,jk->ij">(x, w)', {"w": (512, 512)}),
-    "gemm": ("Gemm<transB = 1, alpha = 0.5, beta = 3.0>(x, w, c)", {"w": (512, 512), "c": (512,)}),
+    "matmul": ("MatMul(x, w)", {"w": (512, 512)}, 17),
+    "einsum": ('Einsum<equation = "ik,jk->ij">(x, w)', {"w": (512, 512)}, 17),
+    "gemm": ("Gemm<transB = 1, beta = 3.0>(x, w, c)", {"w": (512, 512), "c": (512,)}, 9),
 }
 LONG = with_weights("(float[256,4096] x) => (y) { y = MatMul(x, w) }", w=(4096, 512))
 SMALL = with_weights("(float[4,64] x) => (y) { y = MatMul(x, w) }", w=(64, 64))
+CANCELLING = with_weights(
+    """(float[8,64] x) => (y) <float lift = {100}> {
+    a = MatMul(x, w)  lifted = Add(a, lift)  back = Sub(lifted, lift)  y = MatMul(back, w) }""",
+    w=(64, 64),
+)
 TIGHT = "snr=60"  # Running sums in FP16 leave LONG near 52 dB, and its operands alone near 69.
 
 
@@ -34,9 +40,9 @@ def accumulating(model, folder, level="graph", **options):
 
 
 @pytest.mark.builds
-@pytest.mark.parametrize(("node", "shapes"), FORMS.values(), ids=FORMS)
-def test_the_result_is_the_same_and_the_weights_stay_in_fp16(node, shapes, tmp_path):
-    model = with_weights(f"(float[8,512] x) => (y) {{ y = {node} }}", **shapes)
+@pytest.mark.parametrize(("node", "shapes", "opset"), FORMS.values(), ids=FORMS)
+def test_the_result_is_the_same_and_the_weights_stay_in_fp16(node, shapes, opset, tmp_path):
+    model = with_weights(f"(float[8,512] x) => (y) {{ y = {node} }}", opset, **shapes)
     result = accumulating(model, tmp_path, "build", precision="fp16")
     assert ACCUMULATE_IN_FP32 in result.program.passes and not faults_of(result.at("emulation"))
     assert result.artifact.plan.stat().st_size < 1.5 * 2 * 512**2
@@ -78,16 +84,35 @@ def test_a_large_error_is_not_put_down_to_the_sums(tmp_path):
     assert manifest.precision == "tf32" and ACCUMULATION_NOTICE not in report.warnings
 
 
+@pytest.mark.builds
+def test_sums_that_do_not_help_are_not_kept(tmp_path):
+    report, manifest = built(CANCELLING, tmp_path, EmulatedDevice(), times=False, outputs="snr=55")
+    assert "with sums in FP32" in report.types.trials[1].outcome
+    assert report.outcome == "passed" and ACCUMULATE_IN_FP32 not in manifest.recipe.enabled
+
+
+@pytest.mark.gpu
+def test_a_model_that_came_in_fp16_gets_them_too(tmp_path):
+    model = parse("(float16[256,4096] x) => (y) { y = MatMul(x, w) }")
+    weights = to_array(LONG.graph.initializer[0]).astype(np.float16)
+    model.graph.initializer.append(from_array(weights, "w"))
+    report = trtgraft.convert(model, tmp_path / "x.engine", outputs=TIGHT)
+    assert report.passed and ACCUMULATION_NOTICE in report.warnings
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("command", "limit"), [("convert", TIGHT), ("convert", "snr=40"), ("tune", TIGHT)]
 )
 def test_fp16_accumulates_in_fp32_only_to_pass(command, limit, tmp_path):
-    report = getattr(trtgraft, command)(LONG, tmp_path / "x.engine", precision="fp16", outputs=limit)
+    report = getattr(trtgraft, command)(
+        LONG, tmp_path / "x.engine", precision="fp16", outputs=limit
+    )
     assert report.passed
     recipe = json.loads((tmp_path / "x.engine.json").read_text())["recipe"]
     assert recipe["precision"] == "fp16"
     assert (ACCUMULATE_IN_FP32 in recipe["enabled"]) == (limit == TIGHT)
+    assert (ACCUMULATION_NOTICE in report.warnings) == (limit == TIGHT)
 
 
 def test_a_short_prompt_loses_nothing_to_a_large_buffer(level, tmp_path):

@@ -11,8 +11,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from trtgraft.core.errors import ConversionError
 from trtgraft.graph.analysis.flow import MOVERS
 from trtgraft.graph.builder import Builder, Value
+from trtgraft.graph.opsets.retry import edit
 from trtgraft.graph.surgery import Surgery, past, producer
 from trtgraft.rewrites.context import Outcome
 from trtgraft.rewrites.program import Program, Settings
@@ -23,13 +25,21 @@ _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})  # A Conv in this form gets 
 
 def accumulate_in_fp32(program: Program, settings: Settings) -> Program | None:
     """Keeps the running sums of FP16 matrix products, and so of attention, in FP32."""
-    surgery = Surgery(program.model, program.source.folder)
-    return respelled(program, surgery, "accumulate", _PRODUCTS, _widened)
+
+    def change(surgery: Surgery) -> Program | None:
+        return respelled(program, surgery, "accumulate", _PRODUCTS, _widened)
+
+    try:
+        return edit(program.model, program.source.folder, change)
+    except ConversionError:  # The graph is too old, and cannot be raised.
+        return None
 
 
 def _widened(b: Builder) -> Outcome:
     is_quantised = any(producer(past(x, *MOVERS), "DequantizeLinear") for x in b.node.inputs)
-    if b.input(0).dtype != np.float16 or is_quantised:
+    # The builder would store FP32 weights for a longer Einsum, and for a factor that is in FP32.
+    is_plain = b.attribute("alpha", 1) == 1 and (b.node.op != "Einsum" or len(b.node.inputs) == 2)
+    if b.input(0).dtype != np.float16 or is_quantised or not is_plain:
         return None, ""
     y = _as_matmul(b) if b.node.op == "Gemm" else _in_fp32(b.repeat, *map(b.value, b.node.inputs))
     return y, "accumulates in FP32"
@@ -43,9 +53,5 @@ def _as_matmul(b: Builder) -> Value:
     """The builder would give a Gemm its operands in FP32."""
     operands = (b.input(0), "transA"), (b.input(1), "transB")
     turned = (b.Transpose(x) if b.attribute(flag) else x for x, flag in operands)
-    y = _times(b, "alpha", _in_fp32(b.MatMul, *turned))
-    return y + _times(b, "beta", bias) if (bias := b.optional(2)) else y
-
-
-def _times(b: Builder, factor: str, x: Value) -> Value:
-    return x if b.attribute(factor, 1) == 1 else x * b.attribute(factor)
+    y, beta = _in_fp32(b.MatMul, *turned), b.attribute("beta", 1)
+    return y + (bias if beta == 1 else bias * beta) if (bias := b.optional(2)) else y
