@@ -23,14 +23,14 @@ FORMS = {
     "einsum": ('Einsum<equation = "ik,jk->ij">(x, w)', {"w": (512, 512)}, 17),
     "gemm": ("Gemm<transB = 1, beta = 3.0>(x, w, c)", {"w": (512, 512), "c": (512,)}, 9),
 }
-LONG = with_weights("(float[256,4096] x) => (y) { y = MatMul(x, w) }", w=(4096, 512))
+LONG = with_weights("(float[512,2048] x) => (y) { y = MatMul(x, w) }", w=(2048, 1024))
 SMALL = with_weights("(float[4,64] x) => (y) { y = MatMul(x, w) }", w=(64, 64))
 CANCELLING = with_weights(
     """(float[8,64] x) => (y) <float lift = {100}> {
     a = MatMul(x, w)  lifted = Add(a, lift)  back = Sub(lifted, lift)  y = MatMul(back, w) }""",
     w=(64, 64),
 )
-TIGHT = "snr=60"  # Running sums in FP16 leave LONG near 52 dB, and its operands alone near 69.
+TIGHT = "snr=60"  # Running sums in FP16 leave LONG near 55 dB, and its operands alone near 69.
 
 
 def accumulating(model, folder, level="graph", **options):
@@ -93,7 +93,7 @@ def test_sums_that_do_not_help_are_not_kept(tmp_path):
 
 @pytest.mark.gpu
 def test_a_model_that_came_in_fp16_gets_them_too(tmp_path):
-    model = parse("(float16[256,4096] x) => (y) { y = MatMul(x, w) }")
+    model = parse("(float16[512,2048] x) => (y) { y = MatMul(x, w) }")
     weights = to_array(LONG.graph.initializer[0]).astype(np.float16)
     model.graph.initializer.append(from_array(weights, "w"))
     report = trtgraft.convert(model, tmp_path / "x.engine", outputs=TIGHT)
