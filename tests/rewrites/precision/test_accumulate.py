@@ -105,9 +105,9 @@ def test_a_model_that_came_in_fp16_gets_them_too(tmp_path):
     ("command", "limit"), [("convert", TIGHT), ("convert", "snr=40"), ("tune", TIGHT)]
 )
 def test_fp16_accumulates_in_fp32_only_to_pass(command, limit, tmp_path):
-    report = getattr(trtgraft, command)(
-        LONG, tmp_path / "x.engine", precision="fp16", outputs=limit
-    )
+    # A product whose result is cast to FP32 accumulates in FP32 by itself.
+    options = {"precision": "fp16", "half_io": True, "outputs": limit}
+    report = getattr(trtgraft, command)(LONG, tmp_path / "x.engine", **options)
     assert report.passed
     recipe = json.loads((tmp_path / "x.engine.json").read_text())["recipe"]
     assert recipe["precision"] == "fp16"
