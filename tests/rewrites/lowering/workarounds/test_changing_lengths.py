@@ -7,7 +7,6 @@ from tests.rewrites.trials import holds
 from tests.support import bench_for, convert, prove, request_for
 from trtgraft.compiler.evaluate import evaluate
 from trtgraft.core.errors import ConversionError
-from trtgraft.core.recipe import SPLIT_LONG_SUMS
 from trtgraft.core.target import COMPILES_EACH_LENGTH, Target
 from trtgraft.tuning.repair import repair
 
@@ -63,14 +62,6 @@ def test_a_repair_goes_back_to_the_convolutions(tmp_path):
     failed = replace(built, failure=ConversionError("The builder failed."), artifact=None)
     mended = repair(workload, failed, bench, may_compensate=True, seconds=300)
     assert mended.has_passed and mended.recipe.disabled == (PASS,)
-
-
-def test_short_sums_keep_their_convolutions(tmp_path):
-    model = speech("Conv(frames, w)", (8, 8, 9))
-    workload, recipe, _ = request_for(model, tmp_path, dims=DIMS, precision="fp32")
-    recipe = replace(recipe, enabled=(SPLIT_LONG_SUMS,))
-    passes = evaluate(workload, recipe, bench_for(workload, recipe, "graph")).program.passes
-    assert SPLIT_LONG_SUMS in passes and PASS not in passes
 
 
 def test_a_grouped_convolution_stays(tmp_path):

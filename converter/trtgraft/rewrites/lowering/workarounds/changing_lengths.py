@@ -13,7 +13,6 @@ import math
 
 import numpy as np
 
-from trtgraft.core.recipe import SPLIT_LONG_SUMS
 from trtgraft.core.target import COMPILES_EACH_LENGTH
 from trtgraft.graph.analysis.facts import Fact
 from trtgraft.graph.analysis.infer import infer
@@ -39,8 +38,6 @@ _RULE, _WHY = "changing-lengths", "a product, or TensorRT compiles it again for 
 def multiply_out_convolutions(program: Program, settings: Settings) -> Program | None:
     """Computes convolutions along one axis as products, in a model whose data decide a length."""
     if not (program.target.has_fault(COMPILES_EACH_LENGTH) and program.bounds):
-        return None
-    if SPLIT_LONG_SUMS in program.passes:  # Together they miss strict FP32's limit on Piper.
         return None
     if not _convolves_a_length_from_data(program, settings):
         return None
