@@ -65,11 +65,11 @@ class TimedDevice(EmulatedDevice):
         return [LoadTimes((ms(each.manifest), 1.02 * ms(each.manifest))) for each in artifacts]
 
 
-def searched(folder, device, seconds=0, start=evaluate):
+def searched(folder, device, seconds=0, start=evaluate, **times):
     workload, recipe, _ = request_for(GROUPED, folder, dims=DIMS, precision="fp16")
     bench = bench_for(workload, recipe, "build", device=device)
     first = start(workload, recipe, bench)
-    outcome = search_fastest(workload, first, bench, True, seconds)
+    outcome = search_fastest(workload, first, bench, True, seconds, **times)
     return outcome.best, {each.change: each for each in outcome.contenders}
 
 
@@ -114,6 +114,13 @@ def test_a_search_with_no_time_keeps_the_engine_that_passed(tmp_path):
     best, rows = searched(tmp_path, TimedDevice(), seconds=1e-9)
     assert best.verdict == "passed" and rows["fp16"].chosen
     assert "out of time" in rows["further changes"].outcome
+
+
+@pytest.mark.builds
+def test_a_slow_search_still_adds_changes_but_tries_to_drop_none(tmp_path):
+    best, rows = searched(tmp_path, TimedDevice(), seconds_to_drop=1e-9)
+    assert best.has_passed and rows[USUAL].chosen
+    assert [*rows][2:] == [USUAL, "fuse_attention", "further changes"]
 
 
 @pytest.mark.builds

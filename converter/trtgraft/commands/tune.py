@@ -8,7 +8,7 @@ from trtgraft.compiler.evaluate import Bench, Evaluation, evaluate
 from trtgraft.compiler.workload import Workload
 from trtgraft.core.errors import InputError
 from trtgraft.core.job import Job
-from trtgraft.core.options import Options
+from trtgraft.core.options import DEFAULT_TIMEOUT, Options
 from trtgraft.core.precision import CALIBRATED
 from trtgraft.core.recipe import Recipe
 from trtgraft.core.report import Report
@@ -20,6 +20,7 @@ from trtgraft.tuning.sums import notice_for, with_exacter_sums
 
 _SHARE_OF_TIMEOUT = 0.75  # The rest is for validating the winner.
 _RESERVE = 0.35  # That can take as long as the search, so later candidates leave it this much more.
+_SHARE_TO_DROP = 1 / 18  # Of the default timeout or a longer one, so at least 200 s.
 
 
 def tune(job: Job, folder: Path, report: Report) -> None:
@@ -46,7 +47,9 @@ def tune(job: Job, folder: Path, report: Report) -> None:
 def _search(workload: Workload, recipe: Recipe, bench: Bench, options: Options) -> Outcome:
     def fastest(first: Evaluation) -> Outcome:
         seconds = seconds_left(options, _SHARE_OF_TIMEOUT)()
-        return search_fastest(workload, first, bench, is_open, seconds, options.timeout * _RESERVE)
+        longer = replace(options, timeout=options.timeout and max(options.timeout, DEFAULT_TIMEOUT))
+        times = (seconds, options.timeout * _RESERVE, seconds_left(longer, _SHARE_TO_DROP)())
+        return search_fastest(workload, first, bench, is_open, *times)
 
     def hoping_for(hoped: Recipe, *notices: str) -> Outcome | None:
         """Search from a recipe that is likely to pass, before it has been checked in full."""

@@ -5,6 +5,7 @@ Then each is tried the other way. Candidates are checked only on the inputs that
 winner is validated in full, and if it fails, the one that it replaced takes its turn.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -41,6 +42,7 @@ from trtgraft.validate.compare import distance, signal_of
 _MOST_SIZES = 4
 _MOST_BUILDS = 20
 _STOCK, _FIXED_SHAPES, _OUT_OF_TIME = "stock TensorRT", "fixed shapes", "not tried: out of time"
+_FURTHER = "further changes"
 _FAR_AHEAD = 1.5  # If FP16 gains this much on stock TensorRT, our own TF32 is not worth a build.
 
 
@@ -66,17 +68,19 @@ def search_fastest(
     may_use_tf32: bool,
     seconds: float,
     reserve: float = 0,
+    seconds_to_drop: float = 0,
 ) -> Outcome:
     """`first` has passed, or else is unchecked, and then the result may not have passed either.
 
     The search ends within `seconds`, unless that is 0, and only its first candidate may use the
-    last `reserve` of them. Validating the winner takes more.
+    last `reserve` of them. Changes that have won together are tried one at a time only within
+    `seconds_to_drop`, unless that is 0. Validating the winner takes more.
     """
     folder, flavour = workload.model.folder, bench.toolchain.target.flavour
     environment = required_environment(flavour, first.recipe.precision)
     with closing(Budget(folder, _MOST_BUILDS, seconds, environment)) as budget:
         search = _Search(workload, first, bench, budget, reserve)
-        search.run(may_use_tf32)
+        search.run(may_use_tf32, time.monotonic() + (seconds_to_drop or math.inf))
     with closing(Worker(folder, environment)) as worker:
         best = search.validated_winner(replace(bench, process=worker))
     result, notice = best.result, notice_for(first.recipe)
@@ -164,7 +168,7 @@ class _Search:
         ]
         self.entries = [*self._leaders]
 
-    def run(self, may_use_tf32: bool) -> None:
+    def run(self, may_use_tf32: bool, last_drop: float) -> None:
         workload = self._workload
         are_new = workload.profiles_with(self._shapes) != workload.profiles_with(())
         shapes = self._shapes if are_new else ()
@@ -180,9 +184,11 @@ class _Search:
         for step in (
             each for each in FOR_SPEED if not (is_spelled and each.name == FUSE_ATTENTION)
         ):
-            self._change(partial(self._switched, [step]))
+            if step.name not in self._leading.enabled or self._may_drop(last_drop):
+                self._change(partial(self._switched, [step]))
         other = () if self._leading.fixed_shapes else shapes
-        self._change(lambda: replace(self._leading, fixed_shapes=other))
+        if not self._leading.fixed_shapes or self._may_drop(last_drop):
+            self._change(lambda: replace(self._leading, fixed_shapes=other))
         # These come last, so that one that fails its validation takes no other gain with it.
         floats = self._leading
         for precision in CALIBRATED if may_use_tf32 and _may_quantise(workload) else ():
@@ -210,8 +216,7 @@ class _Search:
         """Race a recipe against the leader. One that only drops a change need only keep up."""
         leader, old = self._leaders[-1], self._leading
         if not self._has_time():
-            if self.entries[-1].outcome != _OUT_OF_TIME:
-                self.entries.append(_Entry("further changes", Evaluation(old), _OUT_OF_TIME))
+            self._note_lack_of_time()
             return
         recipe = make()
         if quantised and recipe.precision != quantised:
@@ -240,6 +245,16 @@ class _Search:
         """Only the first candidate, which gains most, may use all of the time."""
         spare = self._budget.deadline - time.monotonic() - self._longest
         return self._budget.remains() and (not self._built or spare >= self._reserve)
+
+    def _may_drop(self, deadline: float) -> bool:
+        """To drop a change that has won seldom gains anything, so it gets less time."""
+        if is_late := time.monotonic() + self._longest > deadline:
+            self._note_lack_of_time()
+        return not is_late
+
+    def _note_lack_of_time(self) -> None:
+        if all(entry.change != _FURTHER for entry in self.entries):
+            self.entries.append(_Entry(_FURTHER, Evaluation(self._leading), _OUT_OF_TIME))
 
     def validated_winner(self, bench: Bench) -> _Entry:
         workloads = {False: self._workload, True: self._workload.with_fixed(self._shapes)}
