@@ -1,7 +1,6 @@
 """FP16 beside TF32 and a blanket cast, on the GPU: python -m benchmarks.precision out [NAME ...]
 
-The folder holds what models/minilm.py, models/export.py and models/piper.py write. Piper is
-converted with `--precision auto`, and only if it is named, since that takes minutes.
+The folder holds what models/minilm.py and models/export.py write.
 """
 
 import sys
@@ -105,24 +104,13 @@ def compare(models: list[Path]) -> bool:
     return len(built) == len(models) and all(report.passed for report, _ in built.values())
 
 
-def search(model: Path) -> bool:
-    _, report = convert(model, "auto", latency=False)
-    for trial in report.types.trials if report.types else ():
-        print(f"{model.stem}: {trial}")
-    print(f"{model.stem}: {report.precision}; {report.summary}")
-    return bool(report.passed)
-
-
 def main(folder: Path, names: list[str]) -> None:
     names = names or [name for name in DIMS if (folder / f"{name}.onnx").exists()]
     models = [folder / f"{name}.onnx" for name in names]
-    if not models or any(m.stem not in (*DIMS, "piper") or not m.exists() for m in models):
-        sys.exit(f"Name models that {folder} holds, among: {', '.join(DIMS)}, piper.")
+    if not models or any(m.stem not in DIMS or not m.exists() for m in models):
+        sys.exit(f"Name models that {folder} holds, among: {', '.join(DIMS)}.")
     timing.print_machine()
-    compared = [model for model in models if model.stem in DIMS]
-    passes = [compare(compared)] if compared else []
-    passes += [search(model) for model in models if model not in compared]
-    sys.exit(0 if all(passes) else 1)
+    sys.exit(0 if compare(models) else 1)
 
 
 if __name__ == "__main__":
