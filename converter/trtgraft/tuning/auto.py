@@ -66,7 +66,8 @@ class _Search:
 
     def _gains(self, exacter: Candidate, plain: Candidate) -> bool:
         """Sums in FP32 may cost time, so the mixtures get them only if they do some good."""
-        ours, theirs = (max(map(_error_of, self._candidates.checks(c))) for c in (exacter, plain))
+        seen = (self._candidates.checks(each, held_out=False) for each in (exacter, plain))
+        ours, theirs = (max(map(_error_of, checks), default=math.inf) for checks in seen)
         return self._wins(exacter) or ours < _CLEARLY_CLOSER * theirs
 
     def _outcome(self, best: Candidate, times: bool) -> Outcome:

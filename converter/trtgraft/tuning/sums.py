@@ -16,7 +16,7 @@ SPLIT_NOTICE = (
     "That is slower and takes more memory; a wider --limit keeps the faster engine."
 )
 ACCUMULATION_NOTICE = (
-    "FP16 missed the limit by rounding, so its matrix products and attention accumulate in FP32. "
+    "FP16 missed the limit by rounding, so its matrix products accumulate in FP32. "
     "That may be slower; a wider --limit keeps the faster engine."
 )
 # In dB. An engine that is further off has some other fault.
@@ -28,18 +28,18 @@ def with_exacter_sums(result: Evaluation) -> Recipe | None:
     failures = [o for check in result.at("engine") for o in check.outputs if o.verdict == FAILED]
     snr = min((each.snr or 0 for each in failures), default=0)
     # A model that came in FP16 keeps those products under any precision.
-    if snr >= _HALF_ROUNDING_SNR and (recipe := _accumulating(result)):
-        return recipe
-    is_strict = result.recipe.precision == "fp32"
-    return _split(result) if is_strict and snr >= _STRICT_ROUNDING_SNR else None
+    recipe = _accumulating(result) if snr >= _HALF_ROUNDING_SNR else None
+    if result.recipe.precision == "fp32" and snr >= _STRICT_ROUNDING_SNR:
+        return _split(result, recipe or result.recipe) or recipe
+    return recipe
 
 
 def notice_for(recipe: Recipe) -> str:
     return SPLIT_NOTICE if SPLIT_LONG_SUMS in recipe.enabled else ACCUMULATION_NOTICE
 
 
-def _split(strict: Evaluation) -> Recipe | None:
-    recipe = replace(strict.recipe, enabled=(*strict.recipe.enabled, SPLIT_LONG_SUMS))
+def _split(strict: Evaluation, recipe: Recipe) -> Recipe | None:
+    recipe = replace(recipe, enabled=(*recipe.enabled, SPLIT_LONG_SUMS))
     changes = strict.lowered and SPLIT_LONG_SUMS in refine(strict.lowered, recipe).passes
     return recipe if changes else None
 
