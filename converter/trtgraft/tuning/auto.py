@@ -82,7 +82,7 @@ class _Search:
     def _trial(self, candidate: Candidate) -> Trial:
         row = self._candidates.row(candidate, self._passes(candidate))
         outcome = self._rejections.get(candidate, row.outcome)
-        is_split = SPLIT_LONG_SUMS in (candidate.enabled or ())
+        is_split = SPLIT_LONG_SUMS in candidate.enabled
         sums = ", with short sums" if is_split else ", with sums in FP32"
         return replace(row, outcome=outcome + sums * bool(candidate.enabled))
 

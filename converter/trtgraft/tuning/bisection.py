@@ -20,7 +20,7 @@ class Candidate:
     choice: Choice | None = None
     moved: int = 0  # nodes moved back to FP32, or layers to FP16, for their error
     quantisation: Quantisation | None = None
-    enabled: tuple[str, ...] | None = None  # The optional passes, if it needs more exact sums.
+    enabled: tuple[str, ...] = ()  # The optional passes, if it needs more exact sums.
 
 
 TF32, STRICT = Candidate("tf32"), Candidate("fp32")

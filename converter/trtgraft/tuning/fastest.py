@@ -84,8 +84,8 @@ def search_fastest(
     with closing(Worker(folder, environment)) as worker:
         best = search.validated_winner(replace(bench, process=worker))
     result, notice = best.result, notice_for(first.recipe)
-    if result.recipe.precision == first.recipe.precision:  # It has the sums of the first engine.
-        result = result.warned(*{notice}.intersection(first.warnings).difference(result.warnings))
+    if notice in first.warnings and result.recipe.precision == first.recipe.precision:
+        result = result.warned(notice)  # The winner has the sums of the first engine.
     return Outcome(result, contenders=tuple(e.row(e is best) for e in search.entries))
 
 
@@ -181,9 +181,9 @@ class _Search:
             self._change(partial(self._in_precision, "tf32", self._leading))
         # The operator would bring back the sums in FP16 that have failed.
         is_spelled = ACCUMULATION_NOTICE in self._leaders[0].result.warnings
-        for step in (
-            each for each in FOR_SPEED if not (is_spelled and each.name == FUSE_ATTENTION)
-        ):
+        for step in FOR_SPEED:
+            if is_spelled and step.name == FUSE_ATTENTION:
+                continue
             if step.name not in self._leading.enabled or self._may_drop(last_drop):
                 self._change(partial(self._switched, [step]))
         other = () if self._leading.fixed_shapes else shapes

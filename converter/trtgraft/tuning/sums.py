@@ -55,8 +55,6 @@ def _accumulating(half: Evaluation) -> Recipe | None:
         return None
     enabled = {*recipe.enabled, ACCUMULATE_IN_FP32}
     if is_fused:  # Grouping takes over the sharing of heads. It gives new nodes to choose from.
-        enabled, recipe = (
-            {*enabled, GROUP_QUERY_HEADS} - {FUSE_ATTENTION},
-            replace(recipe, choice=None),
-        )
+        enabled = {*enabled, GROUP_QUERY_HEADS} - {FUSE_ATTENTION}
+        recipe = replace(recipe, choice=None)
     return replace(recipe, enabled=tuple(sorted(enabled)))
